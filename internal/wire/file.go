@@ -1,0 +1,137 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/escrow/escrow/internal/hint"
+)
+
+// A stored file is a line such as "escrow ledger 1", then frames:
+//
+//	length (4 bytes) | CRC-32 of the payload (4) | CRC-32 of those eight (4) | payload
+const frameHeader = 12
+
+// FormatVersion is the version of every stored file.
+const FormatVersion = 1
+
+// Errors from reading a stored file.
+var (
+	ErrTorn    = errors.New("it ends in the middle of a record")
+	ErrDamaged = errors.New("it is damaged")
+	ErrNewer   = errors.New("it was written by a newer escrow")
+)
+
+// Header is the first line of a stored file of this kind.
+func Header(kind string) []byte {
+	return []byte("escrow " + kind + " " + strconv.Itoa(FormatVersion) + "\n")
+}
+
+// CutHeader checks a stored file's first line and returns what follows it.
+func CutHeader(data []byte, kind string) ([]byte, error) {
+	line, rest, _ := bytes.Cut(data, []byte("\n"))
+	number, named := bytes.CutPrefix(line, []byte("escrow "+kind+" "))
+	version, err := strconv.Atoi(string(number))
+	switch {
+	case !named || err != nil:
+		return nil, ErrDamaged
+	case version > FormatVersion:
+		return nil, hint.Wrap(ErrNewer, "upgrade escrow; nothing was changed")
+	}
+	return rest, nil
+}
+
+// AppendFrameHeader appends what goes before payload in its frame.
+func AppendFrameHeader(data, payload []byte) []byte {
+	start := len(data)
+	data = binary.LittleEndian.AppendUint32(data, uint32(len(payload)))
+	data = binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(payload))
+	return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data[start:]))
+}
+
+// CutFrame splits the first frame off data. ErrTorn is what a crash during an
+// append leaves; anything else that does not add up is ErrDamaged.
+func CutFrame(data []byte) (payload, rest []byte, err error) {
+	if len(data) < frameHeader || len(bytes.TrimLeft(data, "\x00")) == 0 {
+		return nil, nil, ErrTorn
+	}
+	if crc32.ChecksumIEEE(data[:8]) != binary.LittleEndian.Uint32(data[8:]) {
+		return nil, nil, ErrDamaged
+	}
+	end := frameHeader + int(binary.LittleEndian.Uint32(data))
+	if end > len(data) {
+		return nil, nil, ErrTorn
+	}
+	payload, rest = data[frameHeader:end], data[end:]
+	switch {
+	case crc32.ChecksumIEEE(payload) == binary.LittleEndian.Uint32(data[4:]):
+		return payload, rest, nil
+	case len(rest) == 0:
+		return nil, nil, ErrTorn
+	}
+	return nil, nil, ErrDamaged
+}
+
+// ReadFile reads a stored file that holds one frame.
+func ReadFile(path, kind string) (*Reader, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if data, err = CutHeader(data, kind); err == nil {
+		data, _, err = CutFrame(data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	return NewReader(data), nil
+}
+
+// WriteFile replaces a stored file with one frame, atomically and durably.
+func WriteFile(path, kind string, payload []byte) error {
+	return Replace(path, AppendFrameHeader(Header(kind), payload), payload)
+}
+
+// Replace gives a file the parts as its new contents, atomically and durably.
+func Replace(path string, parts ...[]byte) error {
+	if err := replace(path, parts); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(path))
+}
+
+func replace(path string, parts [][]byte) error {
+	temporary := path + ".new"
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(parts) && err == nil; i++ {
+		_, err = file.Write(parts[i])
+	}
+	if err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err != nil {
+		_ = os.Remove(temporary)
+	}
+	return err
+}
+
+// Sync makes a file, or the entries of a directory, durable.
+func Sync(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
