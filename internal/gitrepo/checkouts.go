@@ -1,0 +1,41 @@
+package gitrepo
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Checkouts gives the branch of each of the repository's work trees that is on one, by its git directory.
+func (r *Repo) Checkouts() map[string]string {
+	dirs := []string{r.CommonDir}
+	entries, _ := os.ReadDir(filepath.Join(r.CommonDir, "worktrees"))
+	for _, entry := range entries {
+		dirs = append(dirs, filepath.Join(r.CommonDir, "worktrees", entry.Name()))
+	}
+	if config, _ := readFile(filepath.Join(r.CommonDir, "config"), maxConfig, 0); ConfigValue(config, "core.bare") == "true" {
+		dirs = dirs[1:]
+	}
+	branches := map[string]string{}
+	for _, dir := range dirs {
+		head, _ := readLine(filepath.Join(dir, "HEAD"))
+		if branch, symbolic := strings.CutPrefix(head, symrefPrefix); symbolic {
+			branches[dir] = branch
+		}
+	}
+	return branches
+}
+
+// Unfinished names the operation that a git directory with these files is in the middle of, or is "".
+// A rebase comes first, as it uses the others.
+func Unfinished(exists func(rel string) bool) string {
+	for _, sign := range [][2]string{
+		{"rebase-merge/head-name", "rebase"}, {"rebase-apply/applying", "git am"}, {"rebase-apply/next", "rebase"},
+		{"MERGE_HEAD", "merge"}, {"CHERRY_PICK_HEAD", "cherry-pick"}, {"REVERT_HEAD", "revert"}, {"BISECT_START", "bisect"},
+	} {
+		if exists(sign[0]) {
+			return sign[1]
+		}
+	}
+	return ""
+}

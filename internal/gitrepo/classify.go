@@ -1,0 +1,200 @@
+package gitrepo
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Part is the role of a file in a git directory.
+type Part int
+
+// The parts from Config on can make the host's git run something.
+const (
+	Other      Part = iota
+	Object          // named by its content, so two versions are interchangeable
+	Index           // see IndexDigest and MergeIndex
+	Ref             // HEAD or a loose ref; see RefName
+	PackedRefs      // see ParsePackedRefs
+	Reflog          // only ever appended to, short of git gc
+	Transient       // locks and bookkeeping that are harmless to lose
+	Config          // see ConfigRisk
+	Hook            // any file under hooks but a sample
+	Redirect        // points git at another directory or remote
+	Script          // the plan of an unfinished rebase or cherry-pick
+)
+
+// HoldsRefs reports whether the part is a loose ref or packed-refs.
+func (p Part) HoldsRefs() bool { return p == Ref || p == PackedRefs }
+
+// Split splits an absolute path at its first .git component. For the .git
+// entry itself rel is "". Case is ignored, as some filesystems do.
+func Split(path string) (gitDir, rel string, ok bool) {
+	end := 0
+	for name := range strings.SplitSeq(path, "/") {
+		end += len(name)
+		if len(name) == len(".git") && strings.EqualFold(name, ".git") {
+			return path[:end], strings.TrimPrefix(path[end:], "/"), true
+		}
+		end++
+	}
+	return "", "", false
+}
+
+// Classify gives the role of a regular file at rel in a git directory, or in
+// a submodule's or worktree's below it. A .git that is a file ("") is a Redirect.
+func Classify(rel string) Part {
+	part, _ := classify(rel)
+	return part
+}
+
+// RefName gives the name of the Ref at rel, such as "refs/heads/main" or
+// "HEAD", within whichever repository holds it. It is "" for any other part.
+func RefName(rel string) string {
+	if part, inner := classify(rel); part == Ref {
+		return inner
+	}
+	return ""
+}
+
+// classify also returns rel as its own repository sees it.
+func classify(rel string) (part Part, inner string) {
+	top, rest, _ := strings.Cut(rel, "/")
+	if rel == "" {
+		return Redirect, ""
+	}
+	if !strings.EqualFold(top, "modules") && !strings.EqualFold(top, "worktrees") {
+		return classifyOwn(rel), rel
+	}
+	// A submodule's name may hold slashes, so its directory could end at any
+	// of them. A dangerous reading wins, else the first that means anything.
+	for {
+		var more bool
+		if _, rest, more = strings.Cut(rest, "/"); !more {
+			return part, inner
+		}
+		if reading := classifyOwn(rest); part == Other || part < Config && reading >= Config {
+			part, inner = reading, rest
+		}
+	}
+}
+
+func classifyOwn(rel string) Part {
+	if part := classifyObeyed(foldCase(rel)); part != Other {
+		return part
+	}
+	if strings.HasSuffix(rel, ".lock") {
+		return Transient
+	}
+	switch rel {
+	case "index":
+		return Index
+	case "HEAD":
+		return Ref
+	case "packed-refs":
+		return PackedRefs
+	case "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "TAG_EDITMSG", "gc.pid", "gc.log", "info/refs", "objects/info/packs", "objects/info/commit-graph":
+		return Transient
+	}
+	dir, name := path.Split(rel)
+	switch top, _, _ := strings.Cut(dir, "/"); {
+	case top == "refs":
+		return Ref
+	case top == "logs":
+		return Reflog
+	case top == "objects" && strings.HasPrefix(name, "tmp_"), strings.HasPrefix(dir, "lfs/tmp/"):
+		return Transient
+	case top == "objects" && len(dir) == len("objects/xx/") && IsObjectID(path.Base(dir)+name),
+		dir == "objects/pack/" && isPackFile(name),
+		strings.HasPrefix(dir, "lfs/objects/") && IsObjectID(name):
+		return Object
+	}
+	return Other
+}
+
+// foldCase goes through upper case so that the long s and the like fold too.
+func foldCase(s string) string { return strings.ToLower(strings.ToUpper(s)) }
+
+func classifyObeyed(rel string) Part {
+	switch rel {
+	case "config", "config.worktree":
+		return Config
+	case "commondir", "gitdir", "objects/info/alternates", "objects/info/http-alternates":
+		return Redirect
+	case "rebase-merge/git-rebase-todo", "rebase-merge/strategy", "rebase-apply/strategy", "sequencer/todo", "sequencer/opts":
+		return Script
+	}
+	switch top, name, _ := strings.Cut(rel, "/"); {
+	case name == "":
+	case top == "hooks" && !strings.HasSuffix(name, ".sample"):
+		return Hook
+	case (top == "remotes" || top == "branches") && !strings.Contains(name, "/"): // git's oldest ways to define a remote
+		return Redirect
+	}
+	return Other
+}
+
+func isPackFile(name string) bool {
+	stem, extension, _ := strings.Cut(name, ".")
+	id, isPack := strings.CutPrefix(stem, "pack-")
+	return isPack && IsObjectID(id) && slices.Contains([]string{"pack", "idx", "rev", "mtimes", "promisor"}, extension)
+}
+
+// Risk says why the host should think twice before taking a new or changed
+// entry at rel in a git directory, or "". It calls contents, for the host's
+// version and the staged one, only where they matter.
+func Risk(rel string, mode fs.FileMode, contents func() (before, after []byte)) string {
+	switch {
+	case mode.IsDir():
+		return ""
+	case mode&fs.ModeSymlink != 0:
+		return "symbolic link in a git directory"
+	}
+	switch Classify(rel) {
+	case Hook:
+		return "git hook"
+	case Redirect:
+		return "redirects git to another repository"
+	case Script:
+		if _, after := contents(); scriptRuns(rel, string(after)) {
+			return "unfinished git operation that runs a command"
+		}
+	case Config:
+		before, after := contents()
+		if reason := ConfigRisk(before, after); reason != "" {
+			return reason
+		}
+		if tree := ConfigValue(after, "core.worktree"); tree != ConfigValue(before, "core.worktree") && !isSubmoduleTree(rel, tree) {
+			return "git config changes core.worktree"
+		}
+	}
+	return ""
+}
+
+// isSubmoduleTree reports whether a submodule's relative core.worktree stays
+// inside the superproject. Empty, it is being removed.
+func isSubmoduleTree(configRel, tree string) bool {
+	if !strings.HasPrefix(configRel, "modules/") {
+		return false
+	}
+	target := path.Join(".git", path.Dir(configRel), tree)
+	_, _, inGitDir := Split(target)
+	return tree == "" || tree == path.Clean(tree) && !inGitDir && target != "." && fs.ValidPath(target)
+}
+
+func scriptRuns(rel, script string) bool {
+	// A merge strategy is the name of a program.
+	switch foldCase(path.Base(rel)) {
+	case "strategy":
+		return true
+	case "opts":
+		return strings.Contains(foldCase(script), "strategy")
+	}
+	for line := range strings.Lines(script) {
+		if line = strings.TrimSpace(line); strings.HasPrefix(line, "x") || strings.HasPrefix(line, "exec") {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,192 @@
+package gitrepo
+
+import (
+	"bufio"
+	"bytes"
+	"compress/zlib"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxObject = 16 << 20
+	// maxInflated bounds the work that one Objects can be made to do.
+	maxInflated = 1 << 30
+)
+
+// Objects reads the objects that a repository will have after a commit: the
+// host's, and those that the sandbox added. It serves one goroutine, and must be closed.
+type Objects struct {
+	dirs        []string // the host's, then its alternates
+	stagedPacks []string
+	openStaged  func(rel string) io.ReaderAt
+
+	packs    []pack
+	listed   bool
+	partial  bool // the host has a partial clone; set by listPacks
+	commits  map[string]*commit
+	inflater io.ReadCloser
+	buffer   *bufio.Reader
+	inflated int
+}
+
+// NewObjects reads the objects directory dir. Relative to it, stagedPacks are the sandbox's
+// .pack files, and openStaged opens a file of the sandbox's or gives nil. One that is an io.Closer gets closed.
+func NewObjects(dir string, stagedPacks []string, openStaged func(rel string) io.ReaderAt) *Objects {
+	o := &Objects{dirs: []string{dir}, stagedPacks: stagedPacks, openStaged: openStaged, commits: map[string]*commit{}, buffer: bufio.NewReader(nil)}
+	alternates, _ := readFile(filepath.Join(dir, "info", "alternates"), maxPointer, 0)
+	for line := range strings.Lines(string(alternates)) {
+		if other, err := resolve(dir, strings.TrimSuffix(line, "\n")); err == nil {
+			o.dirs = append(o.dirs, other)
+		}
+	}
+	return o
+}
+
+// Close releases the packs.
+func (o *Objects) Close() {
+	for _, p := range o.packs {
+		release(p.index)
+		release(p.data)
+	}
+}
+
+func release(file io.ReaderAt) {
+	if closer, ok := file.(io.Closer); ok {
+		_ = closer.Close()
+	}
+}
+
+// open prefers the host's file, as a commit does.
+func (o *Objects) open(rel string) io.ReaderAt {
+	for _, dir := range o.dirs {
+		if file, _, err := openRegular(filepath.Join(dir, rel), 0); err == nil {
+			return file
+		}
+	}
+	return o.openStaged(rel)
+}
+
+func (o *Objects) listPacks() []pack {
+	if o.listed {
+		return o.packs
+	}
+	o.listed = true
+	var names []string
+	for _, dir := range o.dirs {
+		entries, _ := os.ReadDir(filepath.Join(dir, "pack"))
+		for _, entry := range entries {
+			names = append(names, "pack/"+entry.Name())
+		}
+	}
+	for _, name := range append(names, o.stagedPacks...) {
+		if stem, isPack := strings.CutSuffix(name, ".pack"); isPack {
+			o.packs = append(o.packs, pack{o.open(stem + ".idx"), o.open(name)})
+		}
+		o.partial = o.partial || strings.HasSuffix(name, ".promisor")
+	}
+	return o.packs
+}
+
+// read gives an object's kind and contents. The kind is "" if it is missing, damaged or very large.
+func (o *Objects) read(id string) (kind string, data []byte) {
+	name, err := hex.DecodeString(id)
+	if err != nil || !IsObjectID(id) {
+		return "", nil
+	}
+	intact := func() bool {
+		sum := newHash(len(name))
+		fmt.Fprintf(sum, "%s %d\x00", kind, len(data))
+		sum.Write(data)
+		return bytes.Equal(sum.Sum(nil), name)
+	}
+	if file := o.open(id[:2] + "/" + id[2:]); file != nil {
+		defer release(file)
+		var header []byte
+		header, data, _ = bytes.Cut(o.inflate(file, 0), []byte{0})
+		if kind, _, _ = strings.Cut(string(header), " "); intact() {
+			return kind, data
+		}
+	}
+	for _, p := range o.listPacks() {
+		if offset := p.find(name); offset > 0 {
+			if kind, data = o.unpack(p, offset, len(name)); intact() {
+				return kind, data
+			}
+		}
+	}
+	return "", nil
+}
+
+// has reports whether there is an object of a name, without reading it.
+func (o *Objects) has(id string) bool {
+	if file := o.open(id[:2] + "/" + id[2:]); file != nil {
+		release(file)
+		return true
+	}
+	name, _ := hex.DecodeString(id)
+	return slices.ContainsFunc(o.listPacks(), func(p pack) bool { return p.find(name) > 0 })
+}
+
+// inflate gives nil for a stream that is damaged or too long.
+func (o *Objects) inflate(file io.ReaderAt, offset int64) []byte {
+	var err error
+	o.buffer.Reset(io.NewSectionReader(file, offset, math.MaxInt64-offset))
+	if o.inflater == nil {
+		o.inflater, err = zlib.NewReader(o.buffer)
+	} else {
+		err = o.inflater.(zlib.Resetter).Reset(o.buffer, nil)
+	}
+	if err != nil || o.inflated > maxInflated {
+		return nil
+	}
+	data, err := io.ReadAll(io.LimitReader(o.inflater, maxObject+1))
+	if o.inflated += len(data) + 1<<10; err != nil || len(data) > maxObject {
+		return nil
+	}
+	return data
+}
+
+type commit struct {
+	id, tree string // tree is "" if the commit cannot be read
+	parents  []string
+	time     int64
+}
+
+// commit follows tags to a commit. It is never nil.
+func (o *Objects) commit(id string) *commit {
+	if known := o.commits[id]; known != nil {
+		return known
+	}
+	c := &commit{id: id}
+	kind, data := o.read(id)
+	header, _, _ := strings.Cut(string(data), "\n\n")
+	for line := range strings.SplitSeq(header, "\n") {
+		switch key, value, _ := strings.Cut(line, " "); kind + " " + key {
+		case "tag object":
+			c = o.commit(strings.Clone(value))
+		case "commit tree":
+			c.tree = strings.Clone(value)
+		case "commit parent":
+			c.parents = append(c.parents, strings.Clone(value))
+		case "commit committer":
+			c.time = timeOf(value)
+		}
+	}
+	o.commits[id] = c
+	return c
+}
+
+// timeOf reads the seconds from "NAME <ADDRESS> SECONDS ZONE".
+func timeOf(signature string) int64 {
+	seconds, _, _ := strings.Cut(strings.TrimSpace(signature[strings.LastIndexByte(signature, '>')+1:]), " ")
+	n, _ := strconv.ParseInt(seconds, 10, 64)
+	return n
+}

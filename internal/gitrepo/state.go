@@ -1,0 +1,183 @@
+package gitrepo
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	branchPrefix = "refs/heads/"
+	symrefPrefix = "ref: "
+)
+
+// State is where a repository's refs stood at one moment.
+type State struct {
+	Head   string            // "refs/heads/main", or "" if detached
+	Commit string            // "" before the first commit
+	Refs   map[string]string // by full name; symbolic refs are left out
+
+	// Loose maps each ref that has a file of its own to the packed value that
+	// the file hides, or "".
+	Loose map[string]string
+	// GitPrefix and CommonPrefix place GitDir and CommonDir within the
+	// directory that Split gives: "", "worktrees/NAME/" or "modules/NAME/".
+	GitPrefix, CommonPrefix string
+	// Reftable is set, in place of the refs, for a repository that keeps them
+	// in that format. It changes whenever any ref does.
+	Reftable string
+}
+
+// State reads HEAD and the refs.
+func (r *Repo) State() (State, error) {
+	state := State{GitPrefix: prefixOf(r.GitDir), CommonPrefix: prefixOf(r.CommonDir)}
+	if tables, err := readFile(filepath.Join(r.CommonDir, "reftable", "tables.list"), maxConfig, 0); err == nil {
+		own, _ := readFile(filepath.Join(r.GitDir, "reftable", "tables.list"), maxConfig, 0)
+		state.Reftable = fmt.Sprintf("%x", sha256.Sum256(append(tables, own...)))
+		return state, nil
+	}
+	head, err := readLine(filepath.Join(r.GitDir, "HEAD"))
+	if err != nil {
+		return State{}, err
+	}
+	if state.Refs, state.Loose, err = r.readRefs(); err != nil {
+		return State{}, err
+	}
+	var ok bool
+	if state.Head, state.Commit, ok = parseHead(head, state.Refs); !ok {
+		return State{}, fmt.Errorf("%s names neither a branch nor a commit", filepath.Join(r.GitDir, "HEAD"))
+	}
+	return state, nil
+}
+
+// Checkout is the State of the repository at workTree, or nil if it has none that can be read.
+func Checkout(workTree string) *State {
+	repo, err := Open(workTree)
+	if err != nil {
+		return nil
+	}
+	state, err := repo.State()
+	if err != nil {
+		return nil
+	}
+	return &state
+}
+
+// HeadFile is the file that a commit changes.
+func (r *Repo) HeadFile(state State) string {
+	if state.Head == "" {
+		return filepath.Join(r.GitDir, "HEAD")
+	}
+	return filepath.Join(r.CommonDir, state.Head)
+}
+
+func prefixOf(dir string) string {
+	if _, rel, _ := Split(dir); rel != "" {
+		return rel + "/"
+	}
+	return ""
+}
+
+func parseHead(content string, refs map[string]string) (head, commit string, ok bool) {
+	content = strings.TrimSpace(content)
+	if name, symbolic := strings.CutPrefix(content, symrefPrefix); symbolic && validRefName(name) {
+		return name, refs[name], true
+	}
+	if IsObjectID(content) {
+		return "", content, true
+	}
+	return "", "", false
+}
+
+// readRefs reads loose refs first: git packs a ref before removing its file,
+// so in this order none is missed.
+func (r *Repo) readRefs() (refs, loose map[string]string, err error) {
+	loose = map[string]string{}
+	err = filepath.WalkDir(filepath.Join(r.CommonDir, "refs")+"/", func(path string, entry fs.DirEntry, err error) error {
+		if isAbsent(err) {
+			return nil
+		}
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		name := strings.TrimPrefix(path, r.CommonDir+"/")
+		if id, err := readLine(path); err == nil && IsObjectID(id) && validRefName(name) {
+			loose[name] = id
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	packed, err := readFile(filepath.Join(r.CommonDir, "packed-refs"), maxTable, 0)
+	if err != nil && !isAbsent(err) {
+		return nil, nil, err
+	}
+	refs = ParsePackedRefs(packed)
+	for name, id := range loose {
+		refs[name], loose[name] = id, refs[name]
+	}
+	return refs, loose, nil
+}
+
+// ParsePackedRefs maps the names in a packed-refs file to their object IDs.
+func ParsePackedRefs(data []byte) map[string]string {
+	refs := map[string]string{}
+	for line := range strings.Lines(string(data)) {
+		if id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); IsObjectID(id) && validRefName(name) {
+			refs[name] = id
+		}
+	}
+	return refs
+}
+
+// IsObjectID reports whether s is the full name of an object.
+func IsObjectID(s string) bool { return (len(s) == 40 || len(s) == 64) && isHex(s) }
+
+func isHex(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return (r < '0' || r > '9') && (r < 'a' || r > 'f') })
+}
+
+// validRefName follows git-check-ref-format(1), for names under refs/.
+func validRefName(name string) bool {
+	if !strings.HasPrefix(name, "refs/") || strings.HasSuffix(name, ".") || strings.Contains(name, "..") ||
+		strings.Contains(name, "@{") || strings.ContainsFunc(name, forbiddenInRef) {
+		return false
+	}
+	for part := range strings.SplitSeq(name, "/") {
+		if part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock") {
+			return false
+		}
+	}
+	return true
+}
+
+func forbiddenInRef(r rune) bool { return r <= ' ' || r == 0x7f || strings.ContainsRune(`~^:?*[\`, r) }
+
+// BranchName gives the branch on which a session's commits can land.
+func BranchName(session string) string {
+	name := "escrow/" + session
+	if !strings.Contains(session, "/") && validRefName(branchPrefix+name) {
+		return name
+	}
+	name = strings.Map(func(r rune) rune {
+		if forbiddenInRef(r) || strings.ContainsRune("./@", r) {
+			return '-'
+		}
+		return r
+	}, session)
+	if name == "" {
+		name = "session"
+	}
+	return "escrow/" + name
+}
+
+// checkedOut names a State's branch, or its commit if detached.
+func checkedOut(head, commit string) string {
+	if head == "" {
+		return "commit " + commit[:min(len(commit), 7)]
+	}
+	return strings.TrimPrefix(head, branchPrefix)
+}

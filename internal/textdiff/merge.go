@@ -1,0 +1,91 @@
+package textdiff
+
+import (
+	"bytes"
+	"strings"
+)
+
+// Merge combines the host's and the sandbox's edits to base. As in git, edits
+// that overlap or touch conflict unless they are the same; merged then holds
+// both between markers. The three versions must satisfy IsText.
+func Merge(base, host, staged []byte) (merged []byte, clean bool) {
+	old := splitLines(base)
+	ours, theirs := newBranch(old, host), newBranch(old, staged)
+	var out bytes.Buffer
+	clean = true
+	done := 0
+	for len(ours.edits)+len(theirs.edits) > 0 {
+		start := min(ours.nextStart(old), theirs.nextStart(old))
+		oursStart, theirsStart := start+ours.shift, start+theirs.shift
+		end := start
+		for ours.take(&end) || theirs.take(&end) {
+		}
+		original := old.span(start, end)
+		a, b := ours.text.span(oursStart, end+ours.shift), theirs.text.span(theirsStart, end+theirs.shift)
+		out.WriteString(old.span(done, start))
+		switch {
+		case a == b || b == original:
+			out.WriteString(a)
+		case a == original:
+			out.WriteString(b)
+		default:
+			clean = false
+			writeConflict(&out, a, b, lineEnding(ours.text, theirs.text))
+		}
+		done = end
+	}
+	out.WriteString(old.span(done, old.count()))
+	return out.Bytes(), clean
+}
+
+// A branch is one side of a merge, with the edits that are still to be placed.
+type branch struct {
+	text  lines
+	edits []edit
+	shift int // lines gained by the edits already taken
+}
+
+func newBranch(base lines, data []byte) *branch {
+	text := splitLines(data)
+	return &branch{text: text, edits: diff(base, text)}
+}
+
+func (b *branch) nextStart(base lines) int {
+	if len(b.edits) == 0 {
+		return base.count()
+	}
+	return b.edits[0].oldStart
+}
+
+// take extends a region of the base over the next edit, if that touches it.
+func (b *branch) take(end *int) bool {
+	if len(b.edits) == 0 || b.edits[0].oldStart > *end {
+		return false
+	}
+	e := b.edits[0]
+	*end, b.shift, b.edits = max(*end, e.oldEnd), e.newEnd-e.oldEnd, b.edits[1:]
+	return true
+}
+
+func lineEnding(sides ...lines) string {
+	for _, side := range sides {
+		if side.count() > 0 && strings.HasSuffix(side.at(0), "\r\n") {
+			return "\r\n"
+		}
+	}
+	return "\n"
+}
+
+// writeConflict keeps the lines that both sides start or end with outside the markers.
+func writeConflict(out *bytes.Buffer, host, staged, newline string) {
+	a, b := splitLines([]byte(host)), splitLines([]byte(staged))
+	start, aEnd, bEnd := differing(a, b)
+	out.WriteString(a.span(0, start))
+	for _, part := range []string{"<<<<<<< host", a.span(start, aEnd), "=======", b.span(start, bEnd), ">>>>>>> staged"} {
+		out.WriteString(part)
+		if part != "" && !strings.HasSuffix(part, "\n") {
+			out.WriteString(newline)
+		}
+	}
+	out.WriteString(a.span(aEnd, a.count()))
+}
