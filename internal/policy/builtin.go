@@ -1,0 +1,236 @@
+package policy
+
+import (
+	"embed"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
+//go:embed builtin/*.toml
+var builtinFiles embed.FS
+
+// The sources of the rules that are part of escrow.
+const (
+	builtinPrefix       = "builtin:"
+	sourceBuiltin       = "builtin:default"
+	sourceStartup       = "builtin:startup"
+	sourceCatalogue     = "builtin:catalogue" // followed by :TYPE
+	sourceRisky         = "builtin:risky"
+	sourceGitControl    = "builtin:git"
+	sourceState         = "builtin:state"
+	sourceOtherProjects = "builtin:other-projects"
+)
+
+const (
+	riskGitHook    = "git hook"
+	riskGitControl = "git control file"
+	riskPolicyFile = "policy file"
+	riskIgnoreFile = "ignore file"
+	riskOnPath     = "program on PATH"
+
+	riskWorkflow    = "CI workflow"
+	riskEditor      = "editor task or setting"
+	riskHookManager = "git hook configuration"
+)
+
+var agents = []string{"claude", "codex", "opencode", "gemini", "aider"}
+
+// Agents lists the agents that have a profile.
+func Agents() []string { return slices.Clone(agents) }
+
+// AgentFor returns the profile for a command, or "".
+func AgentFor(command []string) string {
+	if len(command) > 0 && slices.Contains(agents, filepath.Base(command[0])) {
+		return filepath.Base(command[0])
+	}
+	return ""
+}
+
+// Builtins lists the names that Builtin knows.
+func Builtins() []string {
+	return slices.Concat([]string{"default"}, agents, []string{"catalogue", "risky", "startup"})
+}
+
+// Builtin returns the text of a built-in file.
+func Builtin(name string) (string, error) {
+	name = strings.TrimPrefix(name, builtinPrefix)
+	data, err := builtinFiles.ReadFile("builtin/" + name + ".toml")
+	if err != nil {
+		return "", origin{name: "builtin"}.unknown("name", name, Builtins())
+	}
+	return string(data), nil
+}
+
+func (pl *place) builtinLayer(source string) (*layer, error) {
+	content, err := Builtin(source)
+	if err != nil {
+		return nil, err
+	}
+	if profileOf(source) != "" {
+		content = relocate(content, pl.environ)
+	}
+	return pl.parseLayer(source, content, false)
+}
+
+func builtinTable(source string) (*value, error) {
+	content, err := Builtin(source)
+	if err != nil {
+		return nil, err
+	}
+	return parseTOML(source, content)
+}
+
+var catalogue = sync.OnceValues(func() (*value, error) { return builtinTable(sourceCatalogue) })
+
+// list returns the items under key, which may be missing.
+func (v *value) list(key string) []*value {
+	if entry := v.byKey[key]; entry != nil {
+		return entry.items
+	}
+	return nil
+}
+
+// CredentialTypes lists the catalogue's types.
+func CredentialTypes() (types []string) {
+	if table, err := catalogue(); err == nil {
+		for _, kind := range table.items {
+			types = append(types, kind.key)
+		}
+	}
+	return types
+}
+
+func checkCredentialType(v *value) error {
+	if types := CredentialTypes(); !slices.Contains(types, v.text) {
+		return v.unknown("credential type", v.text, types)
+	}
+	return nil
+}
+
+// addCatalogue denies the files and variables of every type that is not lifted.
+func (pl *place) addCatalogue(p *Policy) error {
+	table, err := catalogue()
+	if err != nil {
+		return err
+	}
+	for _, kind := range table.items {
+		rules, err := pl.credentialRules(kind)
+		if err != nil {
+			return err
+		}
+		var variables []string
+		for _, name := range slices.Concat(kind.list("variables"), kind.list("file-variables")) {
+			variables = append(variables, name.text)
+		}
+		if slices.Contains(p.AllowCredentials, kind.key) {
+			p.Lifted = append(p.Lifted, slices.DeleteFunc(rules, Rule.Floating)...)
+			p.Env.Allow = append(p.Env.Allow, variables...)
+		} else {
+			p.Rules = append(p.Rules, rules...)
+			p.Env.Credentials = append(p.Env.Credentials, variables...)
+		}
+	}
+	return nil
+}
+
+func (pl *place) credentialRules(kind *value) (rules []Rule, _ error) {
+	source := sourceCatalogue + ":" + kind.key
+	add := func(pattern, written string, byName bool) {
+		// A file inside a denied directory is listed in case it is a symlink out of it.
+		if !slices.ContainsFunc(rules, func(r Rule) bool { return tree.Within(pattern, r.Pattern) }) {
+			rules = append(rules, Rule{
+				Verb: VerbDeny, Pattern: pattern, Text: "deny:" + written, Source: source, UnlessTracked: byName, FilesOnly: byName,
+			})
+		}
+	}
+	for _, path := range kind.list("paths") {
+		patterns, err := pl.patterns(path.origin, path.text)
+		if err != nil {
+			return nil, err
+		}
+		for _, pattern := range patterns {
+			add(pattern, path.text, false)
+		}
+	}
+	for _, name := range kind.list("names") {
+		add("**/"+name.text, "**/"+name.text, true)
+	}
+	for _, name := range kind.list("file-variables") {
+		for path := range strings.SplitSeq(getenv(pl.environ, name.text), ":") {
+			// /dev/null is how such a file is turned off.
+			if path != "" && !tree.Within(path, "/dev") {
+				if path = pl.file(pl.cwd, path); !tree.Within(pl.root, path) && !tree.Within(pl.home, path) {
+					add(Quote(path), "$"+name.text, false)
+				}
+			}
+		}
+	}
+	return rules, nil
+}
+
+// riskyRules lists what the host will later run or obey.
+func (pl *place) riskyRules() ([]Rule, error) {
+	table, err := builtinTable(sourceRisky)
+	if err != nil {
+		return nil, err
+	}
+	rules := make([]Rule, 0, 256)
+	for _, reason := range table.items {
+		source := sourceRisky
+		if reason.key == riskGitControl {
+			source = sourceGitControl
+		}
+		for _, item := range reason.items {
+			pattern, err := pl.expand(item.origin, item.text)
+			if err != nil {
+				return nil, err
+			}
+			rule := Rule{Verb: VerbProtect, Pattern: pattern, Text: reason.key, Source: source, FilesOnly: pattern == "**/.git"}
+			rules = pl.appendRisky(rules, rule)
+		}
+	}
+	for _, name := range ignoreFiles {
+		rules = pl.appendRisky(rules, risky("**/"+name, riskIgnoreFile))
+	}
+	for _, dir := range pl.pathDirs() {
+		if !tree.Within(dir, pl.root) || tree.Within(pl.home, pl.root) {
+			rule := risky(tree.Join(Quote(dir), "*"), riskOnPath)
+			rule.FilesOnly = true
+			rules = append(rules, rule)
+		}
+	}
+	return rules, nil
+}
+
+func risky(pattern, reason string) Rule {
+	return Rule{Verb: VerbProtect, Pattern: pattern, Text: reason, Source: sourceRisky}
+}
+
+// appendRisky adds rule, and the same for where a symlink leads: the host
+// obeys both the link and its target.
+func (pl *place) appendRisky(rules []Rule, rule Rule) []Rule {
+	if rule.Pattern == "" {
+		return rules
+	}
+	rules = append(rules, rule)
+	if rule.Floating() {
+		return rules
+	}
+	prefix, rest := splitGlob(rule.Pattern)
+	target := pl.resolve(prefix)
+	if target == prefix || tree.Within(target, "/dev") {
+		return rules
+	}
+	link := tree.Join(pl.resolve(filepath.Dir(prefix)), filepath.Base(prefix))
+	for _, path := range appendNew([]string{prefix}, link, target)[1:] {
+		if rule.Pattern = Quote(path); rest != "" {
+			rule.Pattern = tree.Join(rule.Pattern, rest)
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}

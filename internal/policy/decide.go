@@ -1,0 +1,253 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// What a Verdict says when no rule matched.
+const (
+	sourceDefault   = "default"
+	ruleSubtractive = `mode = "subtractive"`
+	ruleUnveil      = `mode = "unveil"`
+	ruleAnyExec     = `exec = "unrestricted"`
+	ruleNoExec      = "not on the exec allow-list"
+	ruleNoWrite     = "no rule grants writing"
+	ruleNoSocket    = "no rule grants this socket"
+)
+
+// matches holds the rule of each kind that counts for one path.
+type matches struct {
+	deny, softDeny, unlessTracked *Rule
+	protect, softProtect          *Rule
+	read, write, exec, socket     *Rule
+	risky                         *Rule
+}
+
+// Decide says whether op is allowed on t, and by which rule. It looks at
+// nothing but the policy, and is safe for concurrent use.
+func (p *Policy) Decide(op Op, t Target) Verdict {
+	m := p.match(t)
+	switch {
+	case m.deny != nil:
+		return m.deny.verdict(Denied)
+	case m.softDeny != nil:
+		return m.softDeny.verdict(Denied)
+	case m.unlessTracked != nil:
+		return m.unlessTracked.verdict(Denied)
+	}
+	switch op {
+	case OpRead:
+		return p.decideRead(&m)
+	case OpWrite, OpCreate:
+		return p.decideWrite(&m, op)
+	case OpExec:
+		return p.decideExec(&m)
+	case OpConnect:
+		if m.socket != nil {
+			return m.socket.verdict(Allowed)
+		}
+		return byDefault(Denied, ruleNoSocket)
+	}
+	return byDefault(Denied, "unknown operation")
+}
+
+func (p *Policy) decideRead(m *matches) Verdict {
+	switch {
+	case m.read != nil:
+		return m.read.verdict(Allowed)
+	case p.Unveil:
+		return byDefault(Denied, ruleUnveil)
+	}
+	return byDefault(Allowed, ruleSubtractive)
+}
+
+func (p *Policy) decideWrite(m *matches, op Op) Verdict {
+	switch {
+	case m.protect != nil:
+		return m.protect.verdict(Denied)
+	case m.softProtect != nil:
+		return m.softProtect.verdict(Denied)
+	case m.write == nil:
+		return byDefault(Denied, ruleNoWrite)
+	case op == OpCreate && m.write.Verb == VerbModify:
+		return Verdict{Decision: Denied, Rule: m.write.Text, Source: m.write.Source}
+	case !p.Immediate(m.write.Verb):
+		return m.write.verdict(Staged)
+	case m.risky != nil:
+		return m.risky.verdict(Denied)
+	}
+	return m.write.verdict(Allowed)
+}
+
+func (p *Policy) decideExec(m *matches) Verdict {
+	switch {
+	case m.exec != nil:
+		return m.exec.verdict(Allowed)
+	case p.ExecAllowlist:
+		return byDefault(Denied, ruleNoExec)
+	case p.Unveil && m.read == nil:
+		return byDefault(Denied, ruleUnveil)
+	}
+	return byDefault(Allowed, ruleAnyExec)
+}
+
+// Immediate reports whether the writes that v grants go to the host at once.
+func (p *Policy) Immediate(v Verb) bool {
+	return v == VerbPassthrough || p.Direct && (v == VerbReadWrite || v == VerbModify)
+}
+
+func (p *Policy) anyReachesHost() bool {
+	return slices.ContainsFunc(p.Rules, func(r Rule) bool { return p.Immediate(r.Verb) })
+}
+
+func (r *Rule) verdict(d Decision) Verdict {
+	return Verdict{
+		Decision: d, Rule: r.Text, Source: r.Source, Verb: r.Verb,
+		UnlessTracked: r.UnlessTracked, Soft: r.Soft, Floating: r.Floating(),
+	}
+}
+
+func byDefault(d Decision, rule string) Verdict {
+	return Verdict{Decision: d, Rule: rule, Source: sourceDefault}
+}
+
+// match walks down t's path, so that a deeper match replaces a shallower one.
+func (p *Policy) match(t Target) (m matches) {
+	ix := p.indexed()
+	var buffer [8]*glob
+	m.take(append(buffer[:0], ix.top...))
+	for start := 1; start < len(t.Path); {
+		end := len(t.Path)
+		if i := strings.IndexByte(t.Path[start:], '/'); i >= 0 {
+			end = start + i
+		}
+		here, hits := t.Path[:end], buffer[:0]
+		for _, bucket := range ix.candidates(t.Path[start:end]) {
+			for _, g := range bucket {
+				if g.matches(here, t.Dir || end < len(t.Path)) && !p.inert(g, here) {
+					hits = append(hits, g)
+				}
+			}
+		}
+		if len(hits) > 0 {
+			m.take(hits)
+		}
+		if m.deny == nil && len(ix.linked) > 0 {
+			m.deny = ix.linked[here]
+		}
+		start = end + 1
+	}
+	if m.unlessTracked != nil && (ix.exempt[t.Path] || p.ordinary(t)) {
+		m.unlessTracked = nil
+	}
+	return m
+}
+
+// take adds the rules that match at one depth.
+func (m *matches) take(hits []*glob) {
+	slices.SortFunc(hits, func(a, b *glob) int { return a.order - b.order })
+	var listed [listCount]*Rule
+	for _, g := range hits {
+		switch {
+		case g.risky:
+			m.risky = g.Rule
+		case g.List != NoList:
+			listed[g.List] = g.Rule
+		case g.Verb.Narrows():
+			m.narrow(g.Rule)
+		default:
+			m.grant(g)
+		}
+	}
+	for _, last := range listed {
+		if last != nil && last.Verb == VerbDeny {
+			m.narrow(last)
+		}
+	}
+}
+
+func (m *matches) narrow(r *Rule) {
+	switch {
+	case r.Verb == VerbProtect && r.Soft:
+		m.softProtect = r
+	case r.Verb == VerbProtect:
+		m.protect = r
+	case r.Soft:
+		m.softDeny = r
+	case r.UnlessTracked:
+		m.unlessTracked = r
+	case m.deny == nil:
+		m.deny = r
+	}
+}
+
+func (m *matches) grant(g *glob) {
+	switch g.Verb {
+	case VerbExec:
+		m.exec = g.Rule
+		return
+	case VerbSocket:
+		m.socket = g.Rule
+		return
+	case VerbRead:
+	default:
+		m.write = g.Rule
+		if g.lifts(m.softProtect) {
+			m.softProtect = nil
+		}
+	}
+	m.read = g.Rule
+	if g.lifts(m.softDeny) {
+		m.softDeny = nil
+	}
+}
+
+// lifts reports whether the grant g names something at or below soft. A
+// wildcard from further up does not: it was not aimed there.
+func (g *glob) lifts(soft *Rule) bool { return soft != nil && tree.Within(g.prefix, soft.Prefix()) }
+
+// ordinary reports whether a file that is named like a credential is not taken for one.
+func (p *Policy) ordinary(t Target) bool {
+	return p.inDependency(t.Path) || slices.ContainsFunc(p.Lifted, func(r Rule) bool { return r.Matches(t) })
+}
+
+// inert reports whether g matched a package's own settings, which only that package's project obeys.
+func (p *Policy) inert(g *glob, path string) bool {
+	return g.risky && (g.Text == riskWorkflow || g.Text == riskEditor || g.Text == riskHookManager) && g.Floating() && p.inDependency(path)
+}
+
+func (p *Policy) inDependency(path string) bool {
+	if tree.Within(path, p.Root) {
+		path = path[len(p.Root):]
+	}
+	for name := range strings.SplitSeq(path, "/") {
+		if IsDependencyDir(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// IsDependencyDir reports whether a directory of this name holds other
+// people's files, in which the catalogue looks for no credentials.
+func IsDependencyDir(name string) bool { return slices.Contains(DependencyDirs(), name) }
+
+// DependencyDirs lists the names that IsDependencyDir knows.
+func DependencyDirs() []string {
+	return []string{"node_modules", "bower_components", "vendor", "site-packages", "dist-packages", "Pods", ".pnpm-store", ".git"}
+}
+
+// Risk says why the host would later run or obey t, or returns "".
+func (p *Policy) Risk(t Target) string {
+	r := p.match(t).risky
+	switch {
+	case r == nil || r.Source == sourceGitControl:
+		return ""
+	case r.Text == riskGitHook && (t.Dir || strings.HasSuffix(t.Path, ".sample")):
+		return ""
+	}
+	return r.Text
+}

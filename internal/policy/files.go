@@ -1,0 +1,167 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"unicode/utf16"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// readFile reads a regular file of bounded size. A repository can put a FIFO
+// or a link to a device where a policy is expected.
+func readFile(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, cannotRead(path, err)
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, cannotRead(path, err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err != nil {
+		return nil, cannotRead(path, err)
+	}
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+	}
+	return data, nil
+}
+
+func cannotRead(path string, err error) error {
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err
+	}
+	return fmt.Errorf("cannot read %s: %w", path, err)
+}
+
+// present reports whether anything is at path. What cannot be examined counts,
+// so that reading it fails and its denies are not dropped.
+func present(path string) bool {
+	var stat syscall.Stat_t
+	err := syscall.Lstat(path, &stat)
+	return !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ENOTDIR)
+}
+
+func exists(path string) bool {
+	var stat syscall.Stat_t
+	return syscall.Lstat(path, &stat) == nil
+}
+
+const byteOrderMark = "\ufeff"
+
+// decodeText undoes what editors do to a text file: a byte order mark, UTF-16,
+// and line ends other than LF.
+func decodeText(name string, data []byte) (string, error) {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		order = binary.BigEndian
+	}
+	content := string(data)
+	if order != nil {
+		if len(data)%2 != 0 {
+			return "", hint.Wrap(fmt.Errorf("%s starts as UTF-16 but is not", name), "save it as UTF-8")
+		}
+		units := make([]uint16, len(data)/2)
+		for i := range units {
+			units[i] = order.Uint16(data[2*i:])
+		}
+		content = string(utf16.Decode(units))
+	}
+	content = strings.TrimLeft(content, byteOrderMark)
+	content = strings.ReplaceAll(strings.ReplaceAll(content, "\r\n", "\n"), "\r", "\n")
+	if i := strings.IndexByte(content, 0); i >= 0 {
+		at := origin{name, 1 + strings.Count(content[:i], "\n")}
+		return "", hint.Wrap(at.errorf("a NUL byte: this is not text, or is UTF-16 without a byte order mark"), "save it as UTF-8")
+	}
+	return content, nil
+}
+
+// Resolve follows the symlinks in an absolute path, as far as it exists.
+func Resolve(path string) string { return resolver{}.resolve(path) }
+
+// A resolver remembers what it has seen: most patterns share their directories.
+type resolver map[string]resolved
+
+type resolved struct {
+	path   string
+	absent bool
+}
+
+const maxLinks = 40
+
+func (r resolver) resolve(path string) string {
+	links := maxLinks
+	return r.follow(path, &links).path
+}
+
+func (r resolver) follow(path string, links *int) resolved {
+	slash := strings.LastIndexByte(path, '/')
+	if slash < 0 || path == "/" {
+		return resolved{path: "/"}
+	}
+	if known, ok := r[path]; ok {
+		return known
+	}
+	result, name := r.follow(path[:slash], links), path[slash+1:]
+	switch name {
+	case "", ".":
+	case "..":
+		result = resolved{path: filepath.Dir(result.path)}
+	default:
+		dir := result.path
+		if result.path = path; dir != path[:slash] {
+			result.path = tree.Join(dir, name)
+		}
+		if !result.absent {
+			result = r.followLink(dir, result.path, links)
+		}
+	}
+	r[path] = result
+	return result
+}
+
+func (r resolver) followLink(dir, path string, links *int) resolved {
+	var buffer [4096]byte
+	size, err := syscall.Readlink(path, buffer[:])
+	if err != nil || *links == 0 {
+		return resolved{path, !errors.Is(err, syscall.EINVAL)}
+	}
+	*links--
+	return r.follow(absolute(dir, string(buffer[:size])), links)
+}
+
+// absolute takes a relative path from dir. It leaves .. for resolve, which
+// knows about symlinks.
+func absolute(dir, path string) string {
+	if strings.HasPrefix(path, "/") {
+		return path
+	}
+	return tree.Join(dir, path)
+}
+
+func getenv(environ []string, name string) string {
+	for _, entry := range environ {
+		if len(entry) > len(name) && entry[len(name)] == '=' && entry[:len(name)] == name {
+			return entry[len(name)+1:]
+		}
+	}
+	return ""
+}

@@ -1,0 +1,54 @@
+package policy
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// sharedGitDir returns the git directory outside the project that a worktree
+// or submodule writes to, or "". A .git file can name any place, so that place
+// must point back.
+func (l *loader) sharedGitDir() string {
+	switch repo := l.repo; {
+	case repo == nil || tree.Within(repo.GitDir, l.root):
+	case repo.GitDir != repo.CommonDir:
+		back, _ := readFile(repo.GitDir + "/gitdir") // if unreadable, it points nowhere
+		if filepath.Dir(repo.GitDir) == repo.CommonDir+"/worktrees" &&
+			l.resolve(absolute(repo.GitDir, strings.TrimRight(string(back), "\r\n"))) == tree.Join(l.root, ".git") {
+			return repo.CommonDir
+		}
+	default:
+		config, _ := readFile(repo.GitDir + "/config") // likewise
+		if back := gitrepo.ConfigValue(config, "core.worktree"); back != "" && l.resolve(absolute(repo.GitDir, back)) == l.root {
+			return repo.GitDir
+		}
+	}
+	return ""
+}
+
+// addGitRisks adds what the patterns for .git cannot know: a git directory of
+// another name, hooks behind a symlink and, where a write could reach them at
+// once, the files that git's configuration names.
+func (l *loader) addGitRisks(p *Policy) {
+	if l.repo == nil {
+		return
+	}
+	control := func(path string) {
+		if !tree.Within(l.root, path) && !tree.Within(path, "/dev") {
+			p.Risky = l.appendRisky(p.Risky, Rule{Verb: VerbProtect, Pattern: Quote(path), Text: riskGitControl, Source: sourceGitControl})
+		}
+	}
+	if p.anyReachesHost() {
+		for _, path := range append(l.repo.HookDirs(l.home), l.repo.ConfigFiles(l.home)...) {
+			control(path)
+		}
+	}
+	control(l.repo.CommonDir + "/config")
+	for _, name := range []string{"config.worktree", "commondir", "gitdir"} {
+		control(l.repo.GitDir + "/" + name)
+	}
+	p.Risky = l.appendRisky(p.Risky, risky(Quote(l.repo.CommonDir)+"/hooks", riskGitHook))
+}

@@ -1,0 +1,316 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Options say which policy to load.
+type Options struct {
+	Cwd, Home, StateDir string
+	Environ, Command    []string
+	Direct              bool
+	Flags               Flags
+	// Untrusted keeps only the narrowing rules of a project's policy that has
+	// not been trusted, where Load would return an *UntrustedError.
+	Untrusted bool
+	// Blueprint is a complete policy that is in no file, in place of Flags.Blueprint.
+	Blueprint *Text
+}
+
+// Text is a policy and the name by which its lines are cited.
+type Text struct{ Name, Content string }
+
+// A loader reads every input once. Merging them is then cheap enough to do
+// both with and without the project's files.
+type loader struct {
+	*place
+	options Options
+	agent   string
+	repo    *gitrepo.Repo // nil if the project is not one
+
+	// The layers, low to high.
+	defaults, profile, user, enclosing, project, blueprint, learned, flags []*layer
+
+	ignored    []Rule
+	risks      []Rule
+	files      []string
+	foundFiles []foundFile
+	// linkedIgnores are the ignore files that were found and are symlinks.
+	linkedIgnores []string
+}
+
+// Load reads and merges every layer. It runs no program and writes nothing.
+func Load(options Options) (*Policy, error) {
+	l, err := newLoader(options)
+	if err != nil {
+		return nil, err
+	}
+	p, err := l.merge(wholeProject)
+	if err != nil || len(l.project) == 0 {
+		return p, err
+	}
+	request := l.request()
+	if request.Trusted() {
+		return p, nil
+	}
+	request.Widens, err = l.widenings(p)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(request.Widens) == 0:
+		return p, nil
+	case options.Untrusted:
+		return l.merge(narrowingOnly)
+	}
+	return nil, hint.Wrap(&UntrustedError{request}, "read it, then run `escrow trust`; in CI, `escrow trust --sha256 %s`", request.SHA256)
+}
+
+func newLoader(options Options) (*loader, error) {
+	if !filepath.IsAbs(options.Home) {
+		return nil, hint.Wrap(errors.New("the home directory is not known"), "set HOME to an absolute path")
+	}
+	if !filepath.IsAbs(options.Cwd) {
+		return nil, fmt.Errorf("the current directory %q is not absolute", options.Cwd)
+	}
+	r := make(resolver, 256)
+	l := &loader{options: options, place: &place{
+		cwd: r.resolve(options.Cwd), home: r.resolve(options.Home), environ: options.Environ, resolver: r,
+	}}
+	var err error
+	if l.root, err = r.findRoot(l.cwd, l.home, options.Flags.Root); err != nil {
+		return nil, err
+	}
+	l.repo, _ = gitrepo.Open(l.root) // what is not a sound repository earns no grant
+	if l.risks, err = l.riskyRules(); err != nil {
+		return nil, err
+	}
+	for _, read := range []func() error{l.readDefaults, l.readProfile, l.readOwnFiles, l.readProject, l.readFlags, l.readIgnoreFlags} {
+		if err := read(); err != nil {
+			return nil, err
+		}
+	}
+	// These were written for every project, or before this one had its links.
+	for _, y := range slices.Concat(l.defaults, l.profile, l.user, l.learned) {
+		y.rules = slices.DeleteFunc(y.rules, func(r Rule) bool { return slices.Contains(y.redirected, r) })
+	}
+	return l, nil
+}
+
+func (l *loader) readDefaults() error {
+	defaults, err := l.builtinLayer(sourceBuiltin)
+	if err != nil {
+		return err
+	}
+	flags := l.options.Flags
+	defaults.rules = slices.DeleteFunc(defaults.rules, func(r Rule) bool {
+		return r.Verb == VerbReadWrite && tree.Within(l.home, l.root) && flags.Root == "" ||
+			r.Verb == VerbScratch && flags.Whitelist != ""
+	})
+	defaults.rules = slices.Concat(l.otherProjects(), defaults.rules)
+	if dir := l.sharedGitDir(); dir != "" {
+		defaults.rules = append(defaults.rules, Rule{Verb: VerbReadWrite, Pattern: Quote(dir), Text: "readwrite:" + dir, Source: sourceBuiltin})
+	}
+	l.defaults = []*layer{defaults}
+	return nil
+}
+
+func (l *loader) readProfile() error {
+	switch l.agent = l.options.Flags.Agent; {
+	case l.agent == "":
+		l.agent = AgentFor(l.options.Command)
+	case l.agent == "none":
+		l.agent = ""
+	case !slices.Contains(agents, l.agent):
+		return origin{name: "--agent"}.unknown("agent", l.agent, append(Agents(), "none"))
+	}
+	if l.agent == "" {
+		return nil
+	}
+	profile, err := l.builtinLayer(builtinPrefix + l.agent)
+	if err == nil {
+		l.completeProfile(profile)
+	}
+	l.profile = []*layer{profile}
+	return err
+}
+
+// readOwnFiles reads what the user wrote or accepted outside the project.
+func (l *loader) readOwnFiles() error {
+	if path := UserFile(l.home, l.environ); present(path) {
+		if err := (&reading{loader: l, into: &l.user}).file(path); err != nil {
+			return err
+		}
+	}
+	if l.options.StateDir == "" {
+		return nil
+	}
+	if path := LearnedFile(l.options.StateDir, l.root); present(path) {
+		return (&reading{loader: l, into: &l.learned}).file(path)
+	}
+	return nil
+}
+
+// readProject reads the policy and ignore files of the projects around this
+// one, and then those from the root down to the current directory.
+func (l *loader) readProject() error {
+	// Where nothing marks the root as a project's, an ignore file above it may be the project's.
+	unmarked := !isProject(l.root)
+	for _, dir := range slices.Backward(upward(filepath.Dir(l.root), l.home)) {
+		if unmarked || isProject(dir) {
+			if err := l.readEnclosing(dir, policyFileIn(dir)); err != nil {
+				return err
+			}
+		}
+	}
+	dirs := []string{l.root}
+	for dir := l.cwd; dir != l.root && tree.Within(dir, l.root); dir = filepath.Dir(dir) {
+		dirs = slices.Insert(dirs, 1, dir)
+	}
+	for _, dir := range dirs {
+		if path := policyFileIn(dir); path != "" && l.resolve(path) != l.resolve(UserFile(l.home, l.environ)) {
+			r := reading{loader: l, into: &l.project, found: true, complete: filepath.Base(path) != FileName}
+			if l.options.Flags.Blueprint != "" || l.options.Blueprint != nil {
+				r = reading{loader: l, into: &l.enclosing} // its denies still apply
+			}
+			if err := r.file(path); err != nil {
+				return err
+			}
+		}
+		if err := l.readIgnoreFilesIn(dir, ProjectList); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) readEnclosing(dir, policyFile string) error {
+	if policyFile != "" {
+		// $ROOT in that file is the project that it belongs to.
+		inner, outer := l.place, *l.place
+		outer.root, _ = l.findRoot(dir, l.home, "") // fails only on a --root
+		l.place = &outer
+		err := (&reading{loader: l, into: &l.enclosing}).file(policyFile)
+		if l.place = inner; err != nil {
+			return err
+		}
+	}
+	return l.readIgnoreFilesIn(dir, EnclosingList)
+}
+
+func (l *loader) readIgnoreFilesIn(dir string, list List) error {
+	if l.options.Flags.NoAutoIgnore {
+		return nil
+	}
+	for _, name := range ignoreFiles {
+		if path := tree.Join(dir, name); present(path) {
+			if l.resolve(path) != path {
+				l.linkedIgnores = append(l.linkedIgnores, path)
+			}
+			if err := l.readIgnoreFile(path, dir, list); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *loader) readIgnoreFile(path, dir string, list List) error {
+	content, _, err := l.readInput(path, riskIgnoreFile)
+	if err != nil {
+		return err
+	}
+	rules, err := parseIgnore(path, content, dir, list)
+	l.ignored = append(l.ignored, rules...)
+	return err
+}
+
+func (l *loader) readIgnoreFlags() error {
+	for _, name := range l.options.Flags.IgnoreFiles {
+		if err := l.readIgnoreFile(l.file(l.cwd, name), l.root, ProjectList); err != nil {
+			return err
+		}
+	}
+	for _, pattern := range l.options.Flags.Deny {
+		rules, err := readings(pattern, "", l.denyFlagRule)
+		if err != nil {
+			return err
+		}
+		l.ignored = append(l.ignored, rules...)
+	}
+	return nil
+}
+
+func (l *loader) readFlags() error {
+	flags := l.options.Flags
+	if given := l.options.Blueprint; given != nil {
+		if err := (&reading{loader: l, into: &l.blueprint, complete: true}).given(given); err != nil {
+			return err
+		}
+	} else if flags.Blueprint != "" {
+		r := reading{loader: l, into: &l.blueprint, complete: filepath.Base(flags.Blueprint) != FileName}
+		if err := r.reference(flagValue("--blueprint", flags.Blueprint), l.cwd); err != nil {
+			return err
+		}
+	}
+	r := reading{loader: l, into: &l.flags}
+	for _, name := range flags.Extends {
+		if err := r.reference(flagValue("--extends", name), l.cwd); err != nil {
+			return err
+		}
+	}
+	if flags.Whitelist != "" {
+		if err := l.readWhitelist(l.file(l.cwd, flags.Whitelist)); err != nil {
+			return err
+		}
+	}
+	for _, fragment := range flags.Set {
+		if err := r.text("--set", fragment, l.cwd); err != nil {
+			return err
+		}
+	}
+	typed, err := l.parseFlags(flags)
+	l.flags = append(l.flags, typed)
+	return err
+}
+
+func (r *reading) given(text *Text) error {
+	if len(text.Content) > maxFileSize {
+		return fmt.Errorf("the policy of %s is larger than the limit of 1 MiB", text.Name)
+	}
+	content, err := decodeText(text.Name, []byte(text.Content))
+	if err != nil {
+		return err
+	}
+	return r.text(text.Name, content, r.cwd)
+}
+
+func (l *loader) readWhitelist(path string) error {
+	content, _, err := l.readInput(path, riskPolicyFile)
+	if err != nil {
+		return err
+	}
+	whitelist, err := l.parseWhitelist(path, content)
+	l.flags = append(l.flags, whitelist)
+	return err
+}
+
+// readInput reads a file that the policy is made of, and so makes it risky.
+func (l *loader) readInput(path, risk string) (content string, raw []byte, err error) {
+	if len(l.files) >= maxFiles {
+		return "", nil, fmt.Errorf("%s: more than the limit of %d policy and ignore files", path, maxFiles)
+	}
+	if raw, err = readFile(path); err != nil {
+		return "", nil, err
+	}
+	l.files = appendNew(l.files, path)
+	l.risks = l.appendRisky(l.risks, risky(Quote(path), risk))
+	content, err = decodeText(path, raw)
+	return content, raw, err
+}

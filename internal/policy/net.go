@@ -1,0 +1,35 @@
+package policy
+
+// NetMode is the word that `net` was set to, below any table.
+type NetMode string
+
+// The words of the `net` key.
+const (
+	NetDeny     NetMode = "deny"
+	NetLoopback NetMode = "loopback"
+	NetAllow    NetMode = "allow"
+)
+
+// NetEntry is one item of a `net` list and where it was written.
+type NetEntry struct {
+	Value  string `json:"value"`
+	Source string `json:"source"`
+}
+
+// Net is the merged network policy.
+type Net struct {
+	Mode        NetMode    `json:"mode"`
+	ModeSource  string     `json:"mode_source"`
+	Hosts       []NetEntry `json:"hosts,omitempty"`
+	Deny        []NetEntry `json:"deny,omitempty"`
+	Ports       []uint16   `json:"ports,omitempty"`
+	PortsSource string     `json:"ports_source,omitempty"`
+	HostPorts   []uint16   `json:"host_ports,omitempty"`
+	Publish     []uint16   `json:"publish,omitempty"`
+}
+
+// Online reports whether n allows any host but this one.
+func (n Net) Online() bool { return n.Mode == NetAllow || len(n.Hosts)+len(n.Ports) > 0 }
+
+// Open reports whether n allows every host, so that nothing need be judged by name.
+func (n Net) Open() bool { return n.Mode == NetAllow && len(n.Deny) == 0 }

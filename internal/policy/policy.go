@@ -1,0 +1,151 @@
+// Package policy loads the policy language and answers one question: is this
+// operation on this target allowed, and by which rule?
+package policy
+
+// Verb says what a rule does to the paths that it matches.
+type Verb string
+
+// The verbs of the policy language.
+const (
+	VerbRead        Verb = "read"
+	VerbReadWrite   Verb = "readwrite"
+	VerbModify      Verb = "modify"
+	VerbStage       Verb = "stage"
+	VerbScratch     Verb = "scratch"
+	VerbPassthrough Verb = "passthrough"
+	VerbProtect     Verb = "protect"
+	VerbDeny        Verb = "deny"
+	VerbExec        Verb = "exec"
+	VerbSocket      Verb = "socket"
+
+	// VerbCancel is a `!` line of an ignore list. It grants nothing.
+	VerbCancel Verb = "cancel"
+)
+
+// reach orders the write verbs by how readily their writes get to the host.
+// It is 0 for every other verb.
+func (v Verb) reach() int {
+	switch v {
+	case VerbScratch:
+		return 1
+	case VerbStage:
+		return 2
+	case VerbModify:
+		return 3
+	case VerbReadWrite:
+		return 4
+	case VerbPassthrough:
+		return 5
+	default:
+		return 0
+	}
+}
+
+// Writes reports whether v grants writing.
+func (v Verb) Writes() bool { return v.reach() > 0 }
+
+// Narrows reports whether v takes access away.
+func (v Verb) Narrows() bool { return v == VerbDeny || v == VerbProtect }
+
+// Policy is every layer merged. It is plain data, and is not changed once loaded.
+type Policy struct {
+	Root   string `json:"root"`
+	Cwd    string `json:"cwd"`
+	Home   string `json:"home"`
+	Direct bool   `json:"direct"`
+	Rules  []Rule `json:"rules"` // low layers first
+	Net    Net    `json:"net"`
+
+	Unveil        bool     `json:"unveil"`
+	ExecAllowlist bool     `json:"exec_allowlist"`
+	AllowSpawn    bool     `json:"allow_spawn,omitempty"`
+	Agent         string   `json:"agent,omitempty"`
+	Files         []string `json:"files"` // the policy and ignore files used
+
+	Env              Env               `json:"env"`
+	AllowCredentials []string          `json:"allow_credentials,omitempty"`
+	MCP              map[string]Server `json:"mcp,omitempty"`
+	Audit            Audit             `json:"audit"`
+	AutoWiden        []string          `json:"auto_widen,omitempty"`
+
+	// Risky holds protect rules that bind only where a write would reach the
+	// host at once. Text is the reason.
+	Risky []Rule `json:"-"`
+	// Lifted holds the files of AllowCredentials, which UnlessTracked rules skip.
+	Lifted []Rule `json:"-"`
+
+	// Exempt and Linked are what a search of the host found: see WithFindings.
+	Exempt []string `json:"exempt,omitempty"`
+	Linked []Rule   `json:"linked,omitempty"`
+
+	index *index
+}
+
+// Server is one [mcp.NAME] table. Its zero value denies everything.
+type Server struct {
+	Tools       Filter `json:"tools"`
+	Resources   Filter `json:"resources"`
+	Prompts     Filter `json:"prompts"`
+	Sampling    bool   `json:"sampling"`
+	Elicitation bool   `json:"elicitation"`
+	Source      string `json:"source"`
+}
+
+// Filter passes a name that All or Allow covers and Deny does not. An entry is
+// a name, or a /regex/ for the whole name.
+type Filter struct {
+	All   bool     `json:"all"`
+	Allow []string `json:"allow,omitempty"`
+	Deny  []string `json:"deny,omitempty"`
+}
+
+// Audit is the [audit] table. Entries are kind:pattern, with variables expanded.
+type Audit struct {
+	Full   bool     `json:"full"`
+	Ignore []string `json:"ignore,omitempty"`
+	Alert  []string `json:"alert,omitempty"`
+}
+
+// Op is an operation on a file.
+type Op string
+
+// The operations that Decide knows.
+const (
+	OpRead    Op = "read"
+	OpWrite   Op = "write"
+	OpCreate  Op = "create" // a write that makes a new name, which `modify` refuses
+	OpExec    Op = "exec"
+	OpConnect Op = "connect" // to a Unix socket of the host
+)
+
+// Target is an absolute path with its symlinks resolved.
+type Target struct {
+	Path string
+	Dir  bool
+}
+
+// Decision is the answer part of a Verdict.
+type Decision string
+
+// The three decisions.
+const (
+	Allowed Decision = "allowed"
+	Staged  Decision = "staged"
+	Denied  Decision = "denied"
+)
+
+// Verdict is a decision and the rule behind it. Verb is empty when no rule matched.
+type Verdict struct {
+	Decision Decision `json:"decision"`
+	Rule     string   `json:"rule"`
+	Source   string   `json:"source"`
+	Verb     Verb     `json:"-"`
+
+	// UnlessTracked marks a deny that an entry in Policy.Exempt would lift.
+	UnlessTracked bool `json:"-"`
+	// Soft marks a deny that a grant at or below its path would lift.
+	Soft bool `json:"-"`
+	// Floating marks a rule that starts with **/, which Linux enforces only
+	// within SearchRoots.
+	Floating bool `json:"-"`
+}

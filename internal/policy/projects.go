@@ -1,0 +1,68 @@
+package policy
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// otherProjects denies the repositories beside the project, apart from those
+// that the user's tools live in.
+func (pl *place) otherProjects() (rules []Rule) {
+	if tree.Within(pl.home, pl.root) {
+		return nil
+	}
+	parent := filepath.Dir(pl.root)
+	entries, _ := os.ReadDir(parent) // the sandbox cannot list it either
+	var inUse []string
+	for _, entry := range entries {
+		dir := tree.Join(parent, entry.Name())
+		if !entry.IsDir() || entry.Name()[0] == '.' || dir == pl.root || !exists(dir+"/.git") {
+			continue
+		}
+		if inUse == nil {
+			inUse = slices.Concat([]string{pl.home, pl.cwd}, pl.pathDirs(), pl.dotfileTargets())
+		}
+		if !slices.ContainsFunc(inUse, func(path string) bool { return tree.Within(path, dir) }) {
+			rules = append(rules, Rule{
+				Verb: VerbDeny, Pattern: Quote(dir), Text: "deny:" + text.ShellJoin(dir), Source: sourceOtherProjects, Soft: true,
+			})
+		}
+	}
+	return rules
+}
+
+func (pl *place) pathDirs() (dirs []string) {
+	for dir := range strings.SplitSeq(getenv(pl.environ, "PATH"), ":") {
+		if strings.HasPrefix(dir, "/") {
+			dirs = appendNew(dirs, pl.resolve(dir))
+		}
+	}
+	return dirs
+}
+
+func (pl *place) dotfileTargets() (targets []string) {
+	for _, dir := range []string{pl.home, configHome(pl.home, pl.environ), tree.Join(pl.home, ".local/bin")} {
+		entries, _ := os.ReadDir(dir) // most of them need not exist
+		for _, entry := range entries {
+			if entry.Type() == fs.ModeSymlink && (dir != pl.home || entry.Name()[0] == '.') {
+				targets = append(targets, pl.resolve(tree.Join(dir, entry.Name())))
+			}
+		}
+	}
+	return targets
+}
+
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

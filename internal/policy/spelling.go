@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// A deny that matches nothing fails in silence. So where a pattern may not say
+// what its author meant, it stands for that as well.
+
+// encodings returns text, and the other bytes that a name which looks like it may have on disk.
+func encodings(text string) []string {
+	if !strings.ContainsFunc(text, func(char rune) bool { return char >= utf8.RuneSelf }) {
+		return []string{text}
+	}
+	visible := strings.Map(func(char rune) rune {
+		switch {
+		case unicode.Is(unicode.Cf, char):
+			return -1
+		case char == '\u00a0':
+			return ' '
+		}
+		return char
+	}, fromWindows1252(text))
+	return slices.DeleteFunc(appendNew([]string{text}, norm.NFC.String(visible), norm.NFD.String(visible)), isBlank)
+}
+
+func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
+
+// fromWindows1252 leaves valid UTF-8 alone.
+func fromWindows1252(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	beyondLatin1 := []rune("€\u0081‚ƒ„…†‡ˆ‰Š‹Œ\u008dŽ\u008f\u0090‘’“”•–—˜™š›œ\u009džŸ")
+	chars := make([]rune, len(text))
+	for i := range chars {
+		if chars[i] = rune(text[i]); chars[i] >= 0x80 && chars[i] < 0xa0 {
+			chars[i] = beyondLatin1[chars[i]-0x80]
+		}
+	}
+	return string(chars)
+}
+
+// meanings returns what a line of the ignore file in dir denies besides what git reads in it.
+func meanings(line, dir string) (meant []string) {
+	for _, text := range encodings(line) {
+		if !strings.HasSuffix(text, `\ `) {
+			text = strings.TrimSpace(text)
+		}
+		if text == "" || text[0] == '#' || text[0] == '!' {
+			continue
+		}
+		meant = appendNew(meant, text)
+		text = withSlashes(withoutQuotes(withoutComment(text)))
+		if rest, pasted := strings.CutPrefix(text, dir+"/"); pasted {
+			text = "/" + rest
+		}
+		meant = appendNew(meant, expandBraces(text)...)
+	}
+	return slices.DeleteFunc(meant, func(text string) bool { return text == line || strings.HasPrefix(text, "!") })
+}
+
+func withoutComment(line string) string {
+	for _, start := range []string{" #", "\t#"} {
+		if before, _, found := strings.Cut(line, start); found {
+			line = strings.TrimSpace(before)
+		}
+	}
+	return line
+}
+
+func withoutQuotes(line string) string {
+	if last := len(line) - 1; last > 0 && line[0] == line[last] && (line[0] == '"' || line[0] == '\'') {
+		return line[1:last]
+	}
+	return line
+}
+
+// withSlashes takes a backslash between two names for Windows' separator.
+func withSlashes(pattern string) string {
+	out := []byte(pattern)
+	for i := 1; i < len(out)-1; i++ {
+		if out[i] != '\\' {
+			continue
+		}
+		if out[i-1] != '/' && strings.IndexByte(`\/ []{}?#!$`, out[i+1]) < 0 {
+			out[i] = '/'
+		} else {
+			i++
+		}
+	}
+	return string(out)
+}
+
+// expandBraces does as a shell does with {a,b}, for a bounded number of patterns.
+func expandBraces(pattern string) []string {
+	const most = 256
+	patterns := []string{pattern}
+	for i := 0; i < len(patterns) && len(patterns) < most; {
+		before, choices, after := cutBraces(patterns[i])
+		if choices == nil {
+			i++
+			continue
+		}
+		for j, choice := range choices {
+			choices[j] = before + choice + after
+		}
+		patterns = slices.Replace(patterns, i, i+1, choices...)
+	}
+	return patterns
+}
+
+// cutBraces cuts pattern around its first innermost {a,b}. Without one, choices is nil.
+func cutBraces(pattern string) (before string, choices []string, after string) {
+	for i, open := 0, -1; i < len(pattern); i++ {
+		switch char := pattern[i]; {
+		case char == '\\':
+			i++
+		case char == '{':
+			open = i
+		case char == '}' && open >= 0 && strings.Contains(pattern[open:i], ","):
+			return pattern[:open], strings.Split(pattern[open+1:i], ","), pattern[i+1:]
+		case char == '}':
+			open = -1
+		}
+	}
+	return pattern, nil, ""
+}

@@ -1,0 +1,54 @@
+package policy
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+)
+
+// Tightened is p with as much of next as can apply to processes that are
+// running: its network and audit rules, and the denies and protections that it
+// adds. changed says whether next differs in anything else.
+func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, changed bool) {
+	has := func(rules []Rule, rule Rule) bool {
+		return slices.ContainsFunc(rules, func(r Rule) bool { r.Source = rule.Source; return r == rule })
+	}
+	out := *p
+	out.Net, out.Audit = next.Net, next.Audit
+	// Order counts in an ignore list, so the lines that stay take their places from next.
+	out.Rules = slices.DeleteFunc(slices.Clone(p.Rules), func(rule Rule) bool {
+		return rule.List != NoList && (rule.Verb == VerbCancel || has(next.Rules, rule))
+	})
+	for _, rule := range next.Rules {
+		switch isNew := !has(p.Rules, rule); {
+		case isNew && !rule.Verb.Narrows():
+			changed = true
+		case isNew:
+			added, out.Rules = append(added, rule), append(out.Rules, rule)
+		case rule.List != NoList:
+			out.Rules = append(out.Rules, rule)
+		}
+	}
+	added = slices.CompactFunc(added, func(a, b Rule) bool { return a.Text == b.Text && a.Source == b.Source })
+	changed = changed || slices.ContainsFunc(p.Rules, func(rule Rule) bool { return !has(next.Rules, rule) }) ||
+		p.Unveil != next.Unveil || p.ExecAllowlist != next.ExecAllowlist || p.AllowSpawn != next.AllowSpawn ||
+		!reflect.DeepEqual(p.Env, next.Env) || !maps.EqualFunc(p.MCP, next.MCP, sameServer)
+	return out.Reindexed(), added, changed
+}
+
+// Reindexed makes a copy of a policy, whose rules were changed, decide by them.
+func (p *Policy) Reindexed() *Policy {
+	out := *p
+	out.index = newIndex(&out)
+	return &out
+}
+
+func sameServer(a, b Server) bool {
+	same := func(a, b Filter) bool {
+		return a.All == b.All && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Deny, b.Deny)
+	}
+	return same(a.Tools, b.Tools) && same(a.Resources, b.Resources) && same(a.Prompts, b.Prompts) && a.Sampling == b.Sampling && a.Elicitation == b.Elicitation
+}
+
+// ReachesHost reports whether any write goes straight to the host.
+func (p *Policy) ReachesHost() bool { return p.indexed().reachesHost }

@@ -1,0 +1,223 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// widenings lists what policy wide allows and policy base does not. Where
+// wildcards make that hard to tell, it errs towards listing.
+func widenings(base, wide *Policy) []string {
+	c := comparison{base: *base, wide: *wide, lines: []string{}, seen: map[string]bool{}}
+	// A grant is judged for what it is, whether or not this run is direct.
+	for _, p := range []*Policy{&c.base, &c.wide} {
+		p.Direct = false
+	}
+	c.files()
+	c.net()
+	c.env()
+	c.others()
+	return c.lines
+}
+
+type comparison struct {
+	base, wide Policy
+	lines      []string
+	seen       map[string]bool
+}
+
+func (c *comparison) add(format string, args ...any) {
+	if line := fmt.Sprintf(format, args...); !c.seen[line] {
+		c.lines, c.seen[line] = append(c.lines, line), true
+	}
+}
+
+// addNew adds a line for each item of wide that base lacks.
+func addNew[T comparable](c *comparison, format string, base, wide []T) {
+	known := setOf(base)
+	for _, item := range wide {
+		if !known[item] {
+			c.add(format, item)
+		}
+	}
+}
+
+func setOf[T comparable](items []T) map[T]bool {
+	set := make(map[T]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}
+
+// level ranks what p allows on t.
+func (p *Policy) level(op Op, t Target) (int, Verdict) {
+	verdict := p.Decide(op, t)
+	switch {
+	case verdict.Source == sourceRisky || verdict.Source == sourceGitControl:
+		// Protected only as far as it exists.
+		write := p.match(t).write
+		return write.Verb.reach(), write.verdict(Allowed)
+	case verdict.Decision == Denied:
+		return 0, verdict
+	case op == OpWrite:
+		return verdict.Verb.reach(), verdict
+	}
+	return 1, verdict
+}
+
+// files compares the two policies at every path where a rule starts: between
+// those, only wildcards can change a verdict.
+func (c *comparison) files() {
+	if c.base.Unveil && !c.wide.Unveil {
+		c.add("reading all that is not denied")
+	}
+	if c.base.ExecAllowlist && !c.wide.ExecAllowlist {
+		c.add("running any program")
+	}
+	inBase, inWide := setOf(c.base.Rules), setOf(c.wide.Rules)
+	c.compareAt("/")
+	for _, r := range c.wide.Rules {
+		if _, literal := r.Literal(); !literal && !inBase[r] {
+			c.compareGlob(r)
+		} else if !inBase[r] {
+			c.compareAt(r.Prefix())
+		}
+	}
+	for _, r := range c.base.Rules {
+		if inWide[r] || strings.HasPrefix(r.Source, sourceCatalogue) {
+			continue
+		}
+		c.compareAt(r.Prefix())
+		if _, literal := r.Literal(); !literal && r.Verb.Writes() {
+			c.add("setting aside %s (%s)", r.Text, r.Source)
+		}
+	}
+}
+
+func (c *comparison) compareAt(path string) {
+	c.compareOn(Target{path, true})
+	c.compareOn(Target{path, false})
+}
+
+func (c *comparison) compareOn(t Target) {
+	for _, op := range []Op{OpRead, OpWrite, OpExec, OpConnect} {
+		was, before := c.base.level(op, t)
+		is, after := c.wide.level(op, t)
+		switch {
+		case is <= was || strings.HasPrefix(before.Source, sourceCatalogue): // listed by type
+		case after.Verb != "":
+			c.addRule(after.Rule, after.Source, t.Path)
+		case before.Verb == VerbDeny && op == OpRead:
+			c.add("reading %s", t.Path)
+		}
+	}
+}
+
+func (c *comparison) addRule(text, source, path string) {
+	if _, written, _ := strings.Cut(text, ":"); !strings.Contains(written, path) && !tree.Within(path, c.wide.Root) {
+		c.add("%s (%s), at %s", text, source, path)
+		return
+	}
+	c.add("%s (%s)", text, source)
+}
+
+// compareGlob lists a new grant with wildcards unless base gives as much
+// everywhere that it could match.
+func (c *comparison) compareGlob(r Rule) {
+	op, level := OpRead, 1
+	switch {
+	case r.Verb.Narrows():
+		return
+	case r.Verb.Writes():
+		op, level = OpWrite, r.Verb.reach()
+	case r.Verb == VerbExec:
+		op = OpExec
+	case r.Verb == VerbSocket:
+		op = OpConnect
+	}
+	prefix := r.Prefix()
+	was, _ := c.base.level(op, Target{prefix, true})
+	for _, other := range c.base.indexed().writes {
+		if op == OpWrite && (tree.Within(other.prefix, prefix) && other.prefix != prefix || other.rest != "" && tree.Within(prefix, other.prefix)) {
+			was = min(was, other.Verb.reach())
+		}
+	}
+	if level > was {
+		c.addRule(r.Text, r.Source, prefix)
+	}
+}
+
+func (c *comparison) net() {
+	base, wide := c.base.Net, c.wide.Net
+	modes := []NetMode{NetDeny, NetLoopback, NetAllow}
+	if slices.Index(modes, wide.Mode) > slices.Index(modes, base.Mode) {
+		c.add("net = %q (%s)", wide.Mode, wide.ModeSource)
+	}
+	hosts := func(n Net) (values []string) {
+		for _, entry := range n.Hosts {
+			values = append(values, entry.Value)
+		}
+		return values
+	}
+	addNew(c, "connecting to %s", hosts(base), hosts(wide))
+	if base.Mode != NetAllow {
+		addNew(c, "connecting to any public host on port %d", base.Ports, wide.Ports)
+	}
+	if base.Mode == NetDeny {
+		addNew(c, "connecting to port %d of this machine", base.HostPorts, wide.HostPorts)
+	}
+	addNew(c, "publishing port %d on this machine", base.Publish, wide.Publish)
+}
+
+func (c *comparison) env() {
+	base, wide := c.base.Env, c.wide.Env
+	addNew(c, "the %s credentials", c.base.AllowCredentials, c.wide.AllowCredentials)
+	switch {
+	case base.Mode == EnvPassthrough:
+	case wide.Mode == EnvPassthrough:
+		c.add("the whole environment, secrets included")
+	case wide.Mode == EnvScrub && base.Mode == EnvAllowlist:
+		c.add("variables that are not on your allow-list")
+	case wide.Mode == EnvScrub:
+		addNew(c, "the variable %s", slices.Concat(base.Allow, base.Credentials), wide.Allow)
+	case base.Mode == EnvAllowlist:
+		addNew(c, "the variable %s", base.Allowlist, wide.Allowlist)
+	default:
+		// A scrub also looks at values, so a harmless name is not enough.
+		harmless := []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TZ", "TMPDIR", "PWD"}
+		addNew(c, "the variable %s", slices.Concat(base.Allow, harmless), wide.Allowlist)
+	}
+}
+
+func (c *comparison) others() {
+	for _, name := range slices.Sorted(maps.Keys(c.wide.MCP)) {
+		was, is := c.base.MCP[name], c.wide.MCP[name]
+		if is.Tools.widens(was.Tools) || is.Resources.widens(was.Resources) || is.Prompts.widens(was.Prompts) ||
+			is.Sampling && !was.Sampling || is.Elicitation && !was.Elicitation {
+			c.add("more of the MCP server %s (%s)", name, is.Source)
+		}
+	}
+	if c.base.Audit.Full && !c.wide.Audit.Full {
+		c.add("a less than full audit log")
+	}
+	addNew(c, "leaving %s out of the audit log", c.base.Audit.Ignore, c.wide.Audit.Ignore)
+	addNew(c, "dropping the alert on %s", c.wide.Audit.Alert, c.base.Audit.Alert)
+	addNew(c, "learn granting itself %s", c.base.AutoWiden, c.wide.AutoWiden)
+}
+
+func (f Filter) widens(base Filter) bool {
+	if !f.All && len(f.Allow) == 0 {
+		return false
+	}
+	return !subset(base.Deny, f.Deny) || !base.All && (f.All || !subset(f.Allow, base.Allow))
+}
+
+func subset(some, all []string) bool {
+	set := setOf(all)
+	return !slices.ContainsFunc(some, func(item string) bool { return !set[item] })
+}
