@@ -1,0 +1,212 @@
+package host
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/hint"
+)
+
+func landlockABI() (int, error) {
+	abi, _, errno := unix.RawSyscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 {
+		return 0, errno
+	}
+	if capABI(int(abi)) == 0 {
+		return 0, errors.New(abiVariable + " is 0")
+	}
+	return capABI(int(abi)), nil
+}
+
+// Examine tries each thing that a run needs, keeping its files in stateDir.
+func Examine(stateDir string) Examination {
+	if standIns != "" {
+		return examineMac()
+	}
+	machine := thisMachine()
+	exam := Examination{Host: Probe(), Kernel: machine.sysctl("kernel.osrelease"), Container: machine.container()}
+	exam.Checks = tryNamespaces(stateDir, true)
+	exam.Host = exam.For(Namespaces)
+	failure, failed := exam.Failure()
+	if failed && failure.Name != stateCheck && exam.LandlockABI > 0 {
+		exam.Host = exam.For(Landlock)
+		for i, check := range exam.Checks {
+			if check.Status == Failed {
+				exam.Checks[i].Status, exam.Checks[i].Detail = Limited, check.Detail+"; runs use the landlock isolation"
+			}
+		}
+	}
+	abi, err := landlockABI()
+	exam.Checks = append(exam.Checks, checkListener(trySeccompListener(), exam.Isolation), checkLandlock(abi, err, exam.Isolation), checkInotify(machine, tryInotify()))
+	return exam
+}
+
+// WhyNoNamespaces tries the namespaces isolation, and returns what stops it, with its fix.
+// Overlays are tried only if stateDir exists.
+func WhyNoNamespaces(stateDir string) error {
+	_, err := os.Stat(stateDir)
+	checks := slices.DeleteFunc(tryNamespaces(stateDir, err == nil), func(c Check) bool { return c.Name == stateCheck })
+	failure, failed := Examination{Checks: checks}.Failure()
+	if !failed {
+		return nil
+	}
+	return hint.Wrap(errors.New(failure.Detail), "%s", failure.Fix)
+}
+
+const stateCheck = "state"
+
+func tryNamespaces(stateDir string, overlay bool) (checks []Check) {
+	var scratch string
+	var stateErr error
+	if overlay {
+		if scratch, stateErr = makeScratch(stateDir); stateErr == nil {
+			defer removeScratch(scratch)
+		}
+	}
+	result, err := runTrial(scratch)
+	if stateErr != nil {
+		checks = append(checks, Check{stateCheck, Failed, "cannot write to the state directory: " + stateErr.Error(),
+			"set ESCROW_STATE_DIR to a directory that you can write to"})
+	}
+	checks = append(checks, checkNamespaces(thisMachine(), os.Geteuid() == 0, result, err))
+	if scratch != "" && err == nil && result.Mount == 0 {
+		checks = append(checks, checkOverlay(result, stateDir))
+	}
+	return checks
+}
+
+func makeScratch(stateDir string) (string, error) {
+	if err := os.MkdirAll(stateDir, 0o700); err != nil {
+		return "", err
+	}
+	return os.MkdirTemp(stateDir, "doctor-")
+}
+
+// removeScratch does its best: what it leaves is a few empty directories.
+func removeScratch(dir string) {
+	// Overlayfs makes these with mode 0.
+	for _, closed := range []string{"work/work", "work/work/incompat", "work/work/incompat/volatile"} {
+		_ = os.Chmod(filepath.Join(dir, closed), 0o700)
+	}
+	_ = os.RemoveAll(dir)
+}
+
+func runTrial(scratch string) (trialResult, error) {
+	trial := exec.Command("/proc/self/exe", TrialCommand, scratch)
+	trial.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWNET,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
+		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE},
+	}
+	var result trialResult
+	output, err := trial.Output()
+	if err == nil {
+		err = json.Unmarshal(output, &result)
+	}
+	return result, err
+}
+
+func checkNamespaces(machine settings, root bool, result trialResult, err error) Check {
+	const name = "namespaces"
+	var detail string
+	switch {
+	case err == nil && result.Mount == 0 && result.Proc == 0:
+		return Check{name, OK, "user, mount, PID, IPC and network namespaces work", ""}
+	case (errors.Is(err, os.ErrPermission) || errors.Is(result.Mount, os.ErrPermission)) && machine.appArmorRestricts(root):
+		detail = "AppArmor restricts user namespaces here"
+	case err != nil:
+		detail = "cannot make namespaces: " + cmp.Or(errors.Unwrap(err), err).Error()
+	case result.Mount != 0:
+		detail = "namespaces can be made, but mounting in them is refused: " + result.Mount.Error()
+	default:
+		detail = "cannot mount a private /proc: " + result.Proc.Error()
+	}
+	return Check{name, Failed, detail, cmp.Or(machine.namespaceFix(thisProgram(), root),
+		"no setting that forbids this was found; a chroot, a security module or a kernel without CONFIG_USER_NS can be the cause")}
+}
+
+func checkOverlay(result trialResult, stateDir string) Check {
+	const name = "overlay"
+	switch errno := cmp.Or(result.Overlay, result.Whiteout); errno {
+	case 0:
+		return Check{name, OK, stateDir + " can hold staged files", ""}
+	case unix.ENODEV:
+		return Check{name, Failed, "the kernel has no overlay file system loaded", loadOverlayFix}
+	case unix.ENOSPC, unix.EDQUOT:
+		return Check{stateCheck, Failed, stateDir + " is full", "free some space there, or set ESCROW_STATE_DIR to another directory"}
+	default:
+		return Check{name, Failed, fmt.Sprintf("%s cannot hold an overlay: %v", stateDir, errno), moveStateFix}
+	}
+}
+
+func checkListener(errno unix.Errno, isolation string) Check {
+	const name = "seccomp"
+	switch errno {
+	case 0:
+		return Check{name, OK, "filters and notifications work", ""}
+	case unix.EBUSY:
+		lost := "no network, no shell steps and no renaming of existing directories"
+		if isolation == Landlock {
+			lost = "no servers and no shell steps, and can change the modes and times of the host's files"
+		}
+		return Check{name, Limited, "a listener is already installed, so commands have " + lost, listenerFix}
+	}
+	return Check{name, Failed, "cannot install a filter with a listener: " + errno.Error(), "use a kernel built with CONFIG_SECCOMP_FILTER"}
+}
+
+func checkLandlock(abi int, err error, isolation string) Check {
+	const name, upgrade = "landlock", "upgrade to Linux 7.1 or later"
+	switch {
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return Check{name, Failed, "built into the kernel but turned off",
+			"add landlock to the lsm= list on the kernel's command line (the present list is in /sys/kernel/security/lsm) and reboot"}
+	case err != nil:
+		return Check{name, Failed, "not available: " + err.Error(), "use Linux 5.19 or later, built with CONFIG_SECURITY_LANDLOCK"}
+	case abi < 2:
+		return Check{name, Limited, "ABI 1: files cannot be renamed or linked across directories", upgrade}
+	case abi < 9 && isolation == Namespaces:
+		return Check{name, Limited, fmt.Sprintf("ABI %d: the host's Unix sockets are hidden by mounts alone", abi), upgrade}
+	}
+	return Check{name, OK, fmt.Sprintf("ABI %d", abi), ""}
+}
+
+func tryInotify() error {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	_, err = unix.InotifyAddWatch(fd, "/proc/self", unix.IN_DELETE_SELF)
+	return err
+}
+
+func checkInotify(machine settings, err error) Check {
+	const (
+		name          = "inotify"
+		watchesName   = "fs.inotify.max_user_watches"
+		enoughWatches = 16384 // a directory each: a project with its node_modules
+		consequence   = ", so new denied files are found by polling"
+	)
+	moreWatches := setSysctl(watchesName, "524288")
+	watches, _ := strconv.Atoi(machine.sysctl(watchesName))
+	switch {
+	case errors.Is(err, unix.EMFILE):
+		return Check{name, Limited, "no instance is left" + consequence, setSysctl("fs.inotify.max_user_instances", "1024")}
+	case err != nil:
+		return Check{name, Limited, "cannot add a watch (" + err.Error() + ")" + consequence, moreWatches}
+	case watches < enoughWatches:
+		return Check{name, Limited, fmt.Sprintf("only %d watches: a project with more directories is polled", watches), moreWatches}
+	}
+	return Check{name, OK, fmt.Sprintf("up to %d watches", watches), ""}
+}

@@ -1,0 +1,129 @@
+// Package host finds out what this machine can enforce, and what to do about
+// what it cannot.
+package host
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/escrow/escrow/internal/hint"
+)
+
+// NewestLandlockABI is the newest Landlock ABI that a target can name.
+const NewestLandlockABI = 11
+
+// The isolations of Linux, the better first.
+const (
+	Namespaces = "namespaces"
+	Landlock   = "landlock"
+)
+
+// abiVariable names the environment variable that makes escrow use an older Landlock ABI than the kernel's.
+const abiVariable = "ESCROW_LANDLOCK_ABI"
+
+// Host is what compiling a policy needs to know about a machine.
+type Host struct {
+	OS          string `json:"os"`
+	LandlockABI int    `json:"landlock_abi"` // 0 without Landlock
+	// Isolation is the one to compile for; "" stands for the system's best.
+	Isolation string `json:"isolation,omitempty"`
+	// NoListener says that another program holds the one seccomp listener.
+	NoListener bool `json:"no_listener,omitempty"`
+	UID        int  `json:"-"`
+	GID        int  `json:"-"`
+}
+
+// Probe describes this machine. It makes three system calls; Examine is the
+// one that tries things out.
+func Probe() Host {
+	abi, _ := landlockABI() // Examine reports the cause.
+	return Host{OS: system(), LandlockABI: abi, UID: os.Geteuid(), GID: os.Getegid()}
+}
+
+// Isolations lists this system's, the best first.
+func Isolations() []string {
+	if system() == "darwin" {
+		return []string{Seatbelt}
+	}
+	return []string{Namespaces, Landlock}
+}
+
+// Best is the isolation to try first.
+func Best() string { return Isolations()[0] }
+
+// For returns h as it is for one isolation. That may take a trial of seccomp.
+func (h Host) For(isolation string) Host {
+	h.Isolation, h.NoListener = isolation, isolation == Landlock && listenerBusy()
+	return h
+}
+
+func capABI(abi int) int {
+	if most, err := strconv.Atoi(os.Getenv(abiVariable)); err == nil && most >= 0 {
+		return min(abi, most)
+	}
+	return abi
+}
+
+// ForTarget describes the machine that a name such as linux-v6 stands for.
+func ForTarget(name string) (Host, error) {
+	const fix = "targets are macos, and linux-v0 (no Landlock) to linux-v%d, by Landlock ABI"
+	if name == "macos" {
+		return Host{OS: "darwin", Isolation: Seatbelt, UID: os.Geteuid(), GID: os.Getegid()}, nil
+	}
+	abi, err := strconv.Atoi(strings.TrimPrefix(name, "linux-v"))
+	target := Host{OS: "linux", LandlockABI: abi, UID: os.Geteuid(), GID: os.Getegid()}
+	if err != nil || abi < 0 || abi > NewestLandlockABI || target.Target() != name {
+		return Host{}, hint.Wrap(fmt.Errorf("unknown target %q", name), fix, NewestLandlockABI)
+	}
+	return target, nil
+}
+
+// Target is the name by which ForTarget knows h.
+func (h Host) Target() string {
+	if h.OS == "darwin" {
+		return "macos"
+	}
+	return fmt.Sprintf("%s-v%d", h.OS, h.LandlockABI)
+}
+
+// Status is the outcome of a Check.
+type Status string
+
+// The outcomes of a Check.
+const (
+	OK      Status = "ok"
+	Limited Status = "limited" // a run works, with less than it could have
+	Failed  Status = "failed"  // a run stops
+)
+
+// Check is one thing that was tried on this machine.
+type Check struct {
+	Name   string `json:"name"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// Examination is the result of Examine.
+type Examination struct {
+	Host
+	Kernel    string  `json:"kernel"`
+	Container string  `json:"container,omitempty"`
+	Checks    []Check `json:"checks"`
+}
+
+// Failure returns the first check that would stop a run.
+func (e Examination) Failure() (Check, bool) {
+	for _, check := range e.Checks {
+		if check.Status == Failed {
+			return check, true
+		}
+	}
+	return Check{}, false
+}
+
+// TrialCommand is the argument with which Examine starts this program again.
+// The program must answer it by calling Trial with the arguments that follow.
+const TrialCommand = "host-trial"

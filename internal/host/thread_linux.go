@@ -1,0 +1,23 @@
+package host
+
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// OnSpareThread runs work on a thread that ends with it.
+func OnSpareThread(work func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			done <- work()
+			return
+		}
+		// The main thread would not end. While it is held, another must be chosen.
+		defer runtime.UnlockOSThread()
+		done <- OnSpareThread(work)
+	}()
+	return <-done
+}

@@ -1,0 +1,143 @@
+package plan
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/text"
+)
+
+// Notices are the few lines that a run starts with: the policy files, what is
+// hidden in the project, the grants that a deny overrules, and where the walls fall short. They are not escaped.
+func Notices(f *Findings, report Report) []string {
+	const mostHidden, mostOverruled, mostShortfalls = 2, 1, 2
+	p := f.Policy
+	var lines, partial, shortfalls []string
+	for _, name := range report.Names() {
+		c := report.Capabilities[name]
+		if c.Status == Partial {
+			partial = append(partial, name)
+		}
+		for _, s := range c.Shortfalls {
+			if s.Notable {
+				shortfalls = append(shortfalls, strings.ReplaceAll(s.Reason, p.Root+"/", ""))
+			}
+		}
+	}
+	summary := "default policy"
+	if files := policyFiles(p); len(files) > 0 {
+		summary = "policy from " + listSome(files)
+	}
+	if len(partial) > 0 {
+		summary += fmt.Sprintf("; partial: %s (see `escrow doctor`)", strings.Join(partial, ", "))
+	}
+	lines = append(lines, summary)
+	lines = append(lines, atMost(mostHidden, describeHidden(p, report.Hidden), "and %d more rules hide files: `escrow run -n` lists them")...)
+	lines = append(lines, atMost(mostOverruled, describeOverruled(f), "and %d more grants are overruled")...)
+	return append(lines, atMost(mostShortfalls, shortfalls, "and %d more gaps: `escrow run -n` lists them")...)
+}
+
+// atMost keeps n lines and counts the rest, unless that would save no line.
+func atMost(n int, lines []string, rest string) []string {
+	if len(lines) <= n+1 {
+		return lines
+	}
+	return append(lines[:n:n], fmt.Sprintf(rest, len(lines)-n))
+}
+
+func policyFiles(p *policy.Policy) []string {
+	var names []string
+	for _, file := range p.Files {
+		if state := filepath.Dir(filepath.Dir(file)); file == policy.LearnedFile(state, p.Root) {
+			names = append(names, "`escrow learn --list`")
+		} else {
+			names = append(names, shortPath(p, file))
+		}
+	}
+	return names
+}
+
+// describeHidden gives a line for each flag that would lift something.
+func describeHidden(p *policy.Policy, hidden []Hidden) []string {
+	const longestName = 100
+	var causes []string
+	names := map[string][]string{}
+	for _, h := range hidden {
+		cause := describeCause(p, h.Verdict)
+		if names[cause] == nil {
+			causes = append(causes, cause)
+		}
+		name := text.Shorten(shortPath(p, h.Path), longestName)
+		if h.Has(IsDir) {
+			name += "/"
+		}
+		names[cause] = append(names[cause], name)
+	}
+	lines := make([]string, len(causes))
+	for i, cause := range causes {
+		// Directories and shallow paths come first: they are what a build misses.
+		slices.SortStableFunc(names[cause], func(a, b string) int { return prominence(a) - prominence(b) })
+		lines[i] = fmt.Sprintf("hiding %s (%s)", listSome(names[cause]), cause)
+	}
+	return lines
+}
+
+// describeOverruled gives a line for each path that the user granted in vain.
+func describeOverruled(f *Findings) (lines []string) {
+	p := f.Policy
+	for _, rule := range p.Rules {
+		if rule.Builtin() || rule.Verb.Narrows() || rule.List != policy.NoList {
+			continue
+		}
+		path, literal := rule.Literal()
+		// Only the kind of a file whose name a deny matches is worth looking up.
+		if !literal || p.Decide(policy.OpRead, policy.Target{Path: path}).Verb != policy.VerbDeny {
+			continue
+		}
+		isDir := slices.ContainsFunc(f.Points, func(point Point) bool { return point.Path == path && point.Has(IsDir) })
+		verdict := p.Decide(policy.OpRead, policy.Target{Path: path, Dir: isDir})
+		if verdict.Verb != policy.VerbDeny || verdict.Soft {
+			continue
+		}
+		cause := describeCause(p, verdict)
+		if rule.Verb == policy.VerbSocket { // lifting the deny would open the keys beside an agent's socket
+			cause = "move the socket out of what " + verdict.Rule + " covers"
+		}
+		lines = append(lines, fmt.Sprintf("a deny overrules %s:%s (%s)", rule.Verb, shortPath(p, path), cause))
+	}
+	return lines
+}
+
+func prominence(name string) int {
+	if dir, ok := strings.CutSuffix(name, "/"); ok {
+		return 2 * strings.Count(dir, "/")
+	}
+	return 2*strings.Count(name, "/") + 1
+}
+
+func describeCause(p *policy.Policy, verdict policy.Verdict) string {
+	if verdict.Verb == "" {
+		return verdict.Rule
+	}
+	source := verdict.Source
+	if file, line, ok := strings.Cut(source, ":"); ok && strings.Trim(line, "0123456789") == "" {
+		source = shortPath(p, file)
+	}
+	if lift := verdict.Lift(); lift != "" {
+		return fmt.Sprintf("%s; lift: %s", source, lift)
+	}
+	return "denied by " + source
+}
+
+func shortPath(p *policy.Policy, path string) string {
+	if rest, ok := strings.CutPrefix(path, p.Root+"/"); ok {
+		return rest
+	}
+	if rest, ok := strings.CutPrefix(path, p.Home+"/"); ok {
+		return "~/" + rest
+	}
+	return path
+}

@@ -1,0 +1,89 @@
+// Package plan compiles a Policy for a Host into the walls to build and a
+// report of what they enforce.
+package plan
+
+// MountKind says what a Mount puts at its path.
+type MountKind string
+
+// The kinds of mount. Whatever no mount covers is the host's, read-only.
+const (
+	// Stage holds back the writes to a host directory.
+	Stage MountKind = "stage"
+	// Pass shows the host's own file or directory, writable.
+	Pass MountKind = "pass"
+	// Share shows the host's own file or directory, read-only, where the
+	// sandbox would otherwise have none (below /run or /dev/shm).
+	Share MountKind = "share"
+	// Device shows a device node of the host.
+	Device MountKind = "device"
+	// Socket shows a Unix socket of the host.
+	Socket MountKind = "socket"
+	// Protect makes what is there read-only.
+	Protect MountKind = "protect"
+	// Pin keeps a directory from being renamed or removed, and changes nothing else.
+	Pin MountKind = "pin"
+	// Mask covers what is there with something that cannot be opened.
+	Mask MountKind = "mask"
+)
+
+// Covers reports whether k lies over what another mount shows, and brings nothing of its own.
+func (k MountKind) Covers() bool { return k == Protect || k == Pin || k == Mask }
+
+// Mount is one piece of the sandbox's file system. Path exists on the host and holds no symlink.
+type Mount struct {
+	Kind MountKind `json:"kind"`
+	Path string    `json:"path"`
+	Dir  bool      `json:"dir"`
+	Rule string    `json:"rule,omitempty"`
+}
+
+// Access is a set of rights to a file or to everything below a directory.
+type Access uint8
+
+// The rights that a Grant can give.
+const (
+	Read   Access = 1 << iota // read files, list directories
+	Modify                    // write, truncate, remove
+	Create                    // make, link, rename
+	Execute
+	Connect // connect to a Unix socket of the host
+	Control // device ioctls
+	List    // list directories, and no more
+)
+
+// Grant is one Landlock rule. Whatever no grant allows is refused. The
+// sandbox adds the grants for its own /dev, /proc and /run.
+type Grant struct {
+	Path   string `json:"path"`
+	Access Access `json:"access"`
+}
+
+// Hole is a path that the grants above it do not reach.
+type Hole struct {
+	Path string `json:"path"`
+	Dir  bool   `json:"dir"`
+}
+
+// Plan is everything that a sandbox needs to put its walls up.
+type Plan struct {
+	Isolation   string  `json:"isolation"`
+	LandlockABI int     `json:"landlock_abi"`
+	Mounts      []Mount `json:"mounts"` // parents before children
+	Grants      []Grant `json:"grants"`
+
+	// Without mounts, Stage names what is copied and Pass what is written on the
+	// host. CopyGrants apply below the copy, and Holes are cut out of Grants.
+	CopyGrants []Grant `json:"copy_grants,omitempty"`
+	Holes      []Hole  `json:"holes,omitempty"`
+	// Unsupervised says that no seccomp listener can be had.
+	Unsupervised bool `json:"unsupervised,omitempty"`
+	// UDP says that the network is so open that UDP is left open too.
+	UDP bool `json:"udp,omitempty"`
+	// SBPL is the Seatbelt profile, less what a run adds: see Layout.
+	SBPL string `json:"sbpl,omitempty"`
+
+	// ForeignDirs are the user's staged directories whose owner or group a user
+	// namespace cannot map, and ForeignFiles says that such files exist too.
+	ForeignDirs  []string `json:"foreign_dirs,omitempty"`
+	ForeignFiles bool     `json:"foreign_files,omitempty"`
+}

@@ -1,0 +1,61 @@
+package survey
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// guards holds, for each directory on the way to a path that a deny or protect
+// names, the patterns of the names that lead on from it.
+type guards map[string][]string
+
+// placeGuards calls watch for each such directory, before it looks into it.
+func placeGuards(p *policy.Policy, roots []string, watch func(dir string)) guards {
+	g := guards{}
+	step := func(dir, segment string) {
+		if g[dir] == nil {
+			watch(dir)
+		}
+		if !slices.Contains(g[dir], segment) {
+			g[dir] = append(g[dir], segment)
+		}
+	}
+	for _, rule := range slices.Concat(p.Rules, p.Linked) {
+		if rule.Verb.Narrows() && !rule.Recursive() {
+			forEachStep(rule, step)
+		}
+	}
+	for _, root := range roots {
+		forEachStep(policy.Rule{Pattern: policy.Quote(root)}, step)
+	}
+	return g
+}
+
+func (g guards) cover(dir, name string) bool {
+	return slices.ContainsFunc(g[dir], func(segment string) bool {
+		if !strings.ContainsAny(segment, `*?[\`) {
+			return segment == name
+		}
+		return policy.Rule{Pattern: "/" + segment}.Matches(policy.Target{Path: "/" + name})
+	})
+}
+
+// forEachStep calls step with each directory on the way to rule's matches and
+// the segment of the pattern that applies in it. The directory may be missing.
+func forEachStep(rule policy.Rule, step func(dir, segment string)) {
+	way := policy.Rule{List: rule.List}
+	for segment := range strings.SplitSeq(strings.TrimPrefix(rule.Pattern, "/"), "/") {
+		dirs := []string{"/"}
+		if dir, literal := way.Literal(); !literal {
+			dirs = way.Expand()
+		} else if dir != "" {
+			dirs[0] = dir
+		}
+		for _, dir := range dirs {
+			step(dir, segment)
+		}
+		way.Pattern += "/" + segment
+	}
+}

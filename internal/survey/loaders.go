@@ -1,0 +1,69 @@
+package survey
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// addLoaders finds the dynamic loaders: Landlock asks for the right to execute
+// a program's loader as well as the program.
+func (s *surveyor) addLoaders() {
+	loaders := []string{
+		"/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1", "/lib/ld-linux.so.2", "/lib/ld-linux-armhf.so.3",
+		"/lib/ld-musl-x86_64.so.1", "/lib/ld-musl-aarch64.so.1",
+	}
+	for _, point := range s.points {
+		if point.Facts&^plan.HardLinked == plan.Granted && s.policy.Decide(policy.OpExec, point.Target()).Verb == policy.VerbExec {
+			if loader := loaderOf(point.Path); filepath.IsAbs(loader) && !slices.Contains(loaders, loader) {
+				loaders = append(loaders, loader)
+			}
+		}
+	}
+	for _, loader := range loaders {
+		// The name keeps an allowed program from passing off another one as its loader.
+		if path, err := filepath.EvalSymlinks(loader); err == nil && isLoaderName(filepath.Base(path)) {
+			if kind, err := kindAt(path); err == nil && kind == unix.DT_REG {
+				s.points = append(s.points, plan.Point{Path: path, Facts: plan.Loader})
+			}
+		}
+	}
+}
+
+func isLoaderName(name string) bool {
+	glibc, _ := filepath.Match("ld*.so*", name)
+	return glibc || name == "libc.so" // musl's loader is its C library.
+}
+
+// loaderOf returns the PT_INTERP of a 64-bit little-endian ELF file, or "".
+// Linkers put it in the first page.
+func loaderOf(program string) string {
+	const headerSize, entrySize, interpreter = 64, 56, 3
+	file, err := os.OpenFile(program, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	page := make([]byte, 4096)
+	n, _ := file.ReadAt(page, 0)
+	if page = page[:n]; n < headerSize || !bytes.HasPrefix(page, []byte("\x7fELF\x02\x01")) {
+		return ""
+	}
+	order := binary.LittleEndian
+	table := page[min(order.Uint64(page[32:]), uint64(n)):]
+	for count := order.Uint16(page[56:]); count > 0 && len(table) >= entrySize; count, table = count-1, table[entrySize:] {
+		if offset := order.Uint64(table[8:]); order.Uint32(table) == interpreter && offset < uint64(n) {
+			if path, _, ended := bytes.Cut(page[offset:], []byte{0}); ended {
+				return string(path)
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,182 @@
+package survey
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// addNamed looks at the paths that rules name without a **.
+func (s *surveyor) addNamed() {
+	isIdle := idleScratch(s.policy)
+	for _, rules := range [][]policy.Rule{s.policy.Rules, s.policy.Linked} {
+		for _, rule := range rules {
+			switch path, literal := rule.Literal(); {
+			case rule.Verb == policy.VerbCancel, literal && isIdle(rule, path):
+			case literal:
+				s.addLiteral(rule, path)
+			default:
+				s.addExpansion(rule)
+			}
+		}
+	}
+	// A mask on the root would cover the sandbox's own files too.
+	if s.judge.restriction(policy.Target{Path: "/", Dir: true}).Verb == policy.VerbDeny {
+		s.addWay("/")
+	}
+}
+
+// idleScratch returns a test for the dozens of builtin scratch rules in the
+// home. They change no wall, and need no look, if the home is staged and no
+// other rule in it sets them apart.
+func idleScratch(p *policy.Policy) func(rule policy.Rule, path string) bool {
+	home := p.Decide(policy.OpCreate, policy.Target{Path: p.Home, Dir: true})
+	var others []string
+	for _, rule := range p.Rules {
+		if rule.Soft || rule.Verb.Writes() && rule.Verb != policy.VerbScratch && rule.Verb != policy.VerbStage {
+			others = append(others, rule.Prefix())
+		}
+	}
+	return func(rule policy.Rule, path string) bool {
+		return home.Decision == policy.Staged && rule.Verb == policy.VerbScratch && rule.Builtin() && tree.Within(path, p.Home) &&
+			!slices.ContainsFunc(others, func(other string) bool { return tree.Within(path, other) })
+	}
+}
+
+func (s *surveyor) addLiteral(rule policy.Rule, path string) {
+	// An ignore file's line is not resolved when it is loaded, and the rest may have changed since.
+	if rule.List != policy.NoList || s.late {
+		s.addUnresolved(rule, path)
+		return
+	}
+	s.addResolved(rule, path)
+}
+
+func (s *surveyor) addExpansion(rule policy.Rule) {
+	if rule.Recursive() {
+		return
+	}
+	s.addUnlistable(rule)
+	for _, path := range rule.Expand() {
+		s.addUnresolved(rule, path)
+	}
+}
+
+func (s *surveyor) addUnresolved(rule policy.Rule, path string) {
+	switch dir, err := filepath.EvalSymlinks(filepath.Dir(path)); {
+	case err != nil || dir == filepath.Dir(path):
+		s.addResolved(rule, path)
+	case rule.Verb.Narrows():
+		if seen := s.judge.lookBehind(path); seen.Path != "" {
+			s.addSighting(seen)
+		}
+	}
+}
+
+func (s *surveyor) addResolved(rule policy.Rule, path string) {
+	seen, err := s.judge.look(path, grants(rule))
+	switch {
+	case err == nil && seen.Path != "":
+		s.addSighting(seen)
+		if rule.Verb == policy.VerbSocket && seen.Has(plan.IsDir) {
+			s.addSocketsBelow(path)
+		}
+	case errors.Is(err, unix.EACCES) && rule.Verb.Narrows():
+		s.addLocked(path)
+	// A builtin names the places of every system, most of which this one will never have.
+	case errors.Is(err, unix.ENOENT) && rule.Verb.Writes() && (!rule.Builtin() || tree.Within(path, s.policy.Home)):
+		if parent, stat := nearestExisting(path); kindOf(&stat) == unix.DT_DIR {
+			s.missing = append(s.missing, plan.Missing{Path: path, Parent: parent})
+		}
+	}
+}
+
+// addLocked masks the directory that keeps path from being examined, if the
+// sandbox could unlock it.
+func (s *surveyor) addLocked(path string) {
+	if dir, stat := nearestExisting(path); kindOf(&stat) == unix.DT_DIR && int(stat.Uid) == os.Geteuid() {
+		s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
+	}
+}
+
+// addUnlistable masks the directories in which a deny's wildcard cannot be
+// tried, if the sandbox could get into them.
+func (s *surveyor) addUnlistable(rule policy.Rule) {
+	if rule.Verb != policy.VerbDeny || os.Geteuid() == 0 {
+		return
+	}
+	forEachStep(rule, func(dir, _ string) {
+		var stat unix.Stat_t
+		if !tree.Within(dir, rule.Prefix()) || tree.Within(s.policy.Root, dir) || !errors.Is(unix.Access(dir, unix.R_OK|unix.X_OK), unix.EACCES) {
+			return
+		}
+		if unix.Lstat(dir, &stat) != nil {
+			s.addLocked(dir)
+		} else if kindOf(&stat) == unix.DT_DIR && (int(stat.Uid) == os.Geteuid() || unix.Access(dir, unix.X_OK) == nil) {
+			s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
+		}
+	})
+}
+
+func nearestExisting(path string) (dir string, stat unix.Stat_t) {
+	for dir = filepath.Dir(path); unix.Lstat(dir, &stat) != nil && dir != "/"; {
+		dir = filepath.Dir(dir)
+	}
+	return dir, stat
+}
+
+func (s *surveyor) addSocketsBelow(dir string) {
+	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
+		if err == nil && e.Type() == fs.ModeSocket {
+			s.points = append(s.points, plan.Point{Path: path, Facts: plan.IsSocket | plan.Granted})
+		}
+		return nil // A socket that cannot be found stays out of reach.
+	})
+}
+
+// addWays, called once all grants are found, handles a grant inside a softly denied directory. The directories
+// down to it stay, and everything else in them is looked at so as to be masked.
+func (s *surveyor) addWays() {
+	for _, rule := range s.policy.Rules {
+		if !rule.Soft || rule.Verb != policy.VerbDeny {
+			continue
+		}
+		top := rule.Prefix()
+		for _, point := range s.points {
+			if !point.Has(plan.Granted) || !tree.Within(point.Path, top) || s.judge.restriction(point.Target()).Verb == policy.VerbDeny {
+				continue
+			}
+			for dir := filepath.Dir(point.Path); tree.Within(dir, top) && !slices.Contains(s.ways, dir); dir = filepath.Dir(dir) {
+				if s.judge.restriction(policy.Target{Path: dir, Dir: true}).Soft {
+					s.addWay(dir)
+				}
+			}
+		}
+	}
+}
+
+func (s *surveyor) addWay(dir string) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
+		return
+	}
+	s.ways = append(s.ways, dir)
+	s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.OnTheWay})
+	for _, e := range entries {
+		if e.Type() == fs.ModeSymlink {
+			continue
+		}
+		if seen, err := s.judge.look(tree.Join(dir, e.Name()), false); err == nil && seen.Path != "" {
+			s.points = append(s.points, seen.Point)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+// Package survey looks at the host's files for all that compiling a policy
+// needs, and watches them for changes while a sandbox runs.
+package survey
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Findings are what Find gathers and plan.Compile takes.
+type Findings = plan.Findings
+
+// Find surveys this machine for p. What it learns of large trees is kept in
+// cacheDir, which the sandbox must not be able to write; "" keeps nothing.
+func Find(p *policy.Policy, cacheDir string) (*Findings, error) {
+	return FindFor(p, cacheDir, host.Probe())
+}
+
+// FindFor is Find for a plan that will be compiled for h.
+func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
+	p = p.WithFindings(nil, nil)
+	s := newSurveyor(p, newJudge(p))
+	s.addNamed()
+	// A home is no project to prepare for writing, and too large to examine file by file.
+	owners := os.Geteuid() != 0 && !tree.Within(p.Home, p.Root)
+	result := searchCached(&walk{judge: s.judge, owners: owners}, cacheDir)
+	for _, seen := range result.sightings {
+		if seen.Path == p.Root && seen.Has(plan.Unsearched) {
+			return nil, fmt.Errorf("cannot list the project %s to look for denied files", p.Root)
+		}
+		s.addSighting(seen)
+	}
+	s.addWays()
+	if p.ExecAllowlist {
+		s.addLoaders()
+	}
+	if h.LandlockABI < plan.SocketsABI {
+		s.addListeningSockets()
+	}
+	f := s.finish()
+	if owners {
+		f.ForeignDirs, f.ForeignFiles = append(foreignAncestors(p.Root), result.foreignDirs...), result.foreignFiles
+	}
+	return f, nil
+}
+
+func searchCached(w *walk, cacheDir string) walked {
+	if cacheDir == "" {
+		return w.run(w.judge.roots)
+	}
+	saved := cacheFor(cacheDir, w.judge.policy)
+	w.known = saved.load()
+	result := w.run(w.judge.roots)
+	if result.scanned >= worthCaching {
+		_ = saved.save(result.listings) // Without it the next run is only slower.
+	}
+	return result
+}
+
+func foreignAncestors(root string) []string {
+	var foreign []string
+	uid, gid := uint32(os.Geteuid()), uint32(os.Getegid())
+	for dir := filepath.Dir(root); dir != "/"; dir = filepath.Dir(dir) {
+		var stat unix.Stat_t
+		if unix.Lstat(dir, &stat) == nil && (stat.Uid != uid || stat.Gid != gid) {
+			foreign = append(foreign, dir)
+		}
+	}
+	return foreign
+}
+
+// surveyor turns sightings into Findings.
+type surveyor struct {
+	policy *policy.Policy
+	judge  *judge
+	repos  repositories
+	late   bool // the policy was loaded some time ago
+
+	points         []plan.Point
+	missing        []plan.Missing
+	exempt         []string
+	linked         map[string]policy.Rule // by the path that each denies
+	protectedLinks []string
+	ways           []string // the denied directories above a grant
+}
+
+func newSurveyor(p *policy.Policy, j *judge) *surveyor {
+	s := &surveyor{policy: p, judge: j, repos: repositories{}, linked: map[string]policy.Rule{}}
+	for _, rule := range p.Linked {
+		s.linked[rule.Prefix()] = rule
+	}
+	return s
+}
+
+// clone returns a surveyor that starts from what s has found, and reads git's index afresh.
+func (s *surveyor) clone() *surveyor {
+	c := newSurveyor(s.policy, s.judge)
+	c.points, c.missing, c.exempt = slices.Clone(s.points), slices.Clone(s.missing), slices.Clone(s.exempt)
+	maps.Copy(c.linked, s.linked)
+	return c
+}
+
+func (s *surveyor) addSighting(seen sighting) {
+	verdict := seen.verdict
+	if verdict.UnlessTracked && s.repos.holdsContent(seen.Path) {
+		if s.exempt = append(s.exempt, seen.Path); seen.link == "" {
+			s.points = append(s.points, seen.Point)
+		}
+		return
+	}
+	switch {
+	case seen.link == "":
+	case verdict.Verb == policy.VerbDeny:
+		// Of several links to one target, the same must win whatever the order of the walk.
+		if old, ok := s.linked[seen.Path]; !ok || verdict.Source+verdict.Rule < old.Source+old.Text {
+			s.linked[seen.Path] = policy.Rule{Verb: policy.VerbDeny, Pattern: policy.Quote(seen.Path), Text: verdict.Rule, Source: verdict.Source}
+		}
+	default:
+		seen.Facts |= plan.BehindProtectedLink
+		s.protectedLinks = append(s.protectedLinks, seen.link)
+	}
+	if verdict.Verb == policy.VerbDeny && tree.Within(seen.Path, s.policy.Root) && s.repos.lists(seen.Path) {
+		seen.Facts |= plan.Tracked
+	}
+	s.points = append(s.points, seen.Point)
+}
+
+func (s *surveyor) finish() *Findings {
+	slices.Sort(s.exempt)
+	return &Findings{
+		Policy:         s.policy.WithFindings(slices.Compact(s.exempt), s.linkedRules()),
+		Points:         s.points,
+		Missing:        s.missing,
+		Searched:       s.judge.roots,
+		ProtectedLinks: s.protectedLinks,
+	}
+}
+
+func (s *surveyor) linkedRules() []policy.Rule {
+	var rules []policy.Rule
+	for _, path := range slices.Sorted(maps.Keys(s.linked)) {
+		rules = append(rules, s.linked[path])
+	}
+	return rules
+}

@@ -1,0 +1,395 @@
+package survey
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+const (
+	// mostChanges is how many changed paths are told apart.
+	mostChanges = 10_000
+	// batchPause lets a burst of events gather.
+	batchPause = 2 * time.Millisecond
+	// checkoutPause gives git time to write its index after a file that it
+	// tracks, before the file is judged by that index.
+	checkoutPause = 60 * time.Millisecond
+	pollInterval  = 80 * time.Millisecond
+)
+
+// Watcher keeps a policy's denies true while the host's files change.
+type Watcher struct {
+	policy    *policy.Policy
+	judge     *judge
+	extraDirs []string
+	onDenied  func([]plan.Mount)
+	protected map[string]bool // at launch
+
+	poke chan struct{}
+	stop chan struct{}
+	done sync.WaitGroup
+
+	mutex    sync.Mutex
+	notifier *notifier // nil once polling
+	degraded error
+	guards   guards
+	named    *surveyor       // what the rules name outright
+	grants   []sighting      // what `**` grants matched
+	due      []plan.Mount    // to be handed to onDenied
+	spared   map[string]bool // files that were exempt when last judged
+	later    map[string]time.Time
+	changed  map[string]bool
+	lost     bool // changed is incomplete
+}
+
+// Watch reports to onDenied the Mask, Protect and Pin mounts that p calls for:
+// first all of them, then those for what the host creates, replaces or moves
+// in. Calls come from one goroutine, parents first, and may repeat a mount.
+// p should be the Policy of a Findings. Changes in extraDirs, but not below
+// them, are added to what Changed returns.
+//
+// A file that is protected only for being risky is reported only if mounted,
+// the Plan's mounts, protects it: a new one may be the sandbox's own, half written.
+func Watch(p *policy.Policy, extraDirs []string, onDenied func([]plan.Mount), mounted ...plan.Mount) *Watcher {
+	unspared := p.WithFindings(nil, p.Linked)
+	w := &Watcher{
+		policy: unspared, judge: newJudge(unspared), extraDirs: extraDirs, onDenied: onDenied,
+		poke: make(chan struct{}, 1), stop: make(chan struct{}),
+		later: map[string]time.Time{}, changed: map[string]bool{}, spared: map[string]bool{}, protected: map[string]bool{},
+	}
+	for _, path := range p.Exempt {
+		w.spared[path] = true
+	}
+	for _, m := range mounted {
+		if m.Kind == plan.Protect {
+			w.protected[m.Path] = true
+		}
+	}
+	var err error
+	if w.notifier, err = newNotifier(); err != nil {
+		w.degrade(err)
+	} else {
+		events := w.notifier
+		w.startOver()
+		w.done.Go(func() { w.listen(events) })
+	}
+	w.done.Go(w.deliver)
+	w.wakeUp()
+	return w
+}
+
+// Changed returns, sorted, what the host has created, replaced, modified or
+// removed since the last call. A directory stands for all that is below it.
+// When that is not known, as on the first call, all is true.
+func (w *Watcher) Changed() (paths []string, all bool) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.drain()
+	if all = w.lost || w.degraded != nil; !all {
+		paths = slices.Sorted(maps.Keys(w.changed))
+	}
+	clear(w.changed)
+	w.lost = false
+	return paths, all
+}
+
+// Still reports whether Changed would return nothing.
+func (w *Watcher) Still() bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.drain()
+	return len(w.changed) == 0 && !w.lost && w.degraded == nil
+}
+
+// Degraded says why the Watcher polls, or is nil if it does not.
+func (w *Watcher) Degraded() error {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.degraded
+}
+
+// Close stops the Watcher, and waits for any call of onDenied to return.
+func (w *Watcher) Close() error {
+	w.mutex.Lock()
+	select {
+	case <-w.stop:
+	default:
+		close(w.stop)
+	}
+	events := w.notifier
+	w.notifier = nil
+	w.mutex.Unlock()
+	var err error
+	if events != nil {
+		err = events.close()
+	}
+	w.done.Wait()
+	return err
+}
+
+func (w *Watcher) wakeUp() {
+	select {
+	case w.poke <- struct{}{}:
+	default:
+	}
+}
+
+func (w *Watcher) listen(events *notifier) {
+	for events.wait() {
+		w.mutex.Lock()
+		w.drain()
+		w.mutex.Unlock()
+		time.Sleep(batchPause)
+	}
+}
+
+// deliver calls onDenied with no lock held, and runs the timers.
+func (w *Watcher) deliver() {
+	var timer <-chan time.Time
+	var poller poller
+	for {
+		select {
+		case <-w.stop:
+			return
+		case <-w.poke:
+		case <-timer:
+		}
+		w.mutex.Lock()
+		if w.degraded != nil {
+			w.due = append(w.due, poller.poll(w)...)
+		}
+		w.judgeLater()
+		due := w.due
+		w.due, timer = nil, nil
+		switch {
+		case w.degraded != nil:
+			timer = time.After(pollInterval)
+		case len(w.later) > 0:
+			timer = time.After(checkoutPause / 4)
+		}
+		w.mutex.Unlock()
+		if len(due) > 0 {
+			w.onDenied(due)
+		}
+	}
+}
+
+func (w *Watcher) degrade(cause error) {
+	w.degraded = explainPolling(cause)
+	if events := w.notifier; events != nil {
+		w.notifier = nil
+		_ = events.close() // Gives the watches back to the user's other programs.
+	}
+	w.wakeUp()
+}
+
+// startOver places every watch and reports all that matches.
+func (w *Watcher) startOver() {
+	w.lost = true
+	w.notifier.forget("/")
+	for _, dir := range w.extraDirs {
+		w.notifier.add(dir, roleExtra)
+	}
+	w.guard()
+	seen := w.search(w.judge.roots)
+	if w.grants = grantsAmong(seen); len(w.grants) > 0 {
+		w.guard()
+	}
+	w.report(seen, true)
+	w.checkWatches()
+}
+
+// guard watches the way to each path that a rule names, then looks at those paths.
+func (w *Watcher) guard() {
+	w.guards = placeGuards(w.policy, w.judge.roots, func(dir string) { w.notifier.add(dir, roleGuard) })
+	w.lookAtNamed()
+	for _, dir := range w.named.ways {
+		w.notifier.add(dir, roleGuard)
+		w.guards[dir] = append(w.guards[dir], "*")
+	}
+}
+
+func (w *Watcher) lookAtNamed() {
+	w.named = newSurveyor(w.policy, w.judge)
+	w.named.late = true
+	w.named.addNamed()
+	for _, grant := range w.grants {
+		w.named.points = append(w.named.points, grant.Point)
+	}
+	w.named.addWays()
+}
+
+func grantsAmong(seen []sighting) []sighting {
+	return slices.DeleteFunc(slices.Clone(seen), func(s sighting) bool { return !s.Has(plan.Granted) })
+}
+
+// search walks trees, watching each directory before it is read so that no entry falls between.
+func (w *Watcher) search(roots []string) []sighting {
+	events := w.notifier
+	trees := walk{judge: w.judge, before: func(dir string) { events.add(dir, roleTree) }}
+	return trees.run(roots).sightings
+}
+
+func (w *Watcher) checkWatches() {
+	if err := w.notifier.err(); err != nil {
+		w.degrade(err)
+	}
+}
+
+// batch is what a run of events calls for.
+type batch struct {
+	arrived map[string]bool // paths in a searched tree
+	guarded bool            // something happened on the way to a named path
+}
+
+func (w *Watcher) drain() {
+	if w.notifier == nil {
+		return
+	}
+	b := batch{arrived: map[string]bool{}}
+	if complete := w.notifier.read(func(e event) { w.note(e, &b) }); !complete {
+		w.startOver()
+		return
+	}
+	if b.guarded {
+		w.guard()
+	}
+	var seen []sighting
+	var newDirs []string
+	repos := repositories{}
+	for path := range b.arrived {
+		s, descend := w.lookAgain(path)
+		switch {
+		case s.Path == "":
+		case s.verdict.UnlessTracked && (w.spared[path] || repos.lists(path)):
+			if _, waiting := w.later[path]; !waiting {
+				w.later[path] = time.Now().Add(checkoutPause)
+			}
+			w.wakeUp()
+		default:
+			seen = append(seen, s)
+		}
+		if descend {
+			newDirs = append(newDirs, path)
+		}
+	}
+	if len(newDirs) > 0 {
+		seen = append(seen, w.search(newDirs)...)
+	}
+	w.report(seen, b.guarded)
+	w.checkWatches()
+}
+
+func (w *Watcher) note(e event, b *batch) {
+	path := filepath.Join(e.dir, e.name) // A change to a watched directory itself has no name.
+	if e.roles&(roleTree|roleExtra) != 0 && !w.lost {
+		w.changed[path] = true
+		w.lost = len(w.changed) > mostChanges
+	}
+	if e.change == arrived && w.guards.cover(e.dir, e.name) {
+		b.guarded = true
+		for _, root := range w.judge.roots {
+			if tree.Within(root, path) {
+				b.arrived[root], w.lost = true, true
+			}
+		}
+	}
+	switch {
+	case e.roles&roleTree == 0:
+	case e.change == arrived,
+		e.change == altered && e.isDir && !w.notifier.watches(path), // It may have become readable.
+		e.change == altered && !e.isDir && w.spared[path]:
+		b.arrived[path] = true
+	}
+}
+
+// lookAgain judges one path as the walk would.
+func (w *Watcher) lookAgain(path string) (seen sighting, descend bool) {
+	kind, err := kindAt(path)
+	if err != nil {
+		return sighting{}, false
+	}
+	return w.judge.judgeEntry(path, kind, w.judge.notable(filepath.Dir(path), filepath.Base(path), kind))
+}
+
+func (w *Watcher) judgeLater() {
+	var seen []sighting
+	for path, due := range w.later {
+		if time.Now().After(due) {
+			delete(w.later, path)
+			if s, _ := w.lookAgain(path); s.Path != "" {
+				seen = append(seen, s)
+			}
+		}
+	}
+	w.report(seen, false)
+}
+
+// report queues the mounts that seen calls for, and with named, those for all
+// that the rules name too.
+func (w *Watcher) report(seen []sighting, named bool) {
+	if len(seen) == 0 && !named {
+		return
+	}
+	mounts := w.mountsFor(seen)
+	if !named {
+		wanted := make(map[string]bool, len(seen))
+		for _, s := range seen {
+			wanted[s.Path] = true
+		}
+		mounts = withoutIdlePins(slices.DeleteFunc(mounts, func(m plan.Mount) bool { return m.Kind != plan.Pin && !wanted[m.Path] }))
+	}
+	w.due = append(w.due, mounts...)
+	w.wakeUp()
+}
+
+// mountsFor compiles what the rules name together with seen, so that the
+// mounts are those that a new run would have.
+func (w *Watcher) mountsFor(seen []sighting) []plan.Mount {
+	s := w.named.clone()
+	for _, sighting := range seen {
+		if !w.isNewRisk(sighting) {
+			s.addSighting(sighting)
+		}
+	}
+	for _, path := range s.exempt {
+		w.spared[path] = true
+	}
+	f := s.finish()
+	if len(f.Policy.Linked) > len(w.policy.Linked) {
+		// The target of a new link is from now on a named path.
+		if w.policy = w.policy.WithFindings(nil, f.Policy.Linked); w.notifier != nil {
+			w.guard()
+		}
+	}
+	compiled, _ := plan.Compile(f, host.Host{LandlockABI: plan.SocketsABI})
+	return slices.DeleteFunc(compiled.Mounts, func(m plan.Mount) bool {
+		return !m.Kind.Covers()
+	})
+}
+
+func (w *Watcher) isNewRisk(seen sighting) bool {
+	matched := policy.Target{Path: cmp.Or(seen.link, seen.Path), Dir: seen.Has(plan.IsDir)}
+	return seen.verdict.Verb == policy.VerbProtect && !w.protected[seen.Path] &&
+		!slices.ContainsFunc(w.policy.Rules, func(r policy.Rule) bool { return r.Verb == policy.VerbProtect && r.Matches(matched) })
+}
+
+// withoutIdlePins drops the pins that have no other mount below them.
+func withoutIdlePins(mounts []plan.Mount) []plan.Mount {
+	var kept []plan.Mount
+	for _, m := range slices.Backward(mounts) {
+		if m.Kind != plan.Pin || len(kept) > 0 && tree.Within(kept[len(kept)-1].Path, m.Path) {
+			kept = append(kept, m)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
+}
