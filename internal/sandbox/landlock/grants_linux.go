@@ -1,0 +1,117 @@
+package landlock
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+func (s *Sandbox) grant(rules *sandbox.Ruleset) (err error) {
+	for _, grant := range slices.Concat(s.Plan.Grants, s.ownGrants()) {
+		err = errors.Join(err, s.allow(rules, grant, s.Plan.Holes))
+	}
+	for _, grant := range s.Plan.CopyGrants {
+		grant.Path = filepath.Join(s.Copy, grant.Path)
+		err = errors.Join(err, s.allow(rules, grant, nil))
+	}
+	return err
+}
+
+// ownGrants are what every sandbox has. /dev/pts is not among them: the user's terminals are there.
+func (s *Sandbox) ownGrants() []plan.Grant {
+	grants := []plan.Grant{
+		{Path: "/proc", Access: plan.Read}, {Path: "/dev", Access: plan.List},
+		{Path: s.Executable, Access: plan.Read | plan.Execute},
+		{Path: s.Own, Access: plan.Read | plan.Connect},
+		{Path: s.Runtime, Access: plan.Modify | plan.Create},
+	}
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx"} {
+		grants = append(grants, plan.Grant{Path: "/dev/" + name, Access: plan.Read | plan.Modify | plan.Control})
+	}
+	if path, err := filepath.EvalSymlinks("/etc/resolv.conf"); err == nil && s.Plan.UDP && tree.Within(path, "/run") {
+		grants = append(grants, plan.Grant{Path: path, Access: plan.Read})
+	}
+	return grants
+}
+
+// allow follows no link: in the copy, the sandbox may have put one on the way.
+func (s *Sandbox) allow(rules *sandbox.Ruleset, grant plan.Grant, holes []plan.Hole) error {
+	fd, err := unix.Openat2(s.processes.Root, "."+grant.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == nil {
+		err = allowAround(rules, fd, grant, holes)
+		_ = unix.Close(fd)
+	}
+	if err != nil && !outOfReach(err) {
+		return fmt.Errorf("grant %s: %w", grant.Path, err)
+	}
+	return nil
+}
+
+// outOfReach reports whether a path needs no grant, because not even escrow can get to it.
+func outOfReach(err error) bool {
+	return tree.Missing(err) || errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.EBADFD)
+}
+
+// allowAround leaves the holes out of a grant. Landlock can only add rights, so
+// a directory with a hole below it gets none to read, and each of its other entries a grant of its own.
+func allowAround(rules *sandbox.Ruleset, fd int, grant plan.Grant, holes []plan.Hole) error {
+	const withheld = plan.Read | plan.Execute
+	var below []plan.Hole
+	for _, hole := range holes {
+		if hole.Path != grant.Path && tree.Within(hole.Path, grant.Path) {
+			below = append(below, hole)
+		}
+	}
+	if stat, err := tree.StatOpen(fd); err != nil || stat.Type == tree.Symlink {
+		return err
+	} else if len(below) == 0 || grant.Access&withheld == 0 || stat.Type != tree.Dir {
+		return rules.Allow(fd, grant.Access)
+	}
+	whole := grant.Access &^ withheld
+	if grant.Access&plan.Read != 0 && !slices.ContainsFunc(below, func(hole plan.Hole) bool { return hole.Dir }) {
+		whole |= plan.List
+	}
+	if err := rules.Allow(fd, whole); err != nil {
+		return err
+	}
+	for _, name := range namesIn(fd, grant.Path, below) {
+		entry := plan.Grant{Path: tree.Join(grant.Path, name), Access: grant.Access & withheld}
+		if slices.ContainsFunc(below, func(hole plan.Hole) bool { return hole.Path == entry.Path }) {
+			continue
+		}
+		child, err := unix.Openat(fd, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err == nil {
+			err = allowAround(rules, child, entry, below)
+			_ = unix.Close(child)
+		}
+		if err != nil && !outOfReach(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// namesIn lists a directory or, if that is not allowed, the names in it that lead to holes.
+func namesIn(fd int, dir string, holes []plan.Hole) (names []string) {
+	if listed, err := tree.OpenDirAt(fd, "."); err == nil {
+		file := os.NewFile(uintptr(listed), dir)
+		defer file.Close()
+		names, _ = file.Readdirnames(0) // what is missed is only not granted
+		return names
+	}
+	for _, hole := range holes {
+		for tree.Parent(hole.Path) != dir {
+			hole.Path = tree.Parent(hole.Path)
+		}
+		names = append(names, filepath.Base(hole.Path))
+	}
+	return slices.Compact(names)
+}

@@ -1,0 +1,26 @@
+package mark
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Set brands this process and all that it will start.
+func Set() error {
+	return os.NewSyscallError("setrlimit", unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{}))
+}
+
+// On reports whether a process has the brand.
+func On(pid int) (bool, error) {
+	limits, err := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
+	if err != nil {
+		return false, err
+	}
+	_, line, _ := strings.Cut(string(limits), "Max file locks")
+	var soft, hard string
+	_, err = fmt.Sscan(line, &soft, &hard)
+	return hard == "0", err
+}

@@ -1,0 +1,95 @@
+package namespaces
+
+import (
+	"io"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// GuardStreams replaces each stream that is an input file, or a device of root's
+// when root runs the sandbox, with the same one on a read-only mount. Through
+// the caller's descriptor a command could change its mode and times, which
+// Landlock does not govern. Call done when the command has ended.
+func (s *Sandbox) GuardStreams(streams []*os.File) (guarded []*os.File, done func()) {
+	guarded = slices.Clone(streams)
+	var finishers []func()
+	for i, stream := range streams {
+		fd := wire.Descriptor(stream)
+		var st unix.Stat_t
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+		if err != nil || unix.Fstat(fd, &st) != nil {
+			continue
+		}
+		var file *os.File
+		switch kind := st.Mode & unix.S_IFMT; {
+		case kind == unix.S_IFCHR && st.Rdev == unix.Mkdev(1, 3) && os.Geteuid() == 0:
+			if null, err := s.open("/dev/null", uint64(flags&unix.O_ACCMODE)); err == nil {
+				file = os.NewFile(uintptr(null), os.DevNull)
+				finishers = append(finishers, func() { _ = file.Close() })
+			}
+		case kind == unix.S_IFREG && flags&unix.O_ACCMODE == unix.O_RDONLY:
+			if file = reopenReadOnly(fd, st); file != nil {
+				finishers = append(finishers, shareOffset(fd, file))
+			}
+		}
+		if file != nil {
+			guarded[i] = file
+		}
+	}
+	return guarded, func() {
+		for _, finish := range finishers {
+			finish()
+		}
+	}
+}
+
+// reopenReadOnly returns nil for a file that has no name any more, whose mode matters to nobody.
+func reopenReadOnly(fd int, st unix.Stat_t) (file *os.File) {
+	path, ok := sandbox.Readlink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
+	if !ok || st.Nlink == 0 {
+		return nil
+	}
+	_ = host.OnSpareThread(func() error {
+		// The host's own mounts cannot be cloned from here, but a copy of them can.
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return err
+		}
+		mount, err := clone(unix.AT_FDCWD, path, readOnly)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(mount)
+		var found unix.Stat_t
+		if err := unix.Fstat(mount, &found); err != nil || found.Ino != st.Ino || found.Dev != st.Dev {
+			return err
+		}
+		file, err = os.Open("/proc/self/fd/" + strconv.Itoa(mount))
+		return err
+	})
+	return file
+}
+
+// shareOffset starts file where original is, and returns what moves original to where file ended.
+func shareOffset(original int, file *os.File) func() {
+	kept, err := unix.FcntlInt(uintptr(original), unix.F_DUPFD_CLOEXEC, 3)
+	if offset, err := unix.Seek(original, 0, io.SeekCurrent); err == nil {
+		_, _ = file.Seek(offset, io.SeekStart)
+	}
+	return func() {
+		defer file.Close()
+		if err != nil {
+			return
+		}
+		defer unix.Close(kept)
+		if offset, err := file.Seek(0, io.SeekCurrent); err == nil {
+			_, _ = unix.Seek(kept, offset, io.SeekStart)
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reaper does the waiting of a PID 1 or a subreaper: for commands, for orphans, and for the processes that it holds.
+type Reaper struct {
+	requests chan func() // to the thread that waits and traces
+	held     map[int]*hold
+	emptied  chan struct{}
+
+	mutex   sync.Mutex
+	waiters map[int]chan<- Exit
+}
+
+type hold struct {
+	exited   func()
+	released chan struct{} // set once a release is under way
+}
+
+// NewReaper starts reaping.
+func NewReaper() *Reaper {
+	r := &Reaper{requests: make(chan func()), held: map[int]*hold{}, emptied: make(chan struct{}, 1), waiters: map[int]chan<- Exit{}}
+	changed := make(chan os.Signal, 1)
+	signal.Notify(changed, unix.SIGCHLD)
+	go func() {
+		runtime.LockOSThread() // only the thread that attached may trace
+		for {
+			select {
+			case <-changed:
+			case request := <-r.requests:
+				request()
+			}
+			r.reap()
+		}
+	}()
+	return r
+}
+
+// Adopt calls start, and returns a channel for the exit status of the child that it started.
+func (r *Reaper) Adopt(start func() (int, error)) (pid int, status <-chan Exit, err error) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	exit := make(chan Exit, 1)
+	if pid, err = start(); err == nil {
+		r.waiters[pid] = exit
+	}
+	return pid, exit, err
+}
+
+// Hold calls exited when a process ends, before its parent can learn of it, so
+// that what the parent does next cannot be mistaken for the child's work. It
+// does so by tracing the process; if it cannot, the call comes just after.
+func (r *Reaper) Hold(pid int, exited func()) {
+	exited = sync.OnceFunc(exited)
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		exited()
+		return
+	}
+	go func() {
+		file := os.NewFile(uintptr(fd), "pidfd")
+		defer file.Close()
+		if raw, err := file.SyscallConn(); err == nil {
+			_ = raw.Read(func(uintptr) bool {
+				ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+				return ready > 0
+			})
+		}
+		exited()
+	}()
+	done := make(chan struct{})
+	r.requests <- func() {
+		if unix.PtraceSeize(pid) == nil {
+			r.held[pid] = &hold{exited: exited}
+		}
+		close(done)
+	}
+	<-done
+}
+
+// Release stops tracing a held process, because a debugger wants to.
+func (r *Reaper) Release(pid int) {
+	released := make(chan struct{})
+	r.requests <- func() {
+		if h := r.held[pid]; h != nil && h.released == nil && unix.PtraceInterrupt(pid) == nil {
+			h.released = released
+		} else {
+			close(released)
+		}
+	}
+	select {
+	case <-released:
+	case <-time.After(time.Second):
+	}
+}
+
+// childInfo is the start of siginfo_t for SIGCHLD on 64-bit Linux.
+type childInfo struct {
+	_, _, code, _ int32
+	pid           int32
+}
+
+func (r *Reaper) reap() {
+	const trapped = 4 // CLD_TRAPPED
+	for {
+		var info unix.Siginfo
+		err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
+		if errors.Is(err, unix.ECHILD) {
+			select {
+			case r.emptied <- struct{}{}:
+			default:
+			}
+		}
+		child := (*childInfo)(unsafe.Pointer(&info)) //nolint:gosec // the same memory, with its union spelled out
+		pid := int(child.pid)
+		if pid == 0 {
+			return
+		}
+		h := r.held[pid]
+		if h != nil && child.code != trapped {
+			delete(r.held, pid)
+			h.exited()
+		}
+		r.mutex.Lock()
+		var status unix.WaitStatus
+		if reaped, _ := unix.Wait4(pid, &status, unix.WNOHANG|unix.WALL, nil); reaped == pid {
+			r.settle(pid, h, status)
+		}
+		r.mutex.Unlock()
+	}
+}
+
+func (r *Reaper) settle(pid int, h *hold, status unix.WaitStatus) {
+	if status.Exited() || status.Signaled() {
+		if waiter := r.waiters[pid]; waiter != nil {
+			waiter <- exitOf(status)
+			delete(r.waiters, pid)
+		}
+		return
+	}
+	// A traced process stops at every signal, and must behave as if it had not.
+	request, deliver := unix.PTRACE_CONT, unix.Signal(status>>8&0xff)
+	if status>>16 == unix.PTRACE_EVENT_STOP {
+		if deliver != unix.SIGTRAP {
+			request = unix.PTRACE_LISTEN // stopped by job control
+		}
+		deliver = 0
+	}
+	if h == nil || h.released != nil {
+		request = unix.PTRACE_DETACH
+	}
+	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(pid), 0, uintptr(deliver), 0, 0)
+	if h != nil && h.released != nil {
+		delete(r.held, pid)
+		close(h.released)
+	}
+}
+
+// EndAll ends every process that descends from this one, and returns once they are gone.
+func (r *Reaper) EndAll() {
+	// A process that keeps forking may take several rounds.
+	const grace, rounds = 500 * time.Millisecond, 20
+	for round := range rounds {
+		end, patience := unix.SIGTERM, grace
+		if round > 0 {
+			end, patience = unix.SIGKILL, grace/10
+		}
+		if !SignalAll(end, unix.SIGCONT) {
+			return
+		}
+		done := make(chan struct{})
+		r.requests <- func() {
+			select {
+			case <-r.emptied:
+			default:
+			}
+			close(done)
+		}
+		<-done
+		select {
+		case <-r.emptied:
+			return
+		case <-time.After(patience):
+		}
+	}
+}

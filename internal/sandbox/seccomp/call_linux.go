@@ -1,0 +1,282 @@
+package seccomp
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Call is a trapped syscall whose thread is waiting. All that its methods
+// return comes from the sandbox, and another thread there can change it.
+type Call struct {
+	// PID is the calling thread's id in the listener's PID namespace.
+	PID int
+	// Trap is the one trap that caught the call: TrapFiles only if no other did.
+	Trap Traps
+	// Effect is set for every call that TrapFiles or TrapLookups reports.
+	Effect Effect
+
+	listener   int
+	traps      Traps
+	raw        notification
+	rule       *rule
+	convention convention
+	memory     memory
+}
+
+// A Path is a path argument.
+type Path struct {
+	// DirFD is the caller's descriptor that a relative Name starts from, or
+	// unix.AT_FDCWD. An empty Name means DirFD itself.
+	DirFD int
+	Name  string
+	// NoFollow says that a symlink at the end of Name is not followed.
+	NoFollow bool
+}
+
+// maxArgv bounds the bytes that Argv returns, terminators included.
+const maxArgv = 256 << 10
+
+// identify prepares the Call for a new notification, and reports whether it is
+// one that the trap is meant to catch.
+func (c *Call) identify() bool {
+	c.PID = int(c.raw.pid)
+	c.memory.reset(c.PID)
+	for i := range conventions {
+		if conventions[i].auditArch == c.raw.arch {
+			c.convention = convention(i)
+		}
+	}
+	for i := range rules {
+		if r := &rules[i]; int32(r.numbers[c.convention]) == c.raw.number {
+			c.rule, c.Trap, c.Effect = r, r.trap, NoEffect
+			if r.watched(c.traps) || r.trap == TrapLookups {
+				c.Effect = r.effect
+			}
+			if r.trap&c.traps != 0 && c.passesCheck() {
+				return true
+			}
+			c.Trap = TrapFiles
+			return c.Effect != NoEffect
+		}
+	}
+	return false
+}
+
+// passesCheck makes the checks that TrapFiles takes out of the filter, and that
+// of openat2, whose flags a filter cannot see.
+func (c *Call) passesCheck() bool {
+	switch {
+	case c.rule.effect == Opens:
+		return opensExisting(c.OpenFlags())
+	case c.rule.check == checkRemovesDir:
+		return uint32(c.arg(2)) == atRemoveDir
+	}
+	return true
+}
+
+// OpenFlags returns the flags of a call that opens a file.
+func (c *Call) OpenFlags() uint64 {
+	switch c.rule.operands {
+	case pathOpen:
+		return c.arg(1)
+	case atOpen:
+		return c.arg(2)
+	case atOpenHow:
+		flags, _ := c.memory.word(c.arg(2), 8) // the call will fail too
+		return flags
+	}
+	return unix.O_CREAT | unix.O_WRONLY | unix.O_TRUNC
+}
+
+func (c *Call) arg(i int) uint64 {
+	if conventions[c.convention].pointerSize == 4 {
+		return c.raw.args[i] & math.MaxUint32
+	}
+	return c.raw.args[i]
+}
+
+// Valid reports whether the thread is still waiting in this call, and so
+// whether what was read by its PID came from it.
+func (c *Call) Valid() bool {
+	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.raw.id)) == nil
+}
+
+// A place says which arguments hold a path's directory and its name.
+type place struct{ dir, name int }
+
+const cwd = -1
+
+// Paths returns the file of an exec or a write (for a link, the existing one),
+// or the old and the new name of a rename.
+func (c *Call) Paths() ([]Path, error) {
+	places := []place{{0, 1}}
+	noFollow := false
+	switch c.rule.operands {
+	case noPaths:
+		return nil, errors.New(c.rule.name + " takes no path")
+	case path:
+		places = []place{{cwd, 0}}
+	case pathNoFollow:
+		places, noFollow = []place{{cwd, 0}}, true
+	case descriptor:
+		return []Path{{DirFD: int(int32(c.arg(0)))}}, nil
+	case secondPath:
+		places, noFollow = []place{{cwd, 1}}, true
+	case secondAt:
+		places, noFollow = []place{{1, 2}}, true
+	case pathOpen:
+		places, noFollow = []place{{cwd, 0}}, c.arg(1)&conventions[c.convention].noFollow != 0
+	case twoPaths:
+		places, noFollow = []place{{cwd, 0}, {cwd, 1}}, true
+	case twoAts, twoAtsAndFlag:
+		places, noFollow = []place{{0, 1}, {2, 3}}, true
+	case at:
+	case atOpen, atOpenHow:
+		noFollow = c.OpenFlags()&conventions[c.convention].noFollow != 0
+	case atFlags2:
+		noFollow = c.arg(2)&unix.AT_SYMLINK_NOFOLLOW != 0
+	case atFlags3:
+		noFollow = c.arg(3)&unix.AT_SYMLINK_NOFOLLOW != 0
+	case atFlags4:
+		noFollow = c.arg(4)&unix.AT_SYMLINK_NOFOLLOW != 0
+	case atLink:
+		noFollow = c.arg(4)&unix.AT_SYMLINK_FOLLOW == 0
+	}
+	return c.read(noFollow, places...)
+}
+
+// NewLink returns the name that a call whose Effect is Links makes.
+func (c *Call) NewLink() ([]Path, error) {
+	if c.rule.operands == atLink {
+		return c.read(true, place{2, 3})
+	}
+	return c.read(true, place{cwd, 1})
+}
+
+func (c *Call) read(noFollow bool, places ...place) ([]Path, error) {
+	paths := make([]Path, len(places))
+	for i, p := range places {
+		name, whole, err := c.memory.text(c.arg(p.name), unix.PathMax)
+		if err != nil {
+			return nil, err
+		}
+		if !whole {
+			return nil, unix.ENAMETOOLONG
+		}
+		paths[i] = Path{DirFD: unix.AT_FDCWD, Name: name, NoFollow: noFollow}
+		if p.dir != cwd {
+			paths[i].DirFD = int(int32(c.arg(p.dir)))
+		}
+	}
+	return paths, nil
+}
+
+// RenameFlags returns renameat2's flags, and 0 for any other call.
+func (c *Call) RenameFlags() uint {
+	if c.rule.operands != twoAtsAndFlag {
+		return 0
+	}
+	return uint(uint32(c.arg(4)))
+}
+
+// Argv returns an exec's arguments, cut short at 256 kB.
+func (c *Call) Argv() ([]string, error) {
+	if c.Trap != TrapExec {
+		return nil, errors.New(c.rule.name + " takes no argument list")
+	}
+	list := c.arg(1)
+	if c.rule.operands != path {
+		list = c.arg(2)
+	}
+	if list == 0 {
+		return nil, nil
+	}
+	// Pointers first, then strings, so that each page is fetched once.
+	size := conventions[c.convention].pointerSize
+	var pointers []uint64
+	for ; len(pointers) < maxArgv/size; list += uint64(size) {
+		pointer, err := c.memory.word(list, size)
+		if err != nil {
+			return nil, err
+		}
+		if pointer == 0 {
+			break
+		}
+		pointers = append(pointers, pointer)
+	}
+	argv := make([]string, 0, len(pointers))
+	for left := maxArgv; left > 0 && len(argv) < len(pointers); {
+		arg, _, err := c.memory.text(pointers[len(argv)], left)
+		if err != nil {
+			return nil, err
+		}
+		argv = append(argv, arg)
+		left -= len(arg) + 1
+	}
+	return argv, nil
+}
+
+// Address returns where a connect is going, if that is an IP address. An IPv4
+// address mapped into IPv6 is returned as IPv4.
+func (c *Call) Address() (netip.AddrPort, bool) {
+	// sockaddr_in6 up to the scope, which the kernel lets a caller leave out.
+	var raw [24]byte
+	length := c.sockaddr(raw[:])
+	port := binary.BigEndian.Uint16(raw[2:])
+	switch family := binary.LittleEndian.Uint16(raw[:]); {
+	case family == afInet && length >= unix.SizeofSockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(raw[4:])), port), true
+	case family == afInet6 && length >= uint32(len(raw)):
+		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(raw[8:])).Unmap(), port), true
+	}
+	return netip.AddrPort{}, false
+}
+
+// SocketPath returns where a connect is going, if that is a Unix socket with a path.
+func (c *Call) SocketPath() (Path, bool) {
+	var raw [unix.SizeofSockaddrUnix]byte
+	c.sockaddr(raw[:])
+	name := unix.ByteSliceToString(raw[2:])
+	return Path{DirFD: unix.AT_FDCWD, Name: name}, binary.LittleEndian.Uint16(raw[:]) == afUnix && name != ""
+}
+
+// sockaddr reads the start of a connect's address, and returns its whole length, or 0.
+func (c *Call) sockaddr(into []byte) uint32 {
+	if c.Trap != TrapConnect {
+		return 0
+	}
+	address, length := c.arg(1), uint32(c.arg(2))
+	if c.rule.check == checkSocketcall {
+		var args [12]byte
+		if c.memory.read(c.arg(1), args[:]) != nil {
+			return 0
+		}
+		address, length = uint64(binary.LittleEndian.Uint32(args[4:])), binary.LittleEndian.Uint32(args[8:])
+	}
+	if c.memory.read(address, into[:min(length, uint32(len(into)))]) != nil {
+		return 0
+	}
+	return length
+}
+
+// Socket returns the caller's descriptor that a connect is made on, or -1 if
+// that is not among the call's own arguments.
+func (c *Call) Socket() int {
+	if c.Trap != TrapConnect || c.rule.check == checkSocketcall {
+		return -1
+	}
+	return int(int32(c.arg(0)))
+}
+
+// TracedPID returns the target of a ptrace attach, and 0 for any other call.
+func (c *Call) TracedPID() int {
+	if c.Trap != TrapPtrace {
+		return 0
+	}
+	return int(int32(c.arg(1)))
+}

@@ -1,0 +1,352 @@
+package seccomp
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Guard is the part of the filter that stands in for namespaces. It comes before
+// the rest, and refuses what Landlock leaves open or hands it to a supervisor.
+//
+// Unlike a trap, a supervisor enforces. So it never lets a call continue on the
+// strength of memory or descriptors, which the sandbox can swap: it acts itself, on its own copy.
+type Guard struct {
+	// Supervised says that a supervisor answers. Without one, modes, times and
+	// other processes' limits stay open, and nothing can listen.
+	Supervised bool
+	// Truncation and Signals are guarded because Landlock cannot.
+	Truncation, Signals bool
+	// The kinds of socket that can be made.
+	TCP, UDP, UnixStreams, UnixDatagrams bool
+}
+
+// A Duty is what a supervisor is asked to do.
+type Duty uint8
+
+// The duties.
+const (
+	noDuty Duty = iota
+	MakeSocket
+	Connect
+	Bind
+	Chmod
+	Chown
+	SetTimes
+	SetAttribute
+	RemoveAttribute
+	Truncate
+	Reach    // another process, by its number
+	OpenPeer // of a pseudo-terminal's master
+	// These may be on shared memory. If not, they continue.
+	Open
+	Link
+	Unlink
+)
+
+// A layout says where a call keeps the file or the process that it acts on.
+type layout uint8
+
+const (
+	byPath      layout = iota // (path, ...)
+	byLink                    // (path, ...), acting on a link itself
+	byFD                      // (fd, ...)
+	byAt                      // (dirfd, path, ...)
+	byAtFlags3                // (dirfd, path, _, AT_ flags)
+	byAtFlags4                // (dirfd, path, _, _, AT_ flags)
+	byPID                     // (pid, ...)
+	byKindAndID               // (PRIO_PROCESS or IOPRIO_WHO_PROCESS, pid, ...)
+	byOwner                   // (fd, F_SETOWN, pid)
+)
+
+// A screen is the test of a guarded call's arguments.
+type screen uint8
+
+const (
+	unscreened screen = iota
+	screenSocket
+	screenPair
+	screenFastOpen2
+	screenFastOpen3
+	screenOpen1
+	screenOpen2
+	screenCwd
+	screenIoctl
+	screenFcntl
+	screenPID
+	screenLimit
+	screenPriority
+	screenIOPriority
+)
+
+// A need is the condition under which a guarded rule applies.
+type need uint8
+
+const (
+	needAlways need = iota
+	needSupervisor
+	needNoSupervisor
+	needTruncation
+	needSignals
+)
+
+// timeUnit is what a call's two times are made of, in words.
+type timeUnit uint8
+
+const (
+	nanoseconds timeUnit = iota
+	nanoseconds64
+	microseconds
+	seconds
+)
+
+type guarded struct {
+	name    string
+	numbers numbers // amd64, i386, arm64, arm
+	need    need
+	screen  screen
+	duty    Duty
+	refusal action // if it has no duty, or there is no supervisor
+	layout  layout
+	unit    timeUnit
+}
+
+const (
+	eacces          = errnoAction | 13
+	eprotonosupport = errnoAction | 93
+	eopnotsupp      = errnoAction | 95
+)
+
+// The most frequent come first: the search is linear.
+var guards = [...]guarded{
+	{name: "openat", numbers: numbers{257, 295, 56, 322}, screen: screenOpen2, duty: Open, layout: byAt, refusal: eacces},
+	{name: "open", numbers: numbers{2, 5, absent, 5}, screen: screenOpen1, duty: Open, refusal: eacces},
+	{name: "unlinkat", numbers: numbers{263, 301, 35, 328}, need: needSupervisor, screen: screenCwd, duty: Unlink, layout: byAt},
+	{name: "unlink", numbers: numbers{87, 10, absent, 10}, need: needSupervisor, duty: Unlink},
+	{name: "linkat", numbers: numbers{265, 303, 37, 330}, need: needSupervisor, screen: screenCwd, duty: Link, layout: byAt},
+	{name: "link", numbers: numbers{86, 9, absent, 9}, need: needSupervisor, duty: Link},
+	{name: "ioctl", numbers: numbers{16, 54, 29, 54}, screen: screenIoctl, duty: OpenPeer, refusal: eperm},
+	{name: "fcntl", numbers: numbers{72, 55, 25, 55}, need: needSignals, screen: screenFcntl, duty: Reach, layout: byOwner, refusal: eperm},
+	{name: "fcntl64", numbers: numbers{absent, 221, absent, 221}, need: needSignals, screen: screenFcntl, duty: Reach, layout: byOwner, refusal: eperm},
+	{name: "openat2", numbers: everywhere(437), need: needTruncation, refusal: enosys},
+	{name: "truncate", numbers: numbers{76, 92, 45, 92}, need: needTruncation, duty: Truncate, refusal: eacces},
+	{name: "truncate64", numbers: numbers{absent, 193, absent, 193}, need: needTruncation, refusal: eacces},
+
+	// TCP Fast Open connects without connect.
+	{name: "sendto", numbers: numbers{44, 369, 206, 290}, screen: screenFastOpen3, refusal: eopnotsupp},
+	{name: "sendmsg", numbers: numbers{46, 370, 211, 296}, screen: screenFastOpen2, refusal: eopnotsupp},
+	{name: "sendmmsg", numbers: numbers{307, 345, 269, 374}, screen: screenFastOpen3, refusal: eopnotsupp},
+	{name: "socket", numbers: numbers{41, 359, 198, 281}, screen: screenSocket, duty: MakeSocket, refusal: eacces},
+	{name: "socketpair", numbers: numbers{53, 360, 199, 288}, screen: screenPair, refusal: eacces},
+	{name: "connect", numbers: numbers{42, 362, 203, 283}, need: needSupervisor, duty: Connect},
+	{name: "bind", numbers: numbers{49, 361, 200, 282}, need: needSupervisor, duty: Bind},
+	{name: "listen", numbers: numbers{50, 363, 201, 284}, need: needNoSupervisor, refusal: eacces},
+	{name: "socketcall", numbers: numbers{absent, 102, absent, absent}, refusal: enosys},
+
+	// Landlock has no say in a file's mode, owner, times or attributes.
+	{name: "chmod", numbers: numbers{90, 15, absent, 15}, need: needSupervisor, duty: Chmod},
+	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, need: needSupervisor, duty: Chmod, layout: byFD},
+	{name: "fchmodat", numbers: numbers{268, 306, 53, 333}, need: needSupervisor, duty: Chmod, layout: byAt},
+	{name: "fchmodat2", numbers: everywhere(452), need: needSupervisor, duty: Chmod, layout: byAtFlags3},
+	{name: "chown", numbers: numbers{92, 182, absent, 182}, need: needSupervisor, duty: Chown},
+	{name: "lchown", numbers: numbers{94, 16, absent, 16}, need: needSupervisor, duty: Chown, layout: byLink},
+	{name: "fchown", numbers: numbers{93, 95, 55, 95}, need: needSupervisor, duty: Chown, layout: byFD},
+	{name: "chown32", numbers: numbers{absent, 212, absent, 212}, need: needSupervisor, duty: Chown},
+	{name: "lchown32", numbers: numbers{absent, 198, absent, 198}, need: needSupervisor, duty: Chown, layout: byLink},
+	{name: "fchown32", numbers: numbers{absent, 207, absent, 207}, need: needSupervisor, duty: Chown, layout: byFD},
+	{name: "fchownat", numbers: numbers{260, 298, 54, 325}, need: needSupervisor, duty: Chown, layout: byAtFlags4},
+	{name: "utime", numbers: numbers{132, 30, absent, absent}, need: needSupervisor, duty: SetTimes, unit: seconds},
+	{name: "utimes", numbers: numbers{235, 271, absent, 269}, need: needSupervisor, duty: SetTimes, unit: microseconds},
+	{name: "futimesat", numbers: numbers{261, 299, absent, 326}, need: needSupervisor, duty: SetTimes, layout: byAt, unit: microseconds},
+	{name: "utimensat", numbers: numbers{280, 320, 88, 348}, need: needSupervisor, duty: SetTimes, layout: byAtFlags3},
+	{name: "utimensat_time64", numbers: numbers{absent, 412, absent, 412}, need: needSupervisor, duty: SetTimes, layout: byAtFlags3, unit: nanoseconds64},
+	{name: "setxattr", numbers: numbers{188, 226, 5, 226}, duty: SetAttribute, refusal: eopnotsupp},
+	{name: "lsetxattr", numbers: numbers{189, 227, 6, 227}, duty: SetAttribute, layout: byLink, refusal: eopnotsupp},
+	{name: "fsetxattr", numbers: numbers{190, 228, 7, 228}, duty: SetAttribute, layout: byFD, refusal: eopnotsupp},
+	{name: "removexattr", numbers: numbers{197, 235, 14, 235}, duty: RemoveAttribute, refusal: eopnotsupp},
+	{name: "lremovexattr", numbers: numbers{198, 236, 15, 236}, duty: RemoveAttribute, layout: byLink, refusal: eopnotsupp},
+	{name: "fremovexattr", numbers: numbers{199, 237, 16, 237}, duty: RemoveAttribute, layout: byFD, refusal: eopnotsupp},
+	{name: "setxattrat", numbers: everywhere(463), refusal: enosys},
+	{name: "removexattrat", numbers: everywhere(466), refusal: enosys},
+	{name: "file_setattr", numbers: everywhere(469), refusal: enosys},
+
+	// The user's other processes.
+	{name: "kill", numbers: numbers{62, 37, 129, 37}, need: needSignals, screen: screenPID, duty: Reach, layout: byPID},
+	{name: "tkill", numbers: numbers{200, 238, 130, 238}, need: needSignals, duty: Reach, layout: byPID},
+	{name: "tgkill", numbers: numbers{234, 270, 131, 268}, need: needSignals, duty: Reach, layout: byPID},
+	{name: "rt_sigqueueinfo", numbers: numbers{129, 178, 138, 178}, need: needSignals, duty: Reach, layout: byPID},
+	{name: "rt_tgsigqueueinfo", numbers: numbers{297, 335, 240, 363}, need: needSignals, duty: Reach, layout: byPID},
+	{name: "pidfd_send_signal", numbers: everywhere(424), need: needSignals, refusal: enosys},
+	{name: "prlimit64", numbers: numbers{302, 340, 261, 369}, screen: screenLimit, duty: Reach, layout: byPID, refusal: eperm},
+	{name: "setpriority", numbers: numbers{141, 97, 140, 97}, need: needSupervisor, screen: screenPriority, duty: Reach, layout: byKindAndID, refusal: eperm},
+	{name: "ioprio_set", numbers: numbers{251, 289, 30, 314}, need: needSupervisor, screen: screenIOPriority, duty: Reach, layout: byKindAndID, refusal: eperm},
+	{name: "sched_setparam", numbers: numbers{142, 154, 118, 154}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
+	{name: "sched_setscheduler", numbers: numbers{144, 156, 119, 156}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
+	{name: "sched_setaffinity", numbers: numbers{203, 241, 122, 241}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
+	{name: "sched_setattr", numbers: numbers{314, 351, 274, 380}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
+
+	// System V and POSIX queues, semaphores and memory are the host's, by numbers that can be guessed.
+	{name: "ipc", numbers: numbers{absent, 117, absent, absent}, refusal: enosys},
+	{name: "shmget", numbers: numbers{29, 395, 194, 307}, refusal: enosys},
+	{name: "shmat", numbers: numbers{30, 397, 196, 305}, refusal: enosys},
+	{name: "shmctl", numbers: numbers{31, 396, 195, 308}, refusal: enosys},
+	{name: "semget", numbers: numbers{64, 393, 190, 299}, refusal: enosys},
+	{name: "semop", numbers: numbers{65, absent, 193, 298}, refusal: enosys},
+	{name: "semctl", numbers: numbers{66, 394, 191, 300}, refusal: enosys},
+	{name: "semtimedop", numbers: numbers{220, absent, 192, 312}, refusal: enosys},
+	{name: "semtimedop_time64", numbers: numbers{absent, 420, absent, 420}, refusal: enosys},
+	{name: "msgget", numbers: numbers{68, 399, 186, 303}, refusal: enosys},
+	{name: "msgsnd", numbers: numbers{69, 400, 189, 301}, refusal: enosys},
+	{name: "msgrcv", numbers: numbers{70, 401, 188, 302}, refusal: enosys},
+	{name: "msgctl", numbers: numbers{71, 402, 187, 304}, refusal: enosys},
+	{name: "mq_open", numbers: numbers{240, 277, 180, 274}, refusal: enosys},
+	{name: "mq_unlink", numbers: numbers{241, 278, 181, 275}, refusal: enosys},
+}
+
+const (
+	sockStream, sockDatagram, sockSeqPacket, sockTypeMask = 1, 2, 5, 0xf
+	protoTCP, protoUDP, netlinkRoute, netlinkDiag         = 6, 17, 0, 4
+
+	msgFastOpen                                     = 0x20000000
+	openTruncate, openExclusive, openMode, openBoth = 0x200, 0x80, 3, 2
+	atCwd                                           = 0xffffff9c
+	setOwner, setOwnerEx                            = 8, 15
+	openPeer                                        = 0x5441 // TIOCGPTPEER
+
+	btrfsIoctls, cloneFile, cloneRange = 0x9400, 0x40049409, 0x4020940d
+)
+
+// ownersIoctls change a file that is open only for reading, or name a process to signal.
+var ownersIoctls = [...]uint32{
+	0x40086602, 0x40046602, // FS_IOC_SETFLAGS
+	0x40087602, 0x40047602, 0x40086604, 0x40046604, // FS_IOC_SETVERSION, and ext4's
+	0x401c5820,     // FS_IOC_FSSETXATTR
+	0x40806685,     // FS_IOC_ENABLE_VERITY
+	0x800c6613,     // FS_IOC_SET_ENCRYPTION_POLICY
+	0xc0406618,     // FS_IOC_REMOVE_ENCRYPTION_KEY
+	0x40047211,     // FAT_IOCTL_SET_ATTRIBUTES
+	0x8901, 0x8902, // FIOSETOWN, SIOCSPGRP
+}
+
+func (g Guard) applies(r *guarded, c convention) bool {
+	met := [...]bool{true, g.Supervised, !g.Supervised, g.Truncation, g.Signals && g.Supervised}
+	return r.numbers[c] != absent && met[r.need]
+}
+
+// compileGuarded returns the filter with g before it.
+func compileGuarded(goarch string, traps Traps, g Guard) ([]instruction, error) {
+	rest, err := compile(goarch, traps)
+	if err != nil {
+		return nil, err
+	}
+	slices.Reverse(rest)
+	a := guardAssembler{assembler: assembler{reversed: rest}, Guard: g, rest: label(len(rest))}
+	machine := conventionsOf(goarch)
+	entries := make([]label, len(machine))
+	for i, c := range machine {
+		next := a.pass()
+		for j := len(guards) - 1; j >= 0; j-- {
+			if r := &guards[j]; g.applies(r, c) {
+				next = a.branch(opEqual, uint32(r.numbers[c]), a.decideGuarded(r, c), next)
+			}
+		}
+		entries[i] = a.load(offsetNumber, next)
+	}
+	next := a.pass()
+	for i, c := range machine {
+		next = a.branch(opEqual, conventions[c].auditArch, a.jump(entries[i]), next)
+	}
+	a.load(offsetArch, next)
+	if a.tooFar {
+		return nil, fmt.Errorf("the seccomp guard for %s has a branch longer than BPF allows", goarch)
+	}
+	slices.Reverse(a.reversed)
+	return a.reversed, nil
+}
+
+type guardAssembler struct {
+	assembler
+	Guard
+	rest label
+}
+
+// pass leaves the call to the rest of the filter.
+func (a *guardAssembler) pass() label { return a.jump(a.rest) }
+
+func (a *guardAssembler) answer(with action) label {
+	return a.emit(instruction{code: opReturn, k: uint32(with)})
+}
+
+func (a *guardAssembler) masked(arg, mask uint32, next label) label {
+	a.jump(next)
+	return a.load(lowHalf(arg), a.emit(instruction{code: opAnd, k: mask}))
+}
+
+func (a *guardAssembler) decideGuarded(r *guarded, c convention) label {
+	outcome := r.refusal
+	if r.duty != noDuty && a.Supervised {
+		outcome = notify
+	}
+	caught := a.answer(outcome)
+	if r.screen == unscreened {
+		return caught
+	}
+	passed, refused := a.pass(), a.answer(r.refusal)
+	switch r.screen {
+	case screenSocket:
+		if !a.Supervised {
+			caught = passed
+		}
+		return a.screenSocket(caught, passed, refused)
+	case screenPair:
+		return a.masked(1, sockTypeMask, a.oneOf(passed, a.either(a.UnixDatagrams, passed, refused), sockStream, sockSeqPacket))
+	case screenFastOpen2, screenFastOpen3:
+		return a.load(lowHalf(2+uint32(r.screen-screenFastOpen2)), a.branch(opAnyBit, msgFastOpen, refused, passed))
+	case screenOpen1, screenOpen2:
+		return a.screenOpen(1+uint32(r.screen-screenOpen1), c, a.either(a.Supervised, caught, passed), passed, refused)
+	case screenCwd:
+		return a.load(lowHalf(0), a.oneOf(caught, passed, atCwd))
+	case screenIoctl:
+		others := a.masked(1, 0xff00, a.oneOf(refused, passed, btrfsIoctls))
+		others = a.oneOf(refused, a.oneOf(passed, others, cloneFile, cloneRange), ownersIoctls[:]...)
+		return a.load(lowHalf(1), a.oneOf(a.either(a.Supervised, caught, passed), others, openPeer))
+	case screenFcntl:
+		return a.load(lowHalf(1), a.oneOf(caught, a.oneOf(refused, passed, setOwnerEx), setOwner))
+	case screenPriority, screenIOPriority:
+		oneProcess := a.load(lowHalf(1), a.oneOf(passed, caught, 0))
+		return a.load(lowHalf(0), a.oneOf(oneProcess, refused, uint32(r.screen-screenPriority)))
+	case screenLimit: // only reading a limit sets none
+		caught = a.load(lowHalf(2), a.oneOf(a.load(highHalf(2), a.oneOf(passed, caught, 0)), caught, 0))
+	default:
+	}
+	return a.load(lowHalf(0), a.oneOf(passed, caught, 0))
+}
+
+func (*guardAssembler) either(condition bool, yes, no label) label {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+// screenOpen catches the flags with which C libraries open shared memory. Before Landlock
+// ABI 3 it also refuses truncating a file that is not opened for writing.
+func (a *guardAssembler) screenOpen(arg uint32, c convention, caught, passed, refused label) label {
+	shared := a.load(lowHalf(arg), a.branch(opAnyBit, openExclusive|uint32(conventions[c].noFollow), caught, passed))
+	next := a.masked(arg, openMode, a.oneOf(shared, passed, openBoth))
+	if !a.Truncation {
+		return next
+	}
+	return a.masked(arg, openTruncate|openMode, a.oneOf(refused, next, openTruncate, openTruncate|openMode))
+}
+
+// screenSocket lets through only the kinds of socket whose every way out is watched.
+func (a *guardAssembler) screenSocket(made, passed, refused label) label {
+	unknown := a.answer(eprotonosupport)
+	tcp := a.load(lowHalf(2), a.oneOf(a.either(a.TCP, made, refused), unknown, 0, protoTCP))
+	udp := a.load(lowHalf(2), a.oneOf(a.either(a.UDP, made, refused), refused, 0, protoUDP))
+	inet := a.masked(1, sockTypeMask, a.oneOf(tcp, a.oneOf(udp, refused, sockDatagram), sockStream))
+	local := a.masked(1, sockTypeMask, a.oneOf(a.either(a.UnixStreams, made, refused), a.either(a.UnixDatagrams, made, refused), sockStream, sockSeqPacket))
+	netlink := a.load(lowHalf(2), a.oneOf(passed, unknown, netlinkRoute, netlinkDiag))
+	// The rest of the filter refuses every other family.
+	return a.load(lowHalf(0), a.oneOf(inet, a.oneOf(local, a.oneOf(netlink, passed, afNetlink), afUnix), afInet, afInet6))
+}

@@ -1,0 +1,139 @@
+package seccomp
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Listener receives the calls that one filter traps.
+type Listener struct {
+	fd    int
+	wake  int // an eventfd that ends Serve
+	traps Traps
+
+	guard     Guard
+	supervise func(*Request)
+
+	mu      sync.Mutex
+	serving bool
+	closed  bool
+}
+
+// notification is the kernel's seccomp_notif.
+type notification struct {
+	id     uint64
+	pid    uint32
+	_      uint32
+	number int32
+	arch   uint32
+	_      uint64
+	args   [6]uint64
+}
+
+// response is the kernel's seccomp_notif_resp.
+type response struct {
+	id    uint64
+	value int64
+	errno int32 // negated
+	flags uint32
+}
+
+// Serve calls handle for each trapped call, one at a time, and then lets the
+// call continue. The Call is good only until handle returns.
+//
+// It returns, with the listener closed, after Close or when nothing uses the
+// filter any more. The thread that called Install counts as a user until it
+// exits.
+func (l *Listener) Serve(handle func(*Call)) error {
+	l.mu.Lock()
+	refused := l.closed || l.serving
+	l.serving = l.serving || !refused
+	l.mu.Unlock()
+	if refused {
+		return nil
+	}
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.serving = false
+		l.release()
+	}()
+
+	// A blocking receive alone would save a syscall, but nothing can end it, and
+	// older kernels leave it waiting after the last process has gone.
+	ready := []unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}, {Fd: int32(l.wake), Events: unix.POLLIN}}
+	call := &Call{listener: l.fd, traps: l.traps}
+	for {
+		_, err := unix.Poll(ready, -1)
+		switch {
+		case err != nil:
+		case ready[1].Revents != 0, ready[0].Revents&unix.POLLHUP != 0:
+			return nil
+		case ready[0].Revents&unix.POLLIN != 0:
+			err = l.answer(call, handle)
+		}
+		// ENOENT is a caller that was interrupted or killed meanwhile.
+		if err != nil && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("serve seccomp notifications: %w", err)
+		}
+	}
+}
+
+func (l *Listener) answer(call *Call, handle func(*Call)) error {
+	call.raw = notification{}
+	if err := ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call.raw)); err != nil {
+		return err
+	}
+	if call.identify() {
+		handle(call)
+	}
+	if l.delegate(call) {
+		return nil
+	}
+	reply := response{id: call.raw.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	return ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))
+}
+
+// Descriptor is for closing the copy that a fork makes.
+func (l *Listener) Descriptor() int { return l.fd }
+
+// Close ends Serve without waiting for it. Trapped calls fail with ENOSYS from
+// then on. A nil Listener can be closed.
+func (l *Listener) Close() error {
+	if l == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.serving {
+		_, err := unix.Write(l.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+		return err
+	}
+	l.release()
+	return nil
+}
+
+func (l *Listener) release() {
+	if !l.closed {
+		l.closed = true
+		unix.Close(l.fd)
+		unix.Close(l.wake)
+	}
+}
+
+// ioctl retries on EINTR: a reply that was dropped would hang its caller.
+func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
+	for {
+		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(arg)); errno {
+		case 0:
+			return nil
+		case unix.EINTR:
+		default:
+			return errno
+		}
+	}
+}

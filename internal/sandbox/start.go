@@ -1,0 +1,170 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// Command is a program to start behind the walls, in a session of its own.
+type Command struct {
+	Argv, Env []string
+	Dir       string
+	Umask     int
+	Ignored   []syscall.Signal // that it inherits as ignored
+	Files     []*os.File       // its descriptors, from 0
+	// CloseBelow has the descriptors from Files up to this one closed before the exec, not by it.
+	CloseBelow int
+	// Monitor, if set, is the name under which escrow starts itself to run the program.
+	Monitor string
+
+	// LogDenials asks the kernel to audit what it refuses the command.
+	LogDenials bool
+
+	Trapping
+}
+
+// ExecError reports that the walls went up but the program did not start.
+type ExecError struct {
+	Name string
+	Err  error
+}
+
+func (e *ExecError) Error() string {
+	if e.NotFound() {
+		return e.Name + ": command not found"
+	}
+	return fmt.Sprintf("cannot execute %s: %v", e.Name, e.Err)
+}
+
+// NotFound tells a missing program from one that cannot be executed.
+func (e *ExecError) NotFound() bool { return errors.Is(e.Err, unix.ENOENT) }
+
+// Environment is what a keeper needs added to its own. With the garbage collector
+// off, the first command starts sooner; StartCollecting turns it on.
+const Environment = "GOGC=off"
+
+// Starter starts commands one at a time.
+type Starter struct {
+	starting   sync.Mutex
+	collecting bool
+	ballast    []byte // never touched; it keeps a small heap far enough from its goal to spare most starts a collection
+	swallowed  chan os.Signal
+}
+
+// Starting calls start, which is to start command. The process must have
+// GOMAXPROCS of two or more: Go holds one P until a trapped exec is answered.
+func (s *Starter) Starting(command Command, start func() error) error {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	// A collection would wait for that P, and stop the goroutine that answers.
+	if s.collecting {
+		defer debug.SetGCPercent(stopCollecting())
+	}
+	for _, ignored := range command.Ignored {
+		signal.Ignore(ignored)
+		defer signal.Notify(s.swallowed, ignored)
+	}
+	return start()
+}
+
+// stopCollecting returns the collector's old setting, once no collection is running or about to.
+func stopCollecting() (percent int) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	percent = debug.SetGCPercent(-1)
+	runtime.ReadMemStats(&after)
+	// At this setting the runtime starts one at 90% of its goal or more, or after two minutes without.
+	if after.NumGC != before.NumGC || after.HeapAlloc > before.NextGC*78/100 || time.Since(time.Unix(0, int64(after.LastGC))) > time.Minute {
+		runtime.GC() // one that was just about to start is over after this
+	}
+	return percent
+}
+
+// StartCollecting turns the garbage collector on.
+func (s *Starter) StartCollecting() {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	s.collecting = true
+	s.ballast = make([]byte, 8<<20)
+	debug.SetGCPercent(50)
+}
+
+// SwallowSignals comes before the first command, which may signal its keeper. Ignoring them would be inherited.
+func (s *Starter) SwallowSignals() {
+	s.swallowed = make(chan os.Signal, 1)
+	signal.Notify(s.swallowed, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT,
+		unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGTRAP, unix.SIGSYS, unix.SIGFPE, stackFault)
+}
+
+// Execute starts command from the calling thread, whose directory and umask it
+// sets. escrow is the program that can be its monitor.
+func Execute(command Command, escrow string) (int, error) {
+	if err := unix.Chdir(command.Dir); err != nil {
+		return 0, fmt.Errorf("the sandbox cannot enter the current directory %s: %w", command.Dir, err)
+	}
+	unix.Umask(command.Umask)
+	attributes := &syscall.ProcAttr{Env: command.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	for _, file := range command.Files {
+		attributes.Files = append(attributes.Files, uintptr(wire.Descriptor(file)))
+	}
+	for len(attributes.Files) < command.CloseBelow {
+		attributes.Files = append(attributes.Files, ^uintptr(0))
+	}
+	program, err := lookPath(command.Argv[0], command.Env)
+	var pid int
+	switch {
+	case err != nil:
+	case command.Monitor != "":
+		pid, err = syscall.ForkExec(escrow, append([]string{command.Monitor, program}, command.Argv...), attributes)
+	default:
+		// As execvp does, give a file with no #! line to the shell.
+		if pid, err = syscall.ForkExec(program, command.Argv, attributes); errors.Is(err, unix.ENOEXEC) {
+			pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program}, command.Argv[1:]...), attributes)
+		}
+	}
+	if err != nil {
+		return 0, &ExecError{command.Argv[0], err}
+	}
+	return pid, nil
+}
+
+// lookPath searches the command's PATH as the sandbox sees it.
+func lookPath(name string, env []string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, unix.Access(name, unix.X_OK)
+	}
+	search := "/usr/local/bin:/usr/bin:/bin"
+	for _, variable := range env {
+		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
+			search = value
+		}
+	}
+	failure := unix.ENOENT
+	for dir := range strings.SplitSeq(search, ":") {
+		if dir == "" {
+			dir = "."
+		}
+		candidate := dir + string(filepath.Separator) + name
+		if stat, err := os.Stat(candidate); err != nil || stat.IsDir() {
+			continue
+		}
+		if unix.Access(candidate, unix.X_OK) == nil {
+			return candidate, nil
+		}
+		failure = unix.EACCES
+	}
+	return "", failure
+}
