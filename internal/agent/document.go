@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// LargestSettings is the size beyond which a settings file is not looked into, and is reviewed whole.
+const LargestSettings = 16 << 20
+
+// A node is a JSON value. An object keeps the order of its members, so that a file written back reads as it did.
+type node struct {
+	leaf    json.RawMessage // nil for an object
+	keys    []string
+	members map[string]*node
+}
+
+var errNotPlain = errors.New("not an object whose keys are distinct")
+
+func newObject() *node { return &node{members: map[string]*node{}} }
+
+// parse takes no data for an empty object.
+func parse(data []byte, isTOML bool) (*node, error) {
+	if len(data) == 0 {
+		return newObject(), nil
+	}
+	if isTOML {
+		table := map[string]any{}
+		err := toml.Unmarshal(data, &table)
+		if err == nil {
+			data, err = json.Marshal(table)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, data); err != nil {
+		return nil, err
+	} else if compact.Bytes()[0] != '{' {
+		return nil, errNotPlain
+	}
+	return parseValue(compact.Bytes(), 0)
+}
+
+func parseValue(compact json.RawMessage, depth int) (*node, error) {
+	const deepestPattern = 4
+	if compact[0] != '{' || depth == deepestPattern {
+		return &node{leaf: compact}, nil
+	}
+	object, decoder := newObject(), json.NewDecoder(bytes.NewReader(compact))
+	_, _ = decoder.Token() // the brace
+	for decoder.More() {
+		var value json.RawMessage
+		token, err := decoder.Token()
+		if err = errors.Join(err, decoder.Decode(&value)); err != nil {
+			return nil, err
+		}
+		key, _ := token.(string)
+		member, err := parseValue(value, depth+1)
+		if err != nil || object.members[key] != nil {
+			return nil, errNotPlain
+		}
+		object.set(key, member)
+	}
+	return object, nil
+}
+
+func (n *node) set(key string, member *node) {
+	if n.members[key] == nil {
+		n.keys = append(n.keys, key)
+	}
+	n.members[key] = member
+}
+
+func (n *node) remove(key string) {
+	delete(n.members, key)
+	n.keys = slices.DeleteFunc(n.keys, func(other string) bool { return other == key })
+}
+
+// String is the value as compact JSON.
+func (n *node) String() string {
+	if n.leaf != nil {
+		return string(n.leaf)
+	}
+	members := make([]string, len(n.keys))
+	for i, key := range n.keys {
+		name, _ := json.Marshal(key)
+		members[i] = string(name) + ":" + n.members[key].String()
+	}
+	return "{" + strings.Join(members, ",") + "}"
+}
+
+// eachLeaf visits the values that have no members.
+func (n *node) eachLeaf(path []string, visit func(path []string, value string)) {
+	if len(n.keys) == 0 && len(path) > 0 {
+		visit(path, n.String())
+	}
+	for _, key := range n.keys {
+		n.members[key].eachLeaf(append(path, key), visit)
+	}
+}
+
+// leadsTo reports whether path is above one of patterns.
+func leadsTo(patterns, path []string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		parts := strings.Split(pattern, ".")
+		return len(parts) > len(path) && slices.Equal(parts[:len(path)], path)
+	})
+}
+
+// covers reports whether path is at or below one of patterns. A pattern is keys joined by dots, with one * in each at most.
+func covers(patterns, path []string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		rest := path
+		for part := range strings.SplitSeq(pattern, ".") {
+			prefix, suffix, wild := strings.Cut(part, "*")
+			if len(rest) == 0 || rest[0] != part && (!wild || !strings.HasPrefix(rest[0], prefix) || !strings.HasSuffix(rest[0], suffix)) {
+				return false
+			}
+			rest = rest[1:]
+		}
+		return true
+	})
+}

@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// A Start is an agent that is about to be run.
+type Start struct {
+	Name, Home    string
+	Argv, Environ []string
+	AsRoot        bool
+}
+
+func (s Start) path(written string) string {
+	return policy.ProfilePath(written, s.Home, s.Environ)
+}
+
+// direct reports whether Argv is the agent's own command line, and not that of a script or of npx.
+func (s Start) direct() bool { return policy.AgentFor(s.Argv) == s.Name }
+
+// Command is the command line to run.
+func (s Start) Command() []string {
+	if !s.direct() {
+		return s.Argv
+	}
+	return slices.Concat(s.Argv[:1], profileOf(s.Name).arguments, s.Argv[1:])
+}
+
+// Variables are the NAME=value entries to add to the environment.
+func (s Start) Variables() []string {
+	p := profileOf(s.Name)
+	if p.databasesVariable != "" {
+		p.environment = append(p.environment, p.databasesVariable+"="+s.path(p.databases))
+	}
+	return slices.DeleteFunc(p.environment, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.ContainsFunc(s.Environ, func(set string) bool { return strings.HasPrefix(set, name+"=") })
+	})
+}
+
+// MakeDirectory creates the directory of the agent's databases on the host, if p passes it through: only what exists can be mounted.
+func (s Start) MakeDirectory(p *policy.Policy) error {
+	databases := profileOf(s.Name).databases
+	if databases == "" {
+		return nil
+	}
+	dir := policy.Resolve(s.path(databases))
+	if p.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Decision != policy.Allowed {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("cannot make a place for %s's conversations: %w", s.Name, err)
+	}
+	return nil
+}
+
+// Hints names what will keep the agent from working under p, each with its fix.
+func (s Start) Hints(p *policy.Policy) (hints []string) {
+	profile := profileOf(s.Name)
+	if s.AsRoot && profile.rootRefuses != "" && slices.Contains(s.Argv, profile.rootRefuses) {
+		hints = append(hints, fmt.Sprintf("%s refuses %s when root starts it: run escrow as an ordinary user", s.Name, profile.rootRefuses))
+	}
+	if s.direct() && s.confinesItself(profile.ownSandbox) {
+		hints = append(hints, fmt.Sprintf("%s's own sandbox cannot start inside this one: %s", s.Name, profile.ownSandbox.advice))
+	}
+	if !profile.borrowsKeys {
+		return hints
+	}
+	_, dropped := p.Environ(s.Environ)
+	var fixes []string
+	for _, key := range [][2]string{{"ANTHROPIC_API_KEY", "anthropic"}, {"OPENAI_API_KEY", "openai"}, {"GEMINI_API_KEY", "gemini"}} {
+		if slices.Contains(p.AllowCredentials, key[1]) {
+			return hints // the user has chosen a provider
+		} else if slices.Contains(dropped, key[0]) {
+			fixes = append(fixes, key[0]+" with --allow-cred "+key[1])
+		}
+	}
+	if len(fixes) > 0 {
+		hints = append(hints, fmt.Sprintf("%s gets no key from the environment: pass %s", s.Name, strings.Join(fixes, ", or ")))
+	}
+	return hints
+}
+
+func (s Start) confinesItself(sandbox ownSandbox) bool {
+	if sandbox.advice == "" {
+		return false
+	}
+	chosen := slices.ContainsFunc(s.Argv[1:], func(arg string) bool {
+		return slices.Contains(sandbox.words, strings.Trim(arg[strings.LastIndexByte(arg, '=')+1:], `"'`))
+	})
+	s.read(sandbox.file).eachLeaf(nil, func(path []string, value string) {
+		chosen = chosen || value == sandbox.value && covers([]string{sandbox.key}, path)
+	})
+	turnedOff := slices.ContainsFunc(s.Argv[1:], func(arg string) bool { return sandbox.off != "" && strings.Contains(arg, sandbox.off) })
+	return chosen != sandbox.byDefault && !turnedOff
+}
+
+// IsTelemetry reports whether the agent calls host only to report on itself.
+func (s Start) IsTelemetry(host string) bool {
+	return slices.Contains(profileOf(s.Name).telemetry, host)
+}
+
+// read takes a file that is missing or malformed for an empty one.
+func (s Start) read(written string) *node {
+	if info, err := os.Stat(s.path(written)); err == nil && info.Mode().IsRegular() && info.Size() <= LargestSettings {
+		data, _ := os.ReadFile(s.path(written))
+		if document, err := parse(data, filepath.Ext(written) == ".toml"); err == nil {
+			return document
+		}
+	}
+	return newObject()
+}

@@ -1,0 +1,299 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// Store keeps the contents of versions. Small ones are appended to one pack,
+// which costs no inode each; large ones get a sparse file named by digest.
+// Writers hold the session's lock.
+type Store struct {
+	dir string
+
+	mutex    sync.Mutex
+	pack     *os.File
+	end      int64  // of the pack on disk; 0 when it must be measured again
+	flushed  int64  // its end before the writes that Flush will answer for
+	buffered []byte // belongs at end
+	spare    []byte
+	failure  error // of one of those writes
+	known    map[Digest]int64
+	unsynced map[string]bool
+}
+
+const (
+	ownFile    = -1
+	packName   = "pack"
+	largeDir   = "large"
+	damageMark = "damaged"
+	bufferSize = 1 << 20
+)
+
+// ErrDamaged reports a stored version that no longer matches its digest.
+var ErrDamaged = errors.New("its stored copy is damaged")
+
+// damaged leaves a mark for StoreAgain.
+func (s *Store) damaged() error {
+	_ = os.WriteFile(filepath.Join(s.dir, damageMark), nil, 0o600)
+	return hint.Wrap(ErrDamaged, "try again once nothing runs in the session: it is then stored afresh from the staged file. If that fails too, `escrow discard PATH` drops it")
+}
+
+func newStore(dir string) *Store {
+	return &Store{dir: dir, known: map[Digest]int64{}, unsynced: map[string]bool{}}
+}
+
+// Keep stores what is at path, which stat describes. Flush must follow.
+func (s *Store) Keep(files *tree.Tree, path string, stat tree.Stat) (Version, error) {
+	return read(files, path, stat, s)
+}
+
+// KeepBytes stores data as a file for path. Flush must follow.
+func (s *Store) KeepBytes(path string, mode uint16, data []byte) (Version, error) {
+	return s.keepBytes(Version{Type: tree.File, Mode: mode}, path, data)
+}
+
+// keepBytes completes version from data. A nil Store only hashes.
+func (s *Store) keepBytes(version Version, path string, data []byte) (Version, error) {
+	version.Size, version.Digest, version.meaning = int64(len(data)), digestOf(data), meaningOf(path, data)
+	if s == nil {
+		return version, nil
+	}
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if version.at = s.known[version.Digest]; version.at != 0 {
+		return version, nil
+	}
+	if err := s.measure(); err != nil {
+		return Version{}, err
+	}
+	version.at = s.end + int64(len(s.buffered))
+	s.known[version.Digest] = version.at
+	if s.buffered = append(s.buffered, data...); len(s.buffered) >= bufferSize {
+		s.writeOut()
+	}
+	return version, s.failure
+}
+
+func (s *Store) open() (err error) {
+	if s.pack == nil {
+		s.pack, err = os.OpenFile(filepath.Join(s.dir, packName), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	return err
+}
+
+// measure finds the pack's end, which another process may have moved.
+func (s *Store) measure() (err error) {
+	if s.end != 0 || len(s.buffered) > 0 {
+		return nil
+	}
+	if err = s.open(); err == nil {
+		s.end, err = s.pack.Seek(0, io.SeekEnd)
+		s.flushed = s.end
+	}
+	if err == nil && s.end == 0 {
+		s.buffered = append(s.buffered, wire.Header(packName)...)
+	}
+	return err
+}
+
+// writeOut lets go of the mutex while it writes, so that others can go on filling a second buffer.
+func (s *Store) writeOut() {
+	data, at := s.buffered, s.end
+	s.buffered, s.spare, s.end = s.spare, nil, at+int64(len(data))
+	s.unsynced[s.pack.Name()] = true
+	s.mutex.Unlock()
+	_, err := s.pack.WriteAt(data, at)
+	if len(data) >= bufferSize {
+		tree.StartWriting(s.pack)
+	}
+	s.mutex.Lock()
+	s.spare, s.failure = data[:0], cmp.Or(s.failure, err)
+}
+
+// keepFile completes version from a large file. A nil Store only hashes.
+func (s *Store) keepFile(version Version, source *os.File) (_ Version, err error) {
+	if s == nil {
+		version.Digest, version.Size, err = digestOfFile(source)
+		return version, err
+	}
+	dir := filepath.Join(s.dir, largeDir)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return Version{}, err
+	}
+	kept, err := os.CreateTemp(dir, "new-")
+	if err != nil {
+		return Version{}, err
+	}
+	defer kept.Close()
+	version.Digest, version.Size, err = copyAndDigest(kept, source)
+	version.at = ownFile
+	name := s.largePath(version)
+	if _, missing := os.Lstat(name); err != nil || missing == nil {
+		return version, errors.Join(err, os.Remove(kept.Name()))
+	}
+	tree.StartWriting(kept)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.unsynced[name], s.unsynced[dir] = true, true
+	return version, os.Rename(kept.Name(), name)
+}
+
+func (s *Store) largePath(version Version) string {
+	return filepath.Join(s.dir, largeDir, hex.EncodeToString(version.Digest[:]))
+}
+
+// Flush makes what was kept readable, by other processes too. No Keep may be under way.
+func (s *Store) Flush() error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if len(s.buffered) > 0 {
+		s.writeOut()
+	}
+	err := s.failure
+	if err != nil {
+		// Give the space back, and forget what may never have arrived.
+		_ = s.pack.Truncate(s.flushed)
+		clear(s.known)
+	}
+	s.end, s.buffered, s.spare, s.failure = 0, nil, nil, nil
+	return err
+}
+
+// Sync makes what was flushed durable.
+func (s *Store) Sync() error {
+	s.mutex.Lock()
+	paths := s.unsynced
+	s.unsynced = map[string]bool{}
+	s.mutex.Unlock()
+	var failures error
+	for path := range paths {
+		failures = errors.Join(failures, wire.Sync(path))
+	}
+	return failures
+}
+
+func (s *Store) close() {
+	if s.pack != nil {
+		_ = s.pack.Close()
+	}
+}
+
+// Bytes returns a kept version's contents, checked against its digest.
+func (s *Store) Bytes(version Version) ([]byte, error) { return s.load(nil, version) }
+
+// load is Bytes, in buffer if that is large enough.
+func (s *Store) load(buffer []byte, version Version) ([]byte, error) {
+	if !version.HasContents() {
+		return nil, nil
+	}
+	var data []byte
+	var err error
+	if version.at == ownFile {
+		data, err = os.ReadFile(s.largePath(version))
+	} else {
+		s.mutex.Lock()
+		err = s.open()
+		s.mutex.Unlock()
+		if data = slices.Grow(buffer[:0], int(version.Size))[:version.Size]; err == nil {
+			_, err = s.pack.ReadAt(data, version.at)
+		}
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) || err == nil && digestOf(data) != version.Digest {
+		return nil, s.damaged()
+	}
+	return data, err
+}
+
+// Open streams a kept version's contents.
+func (s *Store) Open(version Version) (io.ReadCloser, error) {
+	if version.at == ownFile {
+		file, err := os.Open(s.largePath(version))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, s.damaged()
+		}
+		return file, err
+	}
+	data, err := s.Bytes(version)
+	return io.NopCloser(bytes.NewReader(data)), err
+}
+
+// Node returns what creates a kept version, checking it against its digest.
+func (s *Store) Node(version Version) (tree.Node, error) {
+	node := tree.Node{Type: version.Type, Mode: version.Mode, Modified: version.Modified}
+	if version.at == ownFile {
+		node.Fill = func(file *os.File) error { return s.copyLarge(file, version) }
+		return node, nil
+	}
+	if version.Type == tree.Symlink {
+		target, err := s.Bytes(version)
+		node.Target = string(target)
+		return node, err
+	}
+	node.Fill = func(file *os.File) (err error) {
+		buffer := buffers.Get().(*[]byte)
+		defer buffers.Put(buffer)
+		if *buffer, err = s.load(*buffer, version); err == nil {
+			_, err = file.Write(*buffer)
+		}
+		return err
+	}
+	return node, nil
+}
+
+func (s *Store) copyLarge(destination *os.File, version Version) error {
+	source, err := os.Open(s.largePath(version))
+	if err != nil {
+		return fmt.Errorf("%w: %w", s.damaged(), err)
+	}
+	defer source.Close()
+	digest, _, err := copyAndDigest(destination, source)
+	if err == nil && digest != version.Digest {
+		return s.damaged()
+	}
+	return err
+}
+
+// intact reports whether a kept version still matches its digest. A large one that does not is removed.
+func (s *Store) intact(version Version) bool {
+	if version.at != ownFile {
+		_, err := s.Bytes(version)
+		return !errors.Is(err, ErrDamaged)
+	}
+	file, err := os.Open(s.largePath(version))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	if digest, _, err := digestOfFile(file); err == nil && digest != version.Digest {
+		_ = os.Remove(file.Name())
+		return false
+	}
+	return true
+}
+
+// copyAndDigest hashes what it copied, since the source may still be changing.
+func copyAndDigest(destination, source *os.File) (Digest, int64, error) {
+	if tree.Clone(destination, source) {
+		return digestOfFile(destination)
+	}
+	d := newDigester()
+	if err := tree.CopySparse(destination, source, d.add); err != nil {
+		return Digest{}, 0, err
+	}
+	size, err := destination.Seek(0, io.SeekEnd)
+	return d.finish(size), size, err
+}
