@@ -1,0 +1,299 @@
+package commit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Progress hears how many of a commit's files are written.
+type Progress func(done, total int)
+
+// Apply carries out a plan that is not blocked. The caller holds the session's
+// lock and the Lock of commits, and did so when it made the plan. The ledger in
+// memory is of no use after an error.
+func (p *Plan) Apply(lock *Lock, progress Progress) error {
+	if err := p.Blocked(); err != nil || len(p.Selected) == 0 {
+		return err
+	}
+	ledger := p.review.Ledger
+	defer func() { p.writes = nil }() // the caller keeps the plan, and there may be very many
+	p.setTimes()
+	if err := p.keepReplaced(); err != nil {
+		return notWritten(err)
+	}
+	p.inheritAcrossRenames()
+	action := ledger.Begin(history.Commit)
+	action.Written = make([]history.Replacement, len(p.writes))
+	for i, w := range p.writes {
+		action.Written[i] = history.Replacement{Path: w.path, Before: w.before, After: w.after}
+		if w.host.Type != w.after.Type {
+			action.Written[i].Ownership = w.had
+		}
+	}
+	for _, track := range p.Selected {
+		if track.Class != history.Scratch {
+			ledger.Retire(action, track, p.UpTo)
+		}
+	}
+	// Git changes that stay pending must still be judged against the refs that they started from.
+	rebase := p.takenRefs != nil || p.AllowDrift && !p.leavesRepository()
+	if rebase {
+		ledger.Checkout = nil
+	}
+	if err := ledger.End(action); err != nil {
+		return notWritten(err)
+	}
+	if err := p.write(lock, progress); err != nil || !rebase || len(ledger.Tracks) == 0 {
+		return err
+	}
+	// What stays pending now starts from the checkout that this commit made, or accepted.
+	ledger.Checkout = gitrepo.Checkout(p.review.Root)
+	if ledger.Checkout != nil && p.takenRefs != nil && p.leavesRepository() {
+		// Later steps did not start from what the user has done to the refs meanwhile.
+		ledger.Checkout.Refs, ledger.Checkout.Loose = p.takenRefs.Refs, p.takenRefs.Loose
+	}
+	_ = ledger.Save() // the commit stands; without this the next step notes the checkout
+	return nil
+}
+
+// leavesRepository reports whether the ledger still has changes to the project's repository.
+func (p *Plan) leavesRepository() bool {
+	for _, track := range p.review.Ledger.Tracks {
+		if gitDir, _, ok := p.review.Internal(track); ok && track.Differs() && p.review.IsProjects(gitDir) {
+			return true
+		}
+	}
+	return false
+}
+
+func notWritten(err error) error {
+	err = fmt.Errorf("%w; nothing was written", err)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return hint.Wrap(err, "free some space and try again: the changes are still pending")
+	}
+	return err
+}
+
+// keepReplaced stores merges, and for undo what the host is about to lose.
+func (p *Plan) keepReplaced() error {
+	store := p.review.Ledger.Store
+	err := tree.Parallel(len(p.writes), func(from, to int) (err error) {
+		host := p.review.Host.Fork()
+		defer host.Forget()
+		for _, w := range p.writes[from:to] {
+			w.readOwnership(host)
+			if w.data != nil {
+				modified := w.after.Modified
+				w.after, err = store.KeepBytes(w.path, w.after.Mode, w.data)
+				w.after.Modified = modified
+			}
+			if err == nil && !w.before.Kept() && !w.onlyMode() {
+				err = keepBefore(store, host, w)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return errors.Join(err, store.Flush())
+}
+
+func keepBefore(store *history.Store, host *tree.Tree, w *write) (err error) {
+	w.before, err = store.Keep(host, w.path, w.host)
+	if errors.Is(err, fs.ErrPermission) && host.Chmod(w.path, w.host.Mode|0o400) == nil {
+		w.before, err = store.Keep(host, w.path, w.host)
+		err = errors.Join(err, host.Chmod(w.path, w.host.Mode))
+	}
+	if err == nil && w.track != nil && w.track.Base.Stamp == w.host.Stamp {
+		w.track.Base.Version = w.before // after an undo the stamp will differ, and only this can tell
+	}
+	return err
+}
+
+// write puts the plan's writes and the ledger in memory into force together.
+func (p *Plan) write(lock *Lock, progress Progress) error {
+	// An interrupt stops the preparation, and waits for what follows it.
+	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	j, built, err := p.newJournal(lock)
+	if err == nil {
+		err = p.review.Ledger.Prepare()
+	}
+	if err != nil {
+		return notWritten(err)
+	}
+	if err = j.save(preparing); err == nil {
+		err = j.unlockDirs()
+	}
+	if err == nil {
+		err = build(interrupted, p.review, built, progress)
+	}
+	if err == nil {
+		tree.AwaitClock(p.newest)
+		err = j.ready(built)
+	}
+	if err != nil {
+		return notWritten(errors.Join(err, j.abandon()))
+	}
+	return j.settle()
+}
+
+// placed is a write and the temporary path at which it is built.
+type placed struct {
+	*write
+	at string
+}
+
+// newJournal turns the writes into swaps. A new tree is built whole under one
+// temporary name and an old one leaves whole, so each costs a single rename.
+func (p *Plan) newJournal(lock *Lock) (*journal, []placed, error) {
+	j := &journal{lock: lock, host: p.review.Host, session: p.review.Ledger.Dir(), planned: lock.taken}
+	var built []placed
+	var top *swap
+	modes := map[string]modeChange{}
+	for _, w := range p.writes {
+		if top != nil && tree.Within(w.path, top.path) {
+			if w.after.Type != tree.Absent {
+				built = append(built, placed{w, top.temporary() + w.path[len(top.path):]})
+			}
+			continue
+		}
+		if w.onlyMode() {
+			if uid := os.Geteuid(); uid != 0 && uid != int(w.host.UID) {
+				return nil, nil, &fs.PathError{Op: "chmod", Path: w.path, Err: syscall.EPERM}
+			}
+			modes[w.path] = modeChange{path: w.path, before: w.host.Mode, after: w.after.Mode}
+			continue
+		}
+		top = &swap{path: w.path, name: tree.TemporaryName(), old: w.host, new: tree.Stat{Type: w.after.Type}}
+		j.swaps = append(j.swaps, top)
+		if w.after.Type != tree.Absent {
+			built = append(built, placed{w, top.temporary()})
+		}
+		dir := tree.Parent(w.path)
+		if stat, _ := j.host.Stat(dir); stat.Mode&0o300 != 0o300 && int(stat.UID) == os.Geteuid() {
+			change, known := modes[dir]
+			if !known {
+				change = modeChange{path: dir, before: stat.Mode, after: stat.Mode}
+			}
+			change.unlock = true
+			modes[dir] = change
+		}
+	}
+	for _, change := range modes {
+		j.modes = append(j.modes, change)
+	}
+	slices.SortFunc(j.modes, func(a, b modeChange) int { return tree.Compare(a.path, b.path) })
+	// A git that is looking must find the objects before the refs that lead to them.
+	slices.SortStableFunc(j.swaps, func(a, b *swap) int { return swapRank(a) - swapRank(b) })
+	return j, built, nil
+}
+
+func swapRank(s *swap) int {
+	_, rel, internal := gitrepo.Split(s.path)
+	switch part := gitrepo.Classify(rel); {
+	case !internal:
+		return 0
+	case part == gitrepo.Object && s.new.Type == tree.Absent:
+		return 2
+	case part.HoldsRefs() || part == gitrepo.Index:
+		return 1
+	}
+	return 0
+}
+
+// build creates everything under its temporary name.
+func build(interrupted context.Context, r *review.Review, built []placed, progress Progress) error {
+	for _, b := range built {
+		if b.after.Type == tree.Dir {
+			mode := b.after.Mode | 0o700
+			if err := cmp.Or(r.Host.Create(b.at, tree.Node{Type: tree.Dir, Mode: mode}), b.own(r.Host, mode)); err != nil {
+				return b.explain(err)
+			}
+		}
+	}
+	var (
+		mutex sync.Mutex
+		done  int
+	)
+	return tree.Parallel(len(built), func(from, to int) error {
+		host := r.Host.Fork()
+		defer host.Forget()
+		for _, b := range built[from:to] {
+			if interrupted.Err() != nil {
+				return errors.New("interrupted")
+			}
+			if b.after.Type != tree.Dir {
+				if err := b.create(r.Ledger.Store, host); err != nil {
+					return b.explain(err)
+				}
+			}
+			mutex.Lock()
+			done++
+			progress(done, len(built))
+			mutex.Unlock()
+		}
+		return nil
+	})
+}
+
+func (b placed) create(store *history.Store, host *tree.Tree) error {
+	node, err := store.Node(b.after)
+	if err == nil {
+		err = host.Create(b.at, node)
+	}
+	if err != nil {
+		return err
+	}
+	return b.own(host, b.after.Mode)
+}
+
+// explain names the path that the user knows, and not the temporary one.
+func (b placed) explain(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Path == b.at {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("cannot write %s: %w", b.path, err)
+}
+
+// ready makes what was built durable, and records that the swaps may begin.
+func (j *journal) ready(built []placed) (err error) {
+	const fewFiles = 32 // beyond that, syncing the whole file system is faster
+	for _, b := range slices.Backward(built) {
+		if len(built) <= fewFiles && (b.after.Type == tree.Dir || b.after.Type == tree.File && b.after.Mode&0o400 != 0) {
+			err = errors.Join(err, j.host.Sync(b.at))
+		}
+		if b.after.Type == tree.Dir && b.after.Mode&0o700 != 0o700 {
+			err = errors.Join(err, j.host.Chmod(b.at, b.after.Mode))
+		}
+	}
+	if len(built) > fewFiles {
+		err = errors.Join(err, j.host.SyncFileSystems(j.dirs()))
+	}
+	for _, s := range j.swaps {
+		if s.new.Type != tree.Absent && err == nil {
+			s.new, err = j.host.Stat(s.temporary())
+		}
+	}
+	if err != nil {
+		return err
+	}
+	j.built = time.Now().UnixNano()
+	return j.save(swapping)
+}

@@ -1,0 +1,309 @@
+// Package commit writes reviewed changes to the host: all of them or none,
+// and never over an edit that the host has made.
+package commit
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// What to do about a risky change.
+const (
+	AllowRisky = "allow"
+	SkipRisky  = "skip"
+)
+
+// What to do about a conflict.
+const (
+	Stop    = "stop"
+	Markers = "markers"
+	Staged  = "staged"
+	Host    = "host"
+)
+
+// Request is a commit as the user asked for it.
+type Request struct {
+	review.Selection
+	Scratch    []*history.Track // the scratch files that Paths name
+	Risky      string           // "" stops
+	OnConflict string           // "" is Stop
+	AllowDrift bool
+	// Branch takes only the session's git commits, onto a branch named for Session.
+	Branch  bool
+	Session string
+}
+
+// Finding is a path and what is the matter with it.
+type Finding struct{ Path, Reason string }
+
+// Plan is exactly what a commit would do.
+type Plan struct {
+	Request
+	// Selected are the tracks that it takes out of the session.
+	Selected []*history.Track
+
+	Drift     string
+	Risky     []Finding
+	Conflicts []Finding // those that stop it
+	Resolved  []Finding // merges, and conflicts settled by OnConflict
+	Stays     []Finding // on the host, although the sandbox deleted them
+	Branches  []string
+
+	review       *review.Review
+	writes       []*write
+	newest       int64 // the latest time given to a file
+	losesHistory bool
+	guarded      bool // a conflict is with the policy, and not with an edit
+	selectedSet  map[*history.Track]bool
+	// takenRefs are the sandbox's, if the project's repository gets its internals.
+	takenRefs *gitrepo.State
+}
+
+// write is one path that the host will have differently.
+type write struct {
+	path   string
+	track  *history.Track // nil for what the sandbox did not stage itself
+	host   tree.Stat
+	before history.Version // the host's, as far as it was read
+	after  history.Version
+	data   []byte // the contents, if they are not stored yet
+	merged bool
+	// had is the ownership of the host's entry, and gets that of the new one. Either may be nil.
+	had, gets *tree.Ownership
+}
+
+func (w *write) onlyMode() bool { return w.data == nil && w.before.SameContents(w.after) }
+
+// NewPlan works out a commit against the host as it is now. It changes nothing.
+func NewPlan(r *review.Review, request Request) (*Plan, error) {
+	p := &Plan{Request: request, review: r}
+	if p.OnConflict == "" {
+		p.OnConflict = Stop
+	}
+	if err := p.selectTracks(); err != nil {
+		return nil, err
+	}
+	r.Host.Forget()
+	var files []*history.Track
+	repositories := map[string][]*history.Track{}
+	for _, track := range p.Selected {
+		if gitDir, _, ok := r.Internal(track); ok {
+			repositories[gitDir] = append(repositories[gitDir], track)
+		} else {
+			files = append(files, track)
+		}
+	}
+	if err := p.planFiles(files); err != nil {
+		return nil, err
+	}
+	for _, gitDir := range slices.Sorted(maps.Keys(repositories)) {
+		if err := p.planRepository(gitDir, repositories[gitDir]); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.keepDatabasesWhole(); err != nil {
+		return nil, err
+	}
+	return p, p.fitDirectories()
+}
+
+func (p *Plan) selectTracks() error {
+	r := p.review
+	var unmatched []string
+	p.Selected, unmatched = r.Select(p.Selection, false)
+	for _, path := range unmatched {
+		if !slices.ContainsFunc(p.Scratch, func(t *history.Track) bool { return tree.Within(t.Path, path) }) {
+			return review.NothingThere(path)
+		}
+	}
+	p.Selected = append(p.Selected, p.Scratch...)
+	if p.Branch {
+		p.Selected = slices.DeleteFunc(p.Selected, func(track *history.Track) bool {
+			gitDir, _, ok := r.Internal(track)
+			return !ok || !r.IsProjects(gitDir)
+		})
+		return nil
+	}
+	risky, changesProject := map[string]bool{}, false
+	for _, track := range p.Selected {
+		want := track.At(p.UpTo)
+		if want.Equal(track.Base.Version) {
+			continue
+		}
+		changesProject = changesProject || track.Class == history.Project
+		reason := r.Risk(track, want)
+		if reason == "" {
+			continue
+		}
+		if onHost, _, _ := r.OnHost(track, want); onHost.Equal(want) {
+			continue
+		}
+		// A risky directory speaks for what is in it.
+		if last := len(p.Risky) - 1; last < 0 || p.Risky[last].Reason != reason || !tree.Within(track.Path, p.Risky[last].Path) {
+			p.Risky = append(p.Risky, Finding{track.Path, reason})
+		}
+		risky[track.Path] = true
+	}
+	p.flagLostHistory(risky)
+	if p.Request.Risky == SkipRisky && len(risky) > 0 {
+		p.Selected = r.Without(p.Selected, risky, p.UpTo)
+	}
+	if changesProject {
+		p.Drift = r.Ledger.Drift(r.Root)
+	}
+	return nil
+}
+
+// flagLostHistory marks as risky all the internals of each repository that would lose history.
+func (p *Plan) flagLostHistory(risky map[string]bool) {
+	for _, track := range p.Selected {
+		gitDir, _, internal := p.review.Internal(track)
+		if !internal {
+			continue
+		}
+		if loss := p.review.Loss(gitDir, p.UpTo).Reason; loss != "" {
+			if finding := (Finding{gitDir, loss}); len(p.Risky) == 0 || p.Risky[len(p.Risky)-1] != finding {
+				p.Risky = append(p.Risky, finding)
+			}
+			risky[track.Path], p.losesHistory = true, true
+		}
+	}
+}
+
+// examine returns the write that a track asks for, or nil if the host needs none.
+func (p *Plan) examine(track *history.Track) (*write, error) {
+	w := &write{path: track.Path, track: track, after: track.At(p.UpTo)}
+	if w.after.Equal(track.Base.Version) {
+		return nil, nil
+	}
+	var err error
+	if w.before, w.host, err = p.review.OnHost(track, w.after); err != nil {
+		return nil, explainAccess(err)
+	}
+	if w.before.Equal(w.after) {
+		return nil, nil
+	}
+	target := policy.Target{Path: w.path, Dir: w.host.Type == tree.Dir}
+	verdict := p.review.Policy.Decide(policy.OpWrite, target)
+	if w.host.Type == tree.Absent || !verdict.Verb.Narrows() || p.committedBefore(w) {
+		return w, nil
+	}
+	guarded := Finding{w.path, "the host's file is guarded by " + verdict.Rule}
+	if w.after.Type == tree.Absent || p.OnConflict == Host {
+		p.Stays = append(p.Stays, guarded)
+	} else {
+		p.Conflicts, p.guarded = append(p.Conflicts, guarded), true
+	}
+	return nil, nil
+}
+
+// committedBefore reports whether the host's file is an earlier version of the sandbox's own.
+func (p *Plan) committedBefore(w *write) bool {
+	return w.track.Base.Stamp.Inode == 0 && w.before.Equal(w.track.Base.Version)
+}
+
+func explainAccess(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return hint.Wrap(err, "give yourself access to that directory with chmod, and try again; nothing was written")
+	}
+	return err
+}
+
+func (p *Plan) planFiles(tracks []*history.Track) error {
+	var contested []*write
+	for _, track := range tracks {
+		switch w, err := p.examine(track); {
+		case err != nil:
+			return err
+		case w == nil:
+		case review.HostUnchanged(track.BaseAt(p.UpTo), w.before, w.host):
+			p.writes = append(p.writes, w)
+		default:
+			contested = append(contested, w)
+		}
+	}
+	return p.reconcileAll(contested)
+}
+
+// ErrNeedsDecision marks the errors of Blocked.
+var ErrNeedsDecision = errors.New("nothing was written")
+
+// Blocked says which decision the plan still needs, or nil.
+func (p *Plan) Blocked() error {
+	switch {
+	case p.Drift != "" && !p.AllowDrift:
+		return hint.Wrap(fmt.Errorf("you have %s since these changes were staged; %w", p.Drift, ErrNeedsDecision),
+			"--branch puts the session's git commits on a branch of their own; --allow-drift applies its file changes to what you have now")
+	case p.Request.Risky == "" && p.losesHistory:
+		return hint.Wrap(fmt.Errorf("these changes take history from a repository; %w", ErrNeedsDecision),
+			"--skip-risky leaves the repository as it is and commits the rest; --branch adds only the session's commits; --allow-risky takes this and any other risky change")
+	case len(p.Risky) > 0 && p.Request.Risky == "":
+		return hint.Wrap(fmt.Errorf("your machine would later run or obey some of these changes; %w", ErrNeedsDecision),
+			"read them with `escrow diff PATH`, then commit with --allow-risky or --skip-risky")
+	case p.guarded:
+		return hint.Wrap(fmt.Errorf("a commit never replaces a file that the policy of the session's last run guards; %w", ErrNeedsDecision),
+			"if an earlier run's flags lifted that rule, give them again to `escrow run`, with the command `true`; --on-conflict host drops the sandbox's version")
+	case len(p.Conflicts) > 0:
+		return conflictError(p.OnConflict)
+	}
+	return nil
+}
+
+func conflictError(resolution string) error {
+	fix := "choose with --on-conflict markers, staged or host; or commit the other paths by name"
+	if resolution != Stop {
+		fix = fmt.Sprintf("--on-conflict %s cannot settle these: move what is in the way on the host, or drop them with --on-conflict host or `escrow discard PATH`", resolution)
+	}
+	return hint.Wrap(fmt.Errorf("conflict with changes made on the host; %w", ErrNeedsDecision), "%s", fix)
+}
+
+// Changes lists what the plan commits, as a review shows it.
+func (p *Plan) Changes() []*review.Change {
+	tracks := slices.Clone(p.Selected)
+	if len(p.Conflicts) == 0 && len(p.Resolved)+len(p.Stays) > 0 {
+		// Where the host's version stays, nothing is committed.
+		tracks = slices.DeleteFunc(tracks, func(track *history.Track) bool {
+			_, written := slices.BinarySearchFunc(p.writes, &write{path: track.Path}, inTreeOrder)
+			_, _, internal := p.review.Internal(track)
+			return !written && !internal
+		})
+	}
+	slices.SortFunc(tracks, tracksInTreeOrder)
+	return p.review.Net(tracks, p.UpTo)
+}
+
+// Fingerprint is equal for two plans that leave the host the same.
+func (p *Plan) Fingerprint() [sha256.Size]byte {
+	sum := sha256.New()
+	for _, w := range p.writes {
+		fmt.Fprintf(sum, "%q %d %o %x %x\n", w.path, w.after.Type, w.after.Mode, w.after.Digest, sha256.Sum256(w.data))
+	}
+	return [sha256.Size]byte(sum.Sum(nil))
+}
+
+// Remaining counts the changes that will still be pending.
+func (p *Plan) Remaining() int {
+	reverts := 0 // they end as the host is now, and so become changes only with this commit
+	rest := slices.DeleteFunc(slices.Clone(p.review.Tracks()), func(track *history.Track) bool {
+		if !p.isSelected(track) {
+			return false
+		}
+		done := track.Head().Equal(track.At(p.UpTo))
+		if _, _, internal := p.review.Internal(track); !done && !internal && !track.Differs() {
+			reverts++
+		}
+		return done
+	})
+	return reverts + len(p.review.Net(rest, review.Latest))
+}

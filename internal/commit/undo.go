@@ -1,0 +1,106 @@
+package commit
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Undo gives the host back what a commit replaced, and makes the commit's
+// changes pending again. If the host has changed any of it since, it writes
+// nothing and returns those paths. The locks are as for Apply.
+func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progress) (conflicts []Finding, err error) {
+	p := &Plan{Request: Request{OnConflict: Stop}, review: r, newest: time.Now().UnixNano()}
+	for _, written := range action.Written {
+		if err := p.planUndo(written, action); err != nil {
+			return nil, err
+		}
+	}
+	if len(p.Conflicts) == 0 {
+		p.checkRepositories(action)
+	}
+	if err := errors.Join(p.keepDatabasesWhole(), p.fitDirectories()); err != nil {
+		return nil, err
+	}
+	if len(p.Conflicts) > 0 {
+		return p.Conflicts, hint.Wrap(fmt.Errorf("the host has changed what the commit wrote; %w", ErrNeedsDecision),
+			"put those paths back as the commit left them, or leave the commit in place")
+	}
+	r.Ledger.Undo(action)
+	return nil, p.write(lock, progress)
+}
+
+func (p *Plan) planUndo(written history.Replacement, action *history.Action) (err error) {
+	w := &write{path: written.Path, after: written.Before, gets: written.Ownership}
+	committed := &history.Track{Path: written.Path, Base: history.Base{Version: written.After}}
+	if w.before, w.host, err = p.review.OnHost(committed, written.Before); err != nil {
+		return explainAccess(err)
+	}
+	if after := written.After; w.before.Type == tree.File && w.before.Mode&0o400 == 0 &&
+		w.before.Mode == after.Mode && w.before.Size == after.Size && w.before.Modified == after.Modified {
+		w.before = after // it cannot be read, so its time has to do
+	}
+	gitDir, rel, internal := gitrepo.Split(w.path)
+	switch part := gitrepo.Classify(rel); {
+	case internal && part == gitrepo.Ref && w.host.Type == tree.Absent && w.after.Type == tree.Absent && p.isPacked(gitDir, rel):
+		p.Conflicts = append(p.Conflicts, Finding{w.path, "packed since the commit"})
+	case w.before.Equal(w.after):
+	case internal && part == gitrepo.Object && w.after.Type == tree.Absent && !removes(action, gitDir):
+		// The user may have built on it, and git collects what nothing needs.
+	case w.before.Equal(written.After):
+		// A source must be newer than what was built since. Anything else that was deleted gets its time back.
+		if w.host.Type != tree.Absent || tree.Within(w.path, p.review.Root) && !p.review.Ignored(w.path, false) {
+			w.after.Modified = p.newest
+		}
+		w.readOwnership(p.review.Host)
+		p.writes = append(p.writes, w)
+	case !internal || part != gitrepo.Transient:
+		p.Conflicts = append(p.Conflicts, Finding{w.path, "changed since the commit"})
+	}
+	return nil
+}
+
+// checkRepositories finds what an undo would break although the host has not changed its paths.
+func (p *Plan) checkRepositories(action *history.Action) {
+	restoresObjects := map[string]bool{}
+	for _, w := range p.writes {
+		if gitDir, rel, internal := gitrepo.Split(w.path); internal && (rel != "" || w.host.Type == tree.Dir) {
+			restoresObjects[gitDir] = restoresObjects[gitDir] || gitrepo.Classify(rel) == gitrepo.Object && w.after.Type == tree.File
+		}
+	}
+	for _, gitDir := range slices.Sorted(maps.Keys(restoresObjects)) {
+		writes, edit := p.writesIn(gitDir, p.writes), p.review.Edit(gitDir, nil, 0)
+		edit.Started, edit.Staged = edit.Now, writes.outcome(edit.Now)
+		head := edit.Now.Head
+		if then := action.Checkout(); then != nil && p.review.IsProjects(gitDir) {
+			head = then.Head
+		}
+		if reason := writes.disturbance(edit.Now, head); reason != "" {
+			p.Conflicts = append(p.Conflicts, Finding{gitDir, reason})
+		} else if id := edit.Missing(); id != "" && !restoresObjects[gitDir] {
+			p.Conflicts = append(p.Conflicts, Finding{gitDir, "object " + id + " has been pruned since"})
+		}
+		edit.Objects.Close()
+	}
+}
+
+// isPacked reports whether a ref that has no file of its own still exists.
+func (p *Plan) isPacked(gitDir, rel string) bool {
+	name := gitrepo.RefName(rel)
+	return p.packedRefs(tree.Join(gitDir, strings.TrimSuffix(rel, name)+"packed-refs"))[name] != ""
+}
+
+// removes reports whether undoing the action removes path.
+func removes(action *history.Action, path string) bool {
+	i, found := slices.BinarySearchFunc(action.Written, path, func(w history.Replacement, path string) int { return tree.Compare(w.Path, path) })
+	return found && action.Written[i].Before.Type == tree.Absent
+}

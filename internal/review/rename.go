@@ -1,0 +1,150 @@
+package review
+
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// pairRenames joins each deletion with an addition of the same contents.
+func (r *Review) pairRenames(changes []*Change) []*Change {
+	sizes := map[int64]bool{}
+	for _, change := range changes {
+		if change.Kind == Added && change.New.HasContents() {
+			sizes[change.New.Size] = true
+		}
+	}
+	type key struct {
+		digest history.Digest
+		class  history.Class
+		kind   tree.Type
+		name   string // empty for a match under any name
+	}
+	deleted := map[key][]*Change{}
+	for _, change := range changes {
+		if change.Kind != Deleted || !change.Old.HasContents() || !sizes[change.Old.Size] || r.internal(change) {
+			continue
+		}
+		if change.Old = r.withDigest(change.track, change.Old); change.Old.Digest != (history.Digest{}) {
+			_, name := tree.Split(change.Path)
+			for _, name := range []string{name, ""} {
+				k := key{change.Old.Digest, change.Class, change.Old.Type, name}
+				deleted[k] = append(deleted[k], change)
+			}
+		}
+	}
+	if len(deleted) == 0 {
+		return changes
+	}
+	// Equal names pair first. Empty files pair only then, or any two would.
+	for _, byName := range []bool{true, false} {
+		for _, added := range changes {
+			if added.Kind != Added || !byName && added.New.Size == 0 || r.internal(added) {
+				continue
+			}
+			k := key{digest: added.New.Digest, class: added.Class, kind: added.New.Type}
+			if byName {
+				_, k.name = tree.Split(added.Path)
+			}
+			for len(deleted[k]) > 0 && added.Kind == Added {
+				join(deleted[k][0], added)
+				deleted[k] = deleted[k][1:]
+			}
+		}
+	}
+	return slices.DeleteFunc(changes, func(change *Change) bool { return change.Kind == "" })
+}
+
+func join(deleted, added *Change) {
+	if deleted.Kind != Deleted {
+		return
+	}
+	added.Kind, added.From, added.Old, added.source = Renamed, deleted.Path, deleted.Old, deleted.track
+	added.BothSides = added.BothSides || deleted.BothSides
+	if added.Risk == "" {
+		added.Risk = deleted.Risk
+	}
+	deleted.Kind = ""
+}
+
+// withDigest completes a base that was not read when it was recorded, if the host still has it.
+func (r *Review) withDigest(track *history.Track, version history.Version) history.Version {
+	if version.Digest != (history.Digest{}) {
+		return version
+	}
+	if stat, _ := r.Host.Stat(track.Path); stat.Stamp == track.Base.Stamp {
+		if read, err := history.Read(r.Host, track.Path, stat); err == nil {
+			track.Base.Version = read
+			return read
+		}
+	}
+	return version
+}
+
+// renamePartners maps each end of every rename up to a step to its other ends.
+func (r *Review) renamePartners(upTo int) map[string][]string {
+	deletes := func(track *history.Track) bool {
+		return slices.ContainsFunc(track.Links, func(link history.Link) bool { return link.Type == tree.Absent })
+	}
+	if !slices.ContainsFunc(r.Tracks(), deletes) {
+		return nil
+	}
+	byStep := map[int][]*Change{}
+	for _, track := range r.Tracks() {
+		old := track.Base.Version
+		for _, link := range track.Links[:track.Count(upTo)] {
+			if kind := kindOf(old, link.Version); kind == Added || kind == Deleted {
+				change := &Change{Path: track.Path, Kind: kind, Old: old, New: link.Version, Class: track.Class, track: track}
+				byStep[link.Step] = append(byStep[link.Step], change)
+			}
+			old = link.Version
+		}
+	}
+	// Step 0 stands for the net changes, where a copy and a later deletion show as a rename.
+	for _, track := range r.Tracks() {
+		if kind := kindOf(track.Base.Version, track.At(upTo)); kind == Added || kind == Deleted {
+			byStep[0] = append(byStep[0], &Change{Path: track.Path, Kind: kind, Old: track.Base.Version, New: track.At(upTo), Class: track.Class, track: track})
+		}
+	}
+	partners := map[string][]string{}
+	for _, changes := range byStep {
+		for _, change := range r.pairRenames(changes) {
+			if change.Kind == Renamed {
+				partners[change.Path] = append(partners[change.Path], change.From)
+				partners[change.From] = append(partners[change.From], change.Path)
+			}
+		}
+	}
+	return partners
+}
+
+// RenamedTo follows a file of the host that is gone after a step through its renames, to the track
+// that then has it. It gives nil unless each was the only way to pair those contents in its step.
+func (r *Review) RenamedTo(track *history.Track, upTo int) *history.Track {
+	for from, born := track, 0; ; {
+		// It must have stayed a file, but for a last deletion, which may be a rename.
+		since := from.Links[from.Count(born):from.Count(upTo)]
+		end := slices.IndexFunc(since, func(link history.Link) bool { return link.Type != tree.File })
+		if end < 0 {
+			return from
+		} else if end < len(since)-1 || since[end].Type != tree.Absent {
+			return nil
+		}
+		born = since[end].Step
+		moved := from.At(born - 1)
+		var sources, targets []*history.Track
+		for _, other := range r.Tracks() {
+			switch before, after := other.At(born-1), other.At(born); {
+			case after.Type == tree.Absent && before.SameContents(moved):
+				sources = append(sources, other)
+			case before.Type == tree.Absent && after.SameContents(moved):
+				targets = append(targets, other)
+			}
+		}
+		if moved.Type != tree.File || moved.Size == 0 || len(sources) != 1 || len(targets) != 1 || targets[0].Class != track.Class || r.InRepository(targets[0].Path) {
+			return nil
+		}
+		from = targets[0]
+	}
+}

@@ -1,0 +1,106 @@
+package review
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// split is gitrepo.Split that also knows the project's git directory by another name.
+func (r *Review) split(path string) (gitDir, rel string, ok bool) {
+	if gitDir, rel, ok = gitrepo.Split(path); ok || r.Repo() == nil || !tree.Within(path, r.Repo().CommonDir) {
+		return gitDir, rel, ok
+	}
+	return r.Repo().CommonDir, strings.TrimPrefix(path[len(r.Repo().CommonDir):], "/"), true
+}
+
+// Internal reports whether a track is part of a git directory. A .git file is not.
+func (r *Review) Internal(track *history.Track) (gitDir, rel string, ok bool) {
+	gitDir, rel, ok = r.split(track.Path)
+	return gitDir, rel, ok && (rel != "" || track.Head().Type == tree.Dir || track.Base.Type == tree.Dir)
+}
+
+// InRepository reports whether path lies in a git directory.
+func (r *Review) InRepository(path string) bool {
+	_, rel, ok := r.split(path)
+	return ok && rel != ""
+}
+
+func (r *Review) internal(change *Change) bool {
+	_, _, ok := r.Internal(change.track)
+	return ok
+}
+
+// IsProjects reports whether gitDir holds the project's own repository.
+func (r *Review) IsProjects(gitDir string) bool {
+	return gitDir == tree.Join(r.Root, ".git") || r.Repo() != nil && tree.Within(r.Repo().CommonDir, gitDir)
+}
+
+// foldRepositories makes one change of each repository's internals, which
+// changed between two steps. Those that are risky in themselves stay apart.
+func (r *Review) foldRepositories(changes []*Change, from, to int) []*Change {
+	var folded []*Change
+	lines, changed := map[string]*Change{}, map[string][]string{}
+	harmed, repacked := map[string]int{}, map[string]bool{}
+	for _, change := range changes {
+		gitDir, rel, ok := r.Internal(change.track)
+		if !ok || change.Risk != "" && change.Risk != nestedRepository {
+			folded = append(folded, change)
+			continue
+		}
+		if lines[gitDir] == nil {
+			dir := history.Version{Type: tree.Dir}
+			lines[gitDir] = &Change{Path: gitDir, Kind: Modified, Old: dir, New: dir, Class: change.Class, Risk: change.Risk}
+			folded = append(folded, lines[gitDir])
+		}
+		if rel == "" {
+			lines[gitDir].Kind = change.Kind
+		} else if !change.IsDir() {
+			changed[gitDir] = append(changed[gitDir], rel)
+		}
+		switch part := gitrepo.Classify(rel); {
+		case part == gitrepo.Object && change.Kind == Added:
+			repacked[gitDir] = repacked[gitDir] || strings.HasSuffix(rel, ".pack")
+		case part == gitrepo.Object:
+			harmed[gitDir]++
+		case part != gitrepo.Transient && change.BothSides:
+			lines[gitDir].BothSides = true
+		}
+	}
+	for gitDir, line := range lines {
+		if loss := r.Loss(gitDir, to).Reason; line.Risk == "" && loss != "" && (from == 0 || loss != r.Loss(gitDir, from).Reason) {
+			line.Risk = loss
+		}
+		if line.Repository = "repository removed"; line.Kind != Deleted {
+			line.Repository = r.describe(gitDir, changed[gitDir], from, to)
+			if harmed[gitDir] > 0 && repacked[gitDir] {
+				line.Repository += ", objects repacked"
+			} else if harmed[gitDir] > 0 {
+				line.Repository += ", " + text.Count(harmed[gitDir], "object file") + " deleted or altered"
+			}
+		}
+	}
+	return folded
+}
+
+func (r *Review) describe(gitDir string, changed []string, from, to int) string {
+	edit := r.Edit(gitDir, nil, to)
+	defer edit.Objects.Close()
+	edit.Started = edit.Started.After(r.StagedReader(gitDir, from), r.changedRefs(gitDir, from))
+	return edit.Describe(changed)
+}
+
+// Below lists the tracks at and below a path.
+func (r *Review) Below(path string) []*history.Track {
+	tracks := r.Tracks()
+	first, _ := slices.BinarySearchFunc(tracks, path, func(t *history.Track, path string) int { return tree.Compare(t.Path, path) })
+	end := first
+	for end < len(tracks) && tree.Within(tracks[end].Path, path) {
+		end++
+	}
+	return tracks[first:end:end]
+}

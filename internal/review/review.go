@@ -1,0 +1,225 @@
+// Package review turns a session's history into the changes that a person reads and selects.
+package review
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Latest stands for the last step, whatever its number.
+const Latest = math.MaxInt32
+
+// Level says how much of each path's chain of versions is shown.
+type Level string
+
+// The levels.
+const (
+	Strict Level = "strict" // every version
+	Medium Level = "medium" // but not of paths that end as the host has them
+	Loose  Level = "loose"  // and only the last
+)
+
+// ParseLevel reads a level's name.
+func ParseLevel(name string) (Level, error) {
+	if level := Level(name); level == Strict || level == Medium || level == Loose {
+		return level, nil
+	}
+	return "", hint.Wrap(fmt.Errorf("unknown level %q", name), "use strict, medium or loose")
+}
+
+// The kinds of Change.
+const (
+	Added    = "added"
+	Modified = "modified"
+	Deleted  = "deleted"
+	Renamed  = "renamed"
+	Mode     = "mode"
+	Replaced = "replaced"
+)
+
+// Change is one line of a review.
+type Change struct {
+	Path, From string
+	Kind       string
+	Old, New   history.Version
+	Class      history.Class
+	Risk       string
+	// BothSides says that the host has changed the path too.
+	BothSides bool
+	// Repository sums up the internals of the repository at Path, which this change stands for.
+	Repository string
+
+	track, source *history.Track // source is that of From, or else track
+}
+
+// IsDir reports whether the change is to a directory.
+func (c *Change) IsDir() bool {
+	return c.New.Type == tree.Dir || c.New.Type == tree.Absent && c.Old.Type == tree.Dir
+}
+
+// Step is one command's changes.
+type Step struct {
+	history.Step
+	Changes []*Change
+}
+
+// Review reads one state of a session's history. It serves one goroutine.
+type Review struct {
+	*history.Recorder
+	Root string
+
+	// Tracks lists the ledger's, each directory before its contents.
+	Tracks func() []*history.Track
+	// Repo is the project's repository on the host, or nil.
+	Repo func() *gitrepo.Repo
+
+	gitViews map[string]*gitView
+	obeyed   func() obeyedPaths
+	ignorer  func() func(string, bool) bool
+}
+
+// New reviews the history as the recorder has it now.
+func New(recorder *history.Recorder, root string) *Review {
+	r := &Review{Recorder: recorder, Root: root, Tracks: sync.OnceValue(recorder.Ledger.Sorted), gitViews: map[string]*gitView{}}
+	r.Repo = sync.OnceValue(func() *gitrepo.Repo {
+		repo, _ := gitrepo.Open(root)
+		return repo
+	})
+	r.obeyed = sync.OnceValue(r.findObeyed)
+	r.ignorer = sync.OnceValue(func() func(string, bool) bool {
+		if r.Repo() == nil {
+			return func(string, bool) bool { return false }
+		}
+		return r.Repo().Ignorer(r.Policy.Home)
+	})
+	return r
+}
+
+// Ignored reports whether the host's git ignores a path of the project.
+func (r *Review) Ignored(path string, isDir bool) bool {
+	return len(path) > len(r.Root)+1 && tree.Within(path, r.Root) && r.ignorer()(path[len(r.Root)+1:], isDir)
+}
+
+// OnHost returns the host's version of a track's path, read as far as it takes
+// to compare it with the track's base and with want.
+func (r *Review) OnHost(track *history.Track, want history.Version) (history.Version, tree.Stat, error) {
+	stat, err := r.Host.Stat(track.Path)
+	version := history.Outline(stat)
+	if err != nil || !version.HasContents() {
+		return version, stat, err
+	}
+	if stat.Stamp == track.Base.Stamp && (track.Base.Digest != history.Digest{} || !version.CouldEqual(want, track.Path)) {
+		return track.Base.Version, stat, nil
+	}
+	if version.CouldEqual(want, track.Path) || version.CouldEqual(track.Base.Version, track.Path) {
+		if read, err := history.Read(r.Host, track.Path, stat); err == nil {
+			version = read
+		}
+	}
+	return version, stat, nil
+}
+
+// HostUnchanged reports whether the host, which OnHost described, has what the sandbox started from.
+func HostUnchanged(base history.Base, onHost history.Version, stat tree.Stat) bool {
+	return !base.Unsure && (onHost.Equal(base.Version) || onHost.HasContents() && stat.Stamp == base.Stamp)
+}
+
+// compare says whether the version after a step would leave the host as it is, and else whether the host has changed too.
+func (r *Review) compare(track *history.Track, step int) (same, bothSides bool) {
+	want := track.At(step)
+	onHost, stat, err := r.OnHost(track, want)
+	same = want.Equal(track.Base.Version) || err == nil && want.Equal(onHost)
+	return same, !same && err == nil && !HostUnchanged(track.BaseAt(step), onHost, stat)
+}
+
+// Steps lists the pending steps that have something to show at a level.
+func (r *Review) Steps(level Level) []Step {
+	byStep := map[int][]*Change{}
+	for _, track := range r.Tracks() {
+		same, bothSides := r.compare(track, Latest)
+		if same && level != Strict {
+			continue
+		}
+		links, old := track.Links, track.Base.Version
+		if level == Loose {
+			links = links[len(links)-1:]
+		}
+		for _, link := range links {
+			if change := r.change(track, old, link.Version); change != nil {
+				change.BothSides = bothSides || link.Clashes
+				byStep[link.Step] = append(byStep[link.Step], change)
+			}
+			old = link.Version
+		}
+	}
+	var steps []Step
+	for _, number := range slices.Sorted(maps.Keys(byStep)) {
+		from := number - 1
+		if level == Loose {
+			from = 0
+		}
+		if changes := r.foldRepositories(r.pairRenames(byStep[number]), from, number); len(changes) > 0 {
+			steps = append(steps, Step{r.Ledger.Steps[number], changes})
+		}
+	}
+	return steps
+}
+
+// Net lists what committing tracks up to a step would change on the host.
+func (r *Review) Net(tracks []*history.Track, upTo int) []*Change {
+	var changes []*Change
+	for _, track := range tracks {
+		if same, bothSides := r.compare(track, upTo); !same {
+			change := r.change(track, track.Base.Version, track.At(upTo))
+			change.BothSides = bothSides
+			changes = append(changes, change)
+		}
+	}
+	return r.foldRepositories(r.pairRenames(changes), 0, upTo)
+}
+
+// InStep lists what one step changed of tracks.
+func (r *Review) InStep(tracks []*history.Track, step int) []*Change {
+	var changes []*Change
+	for _, track := range tracks {
+		if track.Count(step) > track.Count(step-1) {
+			if change := r.change(track, track.At(step-1), track.At(step)); change != nil {
+				changes = append(changes, change)
+			}
+		}
+	}
+	return r.foldRepositories(r.pairRenames(changes), step-1, step)
+}
+
+func (r *Review) change(track *history.Track, old, now history.Version) *Change {
+	change := &Change{Path: track.Path, Kind: kindOf(old, now), Old: old, New: now, Class: track.Class, track: track, source: track}
+	if change.Kind == "" {
+		return nil
+	}
+	change.Risk = r.Risk(track, now)
+	return change
+}
+
+func kindOf(old, now history.Version) string {
+	switch {
+	case old.Equal(now):
+		return ""
+	case old.Type == tree.Absent:
+		return Added
+	case now.Type == tree.Absent:
+		return Deleted
+	case old.Type != now.Type:
+		return Replaced
+	case old.SameContents(now):
+		return Mode
+	}
+	return Modified
+}
