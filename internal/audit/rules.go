@@ -1,0 +1,90 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/hint"
+)
+
+// Rules are the `ignore` and `alert` lists of `[audit]`. An alert is recorded
+// even if it is also ignored.
+type Rules struct{ ignore, alert []rule }
+
+type rule struct {
+	kind    Kind
+	pattern string
+}
+
+// ParseRules reads entries of the form kind:pattern. A pattern matches an
+// event's whole target; * stands for any text and ? for one byte.
+func ParseRules(ignore, alert []string) (rules Rules, err error) {
+	if rules.ignore, err = parseRules(ignore); err != nil {
+		return Rules{}, err
+	}
+	rules.alert, err = parseRules(alert)
+	return rules, err
+}
+
+func parseRules(entries []string) ([]rule, error) {
+	var rules []rule
+	for _, entry := range entries {
+		word, pattern, _ := strings.Cut(entry, ":")
+		kind, err := ParseKind(word)
+		if err != nil || pattern == "" {
+			return nil, hint.Wrap(fmt.Errorf("bad audit rule %q", entry),
+				"write kind:pattern, where kind is file, network, process or mcp: \"process:git push*\"")
+		}
+		rules = append(rules, rule{kind, pattern})
+	}
+	return rules, nil
+}
+
+// ParseKind checks the name of a kind.
+func ParseKind(word string) (Kind, error) {
+	if kind := Kind(strings.ToLower(word)); slices.Contains([]Kind{File, Network, Process, MCP}, kind) {
+		return kind, nil
+	}
+	return "", hint.Wrap(fmt.Errorf("unknown kind %q", word), "the kinds are file, network, process and mcp")
+}
+
+func matchesAny(rules []rule, event Event) bool {
+	return slices.ContainsFunc(rules, func(r rule) bool { return r.matches(event) })
+}
+
+func (r rule) matches(event Event) bool {
+	if r.kind != event.Kind {
+		return false
+	}
+	// A host's pattern covers its connections as well as its lookups.
+	if colon := strings.LastIndexByte(event.Target, ':'); r.kind == Network && colon > 0 && glob(r.pattern, event.Target[:colon]) {
+		return true
+	}
+	// A program's pattern covers it under whatever directory it was named.
+	if program, _, _ := strings.Cut(event.Target, " "); r.kind == Process && strings.Contains(program, "/") &&
+		glob(r.pattern, event.Target[strings.LastIndexByte(program, '/')+1:]) {
+		return true
+	}
+	return glob(r.pattern, event.Target)
+}
+
+// glob backtracks to the latest * only, so a hostile target cannot make it exponential.
+func glob(pattern, s string) bool {
+	p, i, star, resume := 0, 0, -1, 0
+	for i < len(s) {
+		switch {
+		case p < len(pattern) && pattern[p] == '*':
+			star, resume = p, i
+			p++
+		case p < len(pattern) && (pattern[p] == '?' || pattern[p] == s[i]):
+			p, i = p+1, i+1
+		case star >= 0:
+			resume++
+			p, i = star+1, resume
+		default:
+			return false
+		}
+	}
+	return strings.Trim(pattern[p:], "*") == ""
+}

@@ -1,0 +1,152 @@
+// Package egress carries the connections that a policy allows out of a
+// network namespace which has no interface but loopback.
+//
+// A resolver inside gives each allowed name a stand-in address. Just before a
+// program connects, the relay listens on exactly that address and port, takes
+// the one connection, and joins it to a connection that it makes outside.
+// Nothing else can leave, because there is no route; a relay that is lied to,
+// or not told, only fails to help.
+//
+// A sandbox that shares the host's network has a Proxy instead, and walls that let it reach nothing else.
+package egress
+
+import (
+	"bytes"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// Limits that keep a hostile client from exhausting the relay.
+const (
+	maxConnections = 4096  // open or expected at once; fewer if descriptors are short
+	maxNames       = 16384 // given a stand-in address, in one run
+	maxAddresses   = 16384 // bare ones given a route, in one run
+	maxLookups     = 256   // waiting for the host's resolver at once
+	maxRefusals    = 100   // distinct ones kept for the summary
+)
+
+// The operations of network events.
+const (
+	OpLookup  = "lookup"  // a name was asked for
+	OpConnect = "connect" // a TCP connection to the outside
+	OpUDP     = "udp"     // a UDP socket was pointed at the outside
+	OpTLS     = "tls"     // a TLS hello was dropped
+	OpAccept  = "accept"  // a connection from the host to a published port
+	OpFail    = "fail"    // something allowed did not work; the rule says why
+	OpCut     = "cut"     // a new policy ended an open connection
+)
+
+// Config is what Start needs.
+type Config struct {
+	Net policy.Net
+	// Environ is the host's environment, which may name a proxy.
+	Environ []string
+	// Inside runs its argument on a thread in the sandbox's network namespace.
+	Inside func(func() error) error
+	// Record is called from many goroutines.
+	Record func(audit.Event)
+}
+
+func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+
+// resolverAddr is also where resolvers look when they find no resolv.conf.
+func resolverAddr() netip.AddrPort { return netip.AddrPortFrom(loopback4(), 53) }
+
+// Environ returns env without proxy variables: the relay uses the proxy on
+// the sandbox's behalf, and its password stays outside.
+func Environ(env []string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		switch strings.ToLower(name) {
+		case "http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy",
+			"npm_config_proxy", "npm_config_http_proxy", "npm_config_https_proxy", "npm_config_noproxy",
+			"yarn_http_proxy", "yarn_https_proxy", "pip_proxy", "cargo_http_proxy", "grpc_proxy",
+			"global_agent_http_proxy", "global_agent_https_proxy":
+			return true
+		}
+		return false
+	})
+}
+
+// Files returns the files to mount over the host's, by path, so that every
+// lookup inside reaches the relay's resolver. A file that would do no harm as
+// it is, is left out: each mount costs start-up time.
+func Files() map[string][]byte {
+	hostname, _ := os.Hostname()
+	return files(readOrEmpty("/etc/hosts"), readOrEmpty("/etc/nsswitch.conf"), strings.ToLower(hostname))
+}
+
+func readOrEmpty(path string) []byte {
+	content, _ := os.ReadFile(path) // what cannot be read here cannot be read inside
+	return content
+}
+
+func files(hosts, nsswitch []byte, hostname string) map[string][]byte {
+	resolvConf := "nameserver " + resolverAddr().Addr().String() + "\noptions timeout:30 attempts:1\n"
+	if strings.Contains(hostname, ".") {
+		// Resolvers would search the host name's domain; the relay does the searching.
+		resolvConf += "search .\n"
+	}
+	replaced := map[string][]byte{"/etc/resolv.conf": []byte(resolvConf)}
+	if namesOtherHosts(hosts, hostname) {
+		replaced["/etc/hosts"] = []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n")
+	}
+	if rewritten, changed := askOnlyDNS(nsswitch); changed {
+		replaced["/etc/nsswitch.conf"] = rewritten
+	}
+	return replaced
+}
+
+// hostsEntries yields each name of a hosts(5) file with its address.
+func hostsEntries(hosts []byte) func(yield func(string, netip.Addr) bool) {
+	return func(yield func(string, netip.Addr) bool) {
+		for line := range bytes.Lines(hosts) {
+			line, _, _ = bytes.Cut(line, []byte("#"))
+			fields := strings.Fields(string(line))
+			if len(fields) < 2 {
+				continue
+			}
+			addr, err := netip.ParseAddr(fields[0])
+			if err != nil {
+				continue
+			}
+			for _, name := range fields[1:] {
+				if !yield(strings.ToLower(name), addr) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// namesOtherHosts reports whether a program could learn from hosts, without
+// asking the resolver, an address for a name that the policy may speak of.
+func namesOtherHosts(hosts []byte, hostname string) bool {
+	for name, addr := range hostsEntries(hosts) {
+		first, _, _ := strings.Cut(name, ".")
+		ownName := addr.IsLoopback() && (strings.HasPrefix(first, "localhost") || first == hostname || name == hostname)
+		if !ownName && !strings.HasPrefix(name, "ip6-") {
+			return true
+		}
+	}
+	return false
+}
+
+// askOnlyDNS rewrites a `hosts:` line that could answer, or give up, before DNS is asked.
+func askOnlyDNS(nsswitch []byte) (rewritten []byte, changed bool) {
+	for line := range bytes.Lines(nsswitch) {
+		if rest, found := bytes.CutPrefix(bytes.TrimSpace(line), []byte("hosts:")); found {
+			sources := slices.DeleteFunc(strings.Fields(string(rest)), func(source string) bool { return source == "files" })
+			if len(sources) == 0 || sources[0] != "dns" {
+				line, changed = []byte("hosts: files dns\n"), true
+			}
+		}
+		rewritten = append(rewritten, line...)
+	}
+	return rewritten, changed
+}

@@ -1,0 +1,212 @@
+package egress
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+const (
+	proxyTimeout = 30 * time.Second
+	maxHead      = 32 << 10
+)
+
+// proxies is the host's proxy settings, as its environment gives them.
+type proxies struct {
+	http, https string
+	bypass      []policy.HostPattern
+}
+
+func proxiesFrom(environ []string) proxies {
+	get := func(names ...string) string {
+		for _, name := range names {
+			for _, entry := range slices.Backward(environ) {
+				if value, found := strings.CutPrefix(entry, name); found && value != "" {
+					return value
+				}
+			}
+		}
+		return ""
+	}
+	all := get("all_proxy=", "ALL_PROXY=")
+	p := proxies{http: cmp.Or(get("http_proxy=", "HTTP_PROXY="), all), https: cmp.Or(get("https_proxy=", "HTTPS_PROXY="), all)}
+	if p.http+p.https == "" {
+		return p
+	}
+	for entry := range strings.FieldsFuncSeq(get("no_proxy=", "NO_PROXY="), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if entry == "*" {
+			return proxies{}
+		}
+		// As curl reads it: a name covers itself and all below it, and a bad entry nothing.
+		entry = strings.TrimLeft(entry, "*.")
+		for _, spelling := range []string{entry, "*." + entry} {
+			if pattern, err := policy.ParseHostPattern(spelling); err == nil {
+				p.bypass = append(p.bypass, pattern)
+			}
+		}
+	}
+	return p
+}
+
+// CheckProxies says why a proxy that the environment names cannot be used, or returns nil.
+func CheckProxies(environ []string) error {
+	p := proxiesFrom(environ)
+	for _, rawURL := range []string{p.https, p.http} {
+		if _, err := parseProxy(rawURL); rawURL != "" && err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// forTarget returns the URL of the proxy to use, or "" to go direct. The
+// relay sees ports and not schemes, so the port chooses.
+func (p proxies) forTarget(to target) string {
+	bypassed := slices.ContainsFunc(p.bypass, func(pattern policy.HostPattern) bool {
+		return pattern.Covers(to.host) && (pattern.Port() == 0 || pattern.Port() == to.port)
+	})
+	switch {
+	case bypassed || to.host.Loopback():
+		return ""
+	case to.port == 80:
+		return p.http
+	case to.port == 443:
+		return p.https
+	}
+	return cmp.Or(p.https, p.http)
+}
+
+// proxy is one HTTP or SOCKS5 proxy.
+type proxy struct {
+	address        string
+	isSOCKS        bool
+	user, password string
+}
+
+// authorization is a whole header line, or "".
+func (p proxy) authorization() string {
+	if p.user+p.password == "" {
+		return ""
+	}
+	return "Proxy-Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(p.user+":"+p.password)) + "\r\n"
+}
+
+// parseProxy keeps the URL, which may hold a password, out of its errors.
+func parseProxy(rawURL string) (proxy, error) {
+	if !strings.Contains(rawURL, "://") {
+		rawURL = "http://" + rawURL
+	}
+	parsed, err := url.Parse(rawURL)
+	if err != nil || parsed.Hostname() == "" {
+		return proxy{}, errors.New("the proxy variable is not a URL; percent-encode its password")
+	}
+	// An https:// proxy would take crypto/tls, which every start would pay for.
+	usualPort, supported := map[string]string{"http": "80", "socks5": "1080", "socks5h": "1080"}[parsed.Scheme]
+	if !supported {
+		return proxy{}, fmt.Errorf("%s:// proxies are not supported, only http:// and socks5://", parsed.Scheme)
+	}
+	p := proxy{address: net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), usualPort)), isSOCKS: parsed.Scheme != "http", user: parsed.User.Username()}
+	p.password, _ = parsed.User.Password()
+	if p.isSOCKS && max(len(p.user), len(p.password)) > longestSocksField {
+		return proxy{}, fmt.Errorf("a SOCKS5 proxy takes a user and a password of at most %d bytes", longestSocksField)
+	}
+	return p, nil
+}
+
+// statusError is the HTTP status with which a proxy refused.
+type statusError int
+
+const (
+	statusBadRequest       = 400
+	statusBadGateway       = 502
+	statusForbidden        = 403
+	statusMethodNotAllowed = 405
+	statusNeedsPassword    = 407
+	statusNotImplemented   = 501
+)
+
+func (s statusError) Error() string {
+	if s == statusNeedsPassword {
+		return "the proxy wants a valid user and password (407)"
+	}
+	return fmt.Sprintf("the proxy answered %d", int(s))
+}
+
+// refusesTunnels reports whether err is how a proxy says "CONNECT is for port 443 only".
+func refusesTunnels(err error) bool {
+	status, _ := errors.AsType[statusError](err)
+	return status == statusForbidden || status == statusMethodNotAllowed || status == statusNotImplemented
+}
+
+// tunnel returns a connection through the proxy to the target.
+func (p proxy) tunnel(ctx context.Context, to target) (*net.TCPConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, proxyTimeout)
+	defer cancel()
+	conn, err := dial(ctx, p.address)
+	if err != nil {
+		return nil, fmt.Errorf("the proxy cannot be reached: %w", err)
+	}
+	disarm := context.AfterFunc(ctx, func() { conn.Close() })
+	if p.isSOCKS {
+		err = p.connectBySOCKS(conn, to)
+	} else {
+		err = p.connectByHTTP(conn, to)
+	}
+	if !disarm() {
+		err = errors.New("the proxy did not answer")
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (p proxy) connectByHTTP(conn io.ReadWriter, to target) error {
+	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", to, p.authorization()); err != nil {
+		return err
+	}
+	_, status, err := readResponseHead(conn)
+	if err == nil && status/100 != 2 {
+		return status
+	}
+	return err
+}
+
+func readResponseHead(from io.Reader) (head []byte, status statusError, err error) {
+	if head, err = readHead(from); err == nil {
+		if words := strings.Fields(string(head[:min(len(head), 16)])); len(words) > 1 && strings.HasPrefix(words[0], "HTTP/1.") {
+			if code, err := strconv.Atoi(words[1]); err == nil {
+				return head, statusError(code), nil
+			}
+		}
+	}
+	return nil, 0, errors.New("the proxy did not answer in HTTP")
+}
+
+// readHead reads a byte at a time, because what follows the head is not its to take.
+func readHead(from io.Reader) ([]byte, error) {
+	var head []byte
+	for next := make([]byte, 1); len(head) < maxHead; {
+		if _, err := io.ReadFull(from, next); err != nil {
+			return nil, err
+		}
+		if head = append(head, next[0]); bytes.HasSuffix(head, []byte("\n\r\n")) || bytes.HasSuffix(head, []byte("\n\n")) {
+			return head, nil
+		}
+	}
+	return nil, errors.New("the HTTP head is too long")
+}

@@ -1,0 +1,116 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// publish makes the published ports exactly these, or changes nothing.
+func (r *Relay) publish(ports []uint16) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	added := map[uint16][]*net.TCPListener{}
+	for _, port := range ports {
+		if r.published[port] != nil || added[port] != nil {
+			continue
+		}
+		listeners, err := listenOnHost(port)
+		if err != nil {
+			for _, listeners := range added {
+				closeAll(listeners)
+			}
+			return err
+		}
+		added[port] = listeners
+	}
+	for port, listeners := range r.published {
+		if !slices.Contains(ports, port) {
+			closeAll(listeners)
+			delete(r.published, port)
+		}
+	}
+	for port, listeners := range added {
+		r.published[port] = listeners
+		for _, listener := range listeners {
+			go r.acceptFromHost(listener, port)
+		}
+	}
+	return nil
+}
+
+// listenOnHost takes both of localhost's addresses, since a browser may try either.
+func listenOnHost(port uint16) ([]*net.TCPListener, error) {
+	var listeners []*net.TCPListener
+	for _, addr := range []netip.Addr{loopback4(), netip.IPv6Loopback()} {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, port)))
+		switch {
+		case err == nil:
+			listeners = append(listeners, listener)
+		case errors.Is(err, unix.EADDRINUSE):
+			closeAll(listeners)
+			return nil, hint.Wrap(fmt.Errorf("cannot publish port %d: it is in use on the host", port),
+				"stop what `ss -ltnp 'sport = %d'` shows, or publish another port", port)
+		case addr.Is4(): // a host may lack IPv6
+			return nil, hint.Wrap(fmt.Errorf("cannot publish port %d: %w", port, err), "a port below 1024 needs privileges; publish a higher one")
+		}
+	}
+	return listeners, nil
+}
+
+func closeAll(listeners []*net.TCPListener) {
+	for _, listener := range listeners {
+		listener.Close()
+	}
+}
+
+func (r *Relay) isPublished(port uint16) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.published[port] != nil
+}
+
+func (r *Relay) acceptFromHost(listener *net.TCPListener, port uint16) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors, for now
+			continue
+		}
+		l := &link{to: target{policy.Host{Addr: loopback4()}, port}, published: true}
+		if !r.register(l, OpAccept) {
+			reset(conn)
+			continue
+		}
+		go r.servePublished(l, conn)
+	}
+}
+
+func (r *Relay) servePublished(l *link, fromHost *net.TCPConn) {
+	defer r.forget(l)
+	if !l.attach(&l.outside, fromHost) {
+		return
+	}
+	r.report.event(caller{}, OpAccept, l.to.String(), audit.Allowed, fmt.Sprintf("net.publish:%d", l.to.port))
+	server, err := r.namespace.dial(l.ctx, netip.AddrPortFrom(loopback4(), l.to.port))
+	if err != nil {
+		server, err = r.namespace.dial(l.ctx, netip.AddrPortFrom(netip.IPv6Loopback(), l.to.port))
+	}
+	if err != nil {
+		r.report.failed(caller{}, l.to, errors.New("nothing listens on this port inside"))
+		l.abort()
+	} else if l.attach(&l.inside, server) {
+		r.carry(l)
+	}
+}
