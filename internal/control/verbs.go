@@ -1,0 +1,93 @@
+package control
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/text"
+)
+
+type done struct {
+	OK        bool     `json:"ok"`
+	Committed *int     `json:"committed,omitempty"`
+	Notices   []string `json:"notices,omitempty"`
+}
+
+func (s *Server) answer(request string) (any, error) {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	verb, argument, _ := strings.Cut(request, " ")
+	argument = strings.TrimSpace(argument)
+	if argument != "" && (verb == "DISCARD" || verb == "RELOAD") {
+		return nil, fmt.Errorf("%s takes no argument", verb)
+	}
+	switch verb {
+	case "BEGIN_COMMAND":
+		if argument == "" {
+			return nil, errors.New("BEGIN_COMMAND needs a label")
+		}
+		return done{OK: true}, s.config.Session.Tell(func(client *keeper.Client) error { return client.Begin(argument) })
+	case "LIST_COW":
+		level, err := review.ParseLevel(cmp.Or(argument, string(review.Medium)))
+		if err != nil {
+			return nil, err
+		}
+		return s.list(level)
+	case "COMMIT":
+		return s.commitPaths(argument)
+	case "COMMIT_GEN":
+		step, err := strconv.ParseUint(argument, 10, 30)
+		if err != nil {
+			return nil, errors.New("COMMIT_GEN needs a step's number")
+		}
+		return s.commit(review.Selection{All: true, UpTo: int(step)})
+	case "DISCARD":
+		return done{OK: true}, s.config.Session.Discard(nil, func(*review.Review, []*history.Track) error { return nil })
+	case "RELOAD":
+		notices, err := s.config.Reload()
+		return done{OK: true, Notices: notices}, err
+	}
+	return nil, hint.Wrap(fmt.Errorf("unknown request %q", text.Shorten(verb, 40)), "use BEGIN_COMMAND, LIST_COW, COMMIT, COMMIT_GEN, DISCARD or RELOAD")
+}
+
+func (s *Server) commitPaths(argument string) (any, error) {
+	var paths []string
+	if err := json.Unmarshal([]byte(argument), &paths); err != nil || paths == nil {
+		return nil, errors.New(`COMMIT needs a JSON list of paths, such as ["/home/me/app/main.go"]`)
+	}
+	if len(paths) == 0 {
+		return done{OK: true, Committed: new(0)}, nil // to a Selection, no path means every path
+	}
+	if i := slices.IndexFunc(paths, func(path string) bool { return !filepath.IsAbs(path) }); i >= 0 {
+		return nil, fmt.Errorf("%q is not an absolute path", paths[i])
+	}
+	paths, err := s.config.Resolve(paths)
+	if err != nil {
+		return nil, err
+	}
+	return s.commit(review.Selection{Paths: paths, UpTo: review.Latest})
+}
+
+func (s *Server) commit(selection review.Selection) (any, error) {
+	var count int
+	err := s.config.Session.Commit(commit.Request{Selection: selection}, func(_ *review.Review, plan *commit.Plan) error {
+		count = len(plan.Changes())
+		err := plan.Blocked()
+		if findings := slices.Concat(plan.Risky, plan.Conflicts); err != nil && len(findings) > 0 {
+			err = fmt.Errorf("%s: %s: %w", findings[0].Path, findings[0].Reason, err)
+		}
+		return hint.Wrap(err, "decide with `escrow review -s %s`", s.config.Session.Name)
+	}, func(int, int) {})
+	return done{OK: true, Committed: &count}, err
+}

@@ -1,0 +1,173 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/stage"
+)
+
+// ErrLive reports a session that is live, to a caller who would not join it.
+var ErrLive = errors.New("the session is live")
+
+// Enter starts the session's sandbox as prepare describes it or, with mayJoin,
+// joins the one that is running. prepare fills in all of the spec but its Dir.
+func (s *Session) Enter(mayJoin bool, prepare func() (keeper.Spec, error)) (*Member, error) {
+	s.isolation.choose(s.Dir)
+	prepared := sync.OnceValues(prepare)
+	for {
+		if s.Live() && !mayJoin {
+			return nil, ErrLive
+		}
+		if member, err := s.join(); member != nil || err != nil {
+			return member, err
+		}
+		member, err := s.start(prepared)
+		if _, refused := errors.AsType[launchError](err); refused && s.isolation.fallBack(s.State) {
+			prepared = sync.OnceValues(prepare)
+			continue
+		}
+		if member != nil || err != nil {
+			return member, s.isolation.explain(err)
+		}
+		time.Sleep(retryPause)
+	}
+}
+
+// join returns nil if the session is not live after all.
+func (s *Session) join() (*Member, error) {
+	for s.Live() {
+		if client, err := keeper.Dial(s.Dir); err == nil {
+			status, err := client.Join()
+			if err == nil {
+				return &Member{client, status, true, catchSignals}, nil
+			}
+			if client.Close(); !errors.Is(err, keeper.ErrGone) {
+				return nil, err
+			}
+		}
+		time.Sleep(retryPause)
+	}
+	return nil, nil
+}
+
+// start returns nil if another run was quicker.
+func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, err error) {
+	kind := s.isolation.Kind
+	if kind != host.Namespaces {
+		_ = sandbox.AdoptOrphans() // see Member.Wait
+	}
+	// The keeper makes its namespaces while the policy is loaded.
+	spawned := sync.OnceValues(func() (*keeper.Client, error) { return keeper.Spawn(kind) })
+	go spawned() //nolint:errcheck // asked for again below
+	defer func() {
+		if client, err := spawned(); err == nil && member == nil {
+			client.Close()
+		}
+	}()
+	// The plan masks the state directory only if it is there.
+	if err := s.makeStateDir(); err != nil {
+		return nil, stage.Unsuitable(s.State, err)
+	}
+	spec, err := prepare()
+	if err != nil {
+		return nil, err
+	}
+	client, err := spawned()
+	if err != nil {
+		return nil, launchError{err}
+	}
+	if s.Dir, err = state.Create(s.State, s.Name, s.Root); err != nil {
+		return nil, err
+	}
+	unlock, err := s.Lock(s.notify)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil // pruned just now
+	} else if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	live, err := s.GoLive()
+	if live == nil {
+		return nil, err
+	}
+	defer live.Close()
+	if err := s.recoverBeforeRun(); err != nil {
+		return nil, err
+	}
+	if err := s.leaveProfile(spec.Policy); err != nil {
+		return nil, err
+	}
+	if spec.NewPolicy, err = s.SetPolicy(spec.Policy); err != nil {
+		return nil, stage.Unsuitable(s.State, err)
+	}
+	spec.Dir = s.Dir
+	// Catching signals takes a while, and there is nothing else to do during Open.
+	signals := sync.OnceValue(catchSignals)
+	go signals()
+	client.Progress = func(done, total int) error {
+		select {
+		case received := <-signals().received:
+			s.isolation.Progress(total, total)
+			return fmt.Errorf("stopped copying the project: %v", received)
+		default:
+			s.isolation.Progress(done, total)
+			return nil
+		}
+	}
+	status, err := client.Open(spec, live)
+	if err != nil {
+		signals().stop()
+		return nil, launchError{err}
+	}
+	return &Member{client, status, false, signals}, nil
+}
+
+// recoverBeforeRun records what a killed sandbox left, under the policy that it
+// ran with, and mends damaged versions while the stage still has them.
+func (s *Session) recoverBeforeRun() error {
+	if _, interrupted := s.Interrupted(); !interrupted && !history.Damaged(s.Path()) {
+		return nil
+	}
+	recorder, err := s.openRecorder()
+	if err != nil {
+		return err
+	}
+	defer recorder.Close()
+	if err := s.Recover(recorder); err != nil {
+		return err
+	}
+	if _, interrupted := s.Interrupted(); interrupted {
+		return hint.Wrap(errors.New("the pending changes could not be staged again"),
+			"free some space in %s; or, if a stored copy is damaged, `escrow discard PATH` drops it", s.State)
+	}
+	return nil
+}
+
+// makeStateDir makes the state directory private, and says so if that affects files which were there.
+func (s *Session) makeStateDir() error {
+	info, err := os.Stat(s.State)
+	if err != nil || !info.IsDir() {
+		return os.MkdirAll(s.State, 0o700)
+	} else if info.Mode().Perm()&0o077 == 0 {
+		return nil
+	}
+	if err := os.Chmod(s.State, 0o700); err != nil { //nolint:gosec // a directory
+		return err
+	}
+	if entries, _ := os.ReadDir(s.State); len(entries) > 0 {
+		s.notify(fmt.Sprintf("changed the mode of %s from %o to 700, as it holds escrow's state; if other files of yours are there, set ESCROW_STATE_DIR to a directory of its own",
+			s.State, info.Mode().Perm()))
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package keeper
+
+import (
+	"maps"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// lull is what the last beginStep saw. A gateway begins a step for every tool
+// call, and most calls change nothing, so a checkpoint must not be their price.
+type lull struct {
+	wanted   bool // a step has been asked for, so watching the stage pays at any size
+	recorded bool
+	// shadows are the host's files that the stage holds a copy of, where nothing watches the host.
+	shadows map[string]tree.Stamp
+}
+
+// beginStep records what has changed, if anything can have, and labels what changes next.
+func (k *keeper) beginStep(label string) (err error) {
+	if !k.still() {
+		err = k.checkpoint(k.steps.current(), k.rememberShadows)
+		k.steps.lull.recorded = err == nil
+	}
+	k.steps.announce(label)
+	return err
+}
+
+// still reports whether neither the stage nor the host has changed since the last checkpoint.
+func (k *keeper) still() bool {
+	shadows := k.steps.lull.shadows
+	before := maps.Clone(shadows)
+	for path := range shadows {
+		shadows[path] = hostStamp(path)
+	}
+	k.steps.lull.wanted = true
+	activity := k.watchActivity()
+	return activity != nil && activity.Still() && k.steps.lull.recorded &&
+		maps.Equal(before, shadows) && !k.view.outdated && k.view.hostStill()
+}
+
+// rememberShadows keeps the stamps from before the checkpoint, so that a change during it is seen next time.
+func (k *keeper) rememberShadows() error {
+	if k.copied != nil {
+		return nil // a copy follows only the project
+	}
+	shadows := map[string]tree.Stamp{}
+	for _, path := range k.recorder.Shadows(func(path string) bool { return !tree.Within(path, k.view.root) }) {
+		shadows[path] = k.steps.lull.shadows[path]
+	}
+	k.steps.lull.shadows = shadows
+	return nil
+}
+
+func hostStamp(path string) tree.Stamp {
+	stat, _ := tree.StatAt(unix.AT_FDCWD, path)
+	return stat.Stamp
+}
+
+func (v *viewState) hostStill() bool {
+	v.watching.Lock()
+	defer v.watching.Unlock()
+	return v.watcher != nil && v.watcher.Still()
+}

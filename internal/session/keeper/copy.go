@@ -1,0 +1,178 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/escrow/escrow/internal/egress"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// copied is what a sandbox without mounts has in their place: a copy to work in,
+// a proxy, and a directory that stands for sandbox.RunDir. Its paths hold no links.
+type copied struct {
+	prefix     stage.Prefix
+	own        string
+	executable string
+	plan       *plan.Plan
+	proxy      *egress.Proxy
+	links      sync.Map // see shortened
+}
+
+// openCopy brings the copy up to date, and starts the proxy.
+func (k *keeper) openCopy(spec Spec) error {
+	rules := k.policy.Load()
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	c := &copied{
+		prefix: k.dir.Copy(), own: filepath.Join(policy.Resolve(k.dir.Path()), state.InsideDir),
+		executable: policy.Resolve(self), plan: k.plan,
+	}
+	layout := &history.CopyLayout{Progress: k.progress(), Afresh: spec.NewPolicy}
+	for _, mount := range k.plan.Mounts {
+		switch mount.Kind {
+		case plan.Stage:
+			layout.Staged = append(layout.Staged, mount.Path)
+		case plan.Pass:
+			layout.Passed = append(layout.Passed, mount.Path)
+		default:
+		}
+	}
+	for _, grant := range k.plan.CopyGrants {
+		layout.Granted = append(layout.Granted, grant.Path)
+	}
+	err = k.openStage(stage.CopyKind, func() error {
+		k.recorder.SetLayout(layout)
+		return k.mirrorWithout(k.plan.Mounts)
+	})
+	if layout.Progress = nil; err != nil {
+		return err
+	}
+	if copy, ok := k.recorder.Stage.(*stage.Copy); ok {
+		copy.Attach()
+	}
+	if err := errors.Join(c.furnish(), c.SetPolicy(spec.Policy)); err != nil {
+		return explainFull(k.dir, err)
+	}
+	err = WithShortPath(c.own, filepath.Base(sandbox.StepSocket), k.listenForSteps)
+	if err == nil {
+		c.proxy, err = egress.StartProxy(egress.Config{Net: rules.Net, Environ: os.Environ(), Record: k.logEvent})
+	}
+	k.copied = c
+	return err
+}
+
+// mirrorWithout brings the copy up to date, and rids it of what mounts mask.
+func (k *keeper) mirrorWithout(mounts []plan.Mount) error {
+	var denied []string
+	for _, mount := range mounts {
+		if mount.Kind == plan.Mask {
+			denied = append(denied, mount.Path)
+		}
+	}
+	if err := k.recorder.Mirror(); err != nil {
+		return err
+	}
+	return k.recorder.Expel(denied)
+}
+
+// progress tells the launcher how far the copying is, and fails if that has gone.
+func (k *keeper) progress() func(done, total int) error {
+	var sending sync.Mutex
+	furthest := 0
+	return func(done, total int) error {
+		sending.Lock()
+		defer sending.Unlock()
+		furthest = max(furthest, done) // the workers report in any order
+		var w wire.Writer
+		w.Len(furthest)
+		w.Len(total)
+		return k.launcher.Send(kindProgress, w.Data)
+	}
+}
+
+func (c *copied) path(ofRunDir string) string {
+	return c.own + strings.TrimPrefix(ofRunDir, sandbox.RunDir)
+}
+
+// runtime stands for $XDG_RUNTIME_DIR.
+func (c *copied) runtime() string { return filepath.Join(c.own, "run") }
+
+func (c *copied) furnish() error {
+	_ = os.Remove(c.path(sandbox.StepSocket))
+	err := errors.Join(stage.RemoveAll(c.runtime()), os.MkdirAll(c.runtime(), 0o700), os.MkdirAll(c.path(sandbox.BinDir), 0o700))
+	if target, _ := os.Readlink(c.path(sandbox.Executable)); err != nil || target == c.executable {
+		return err
+	}
+	_ = os.Remove(c.path(sandbox.Executable))
+	return os.Symlink(c.executable, c.path(sandbox.Executable))
+}
+
+// SetPolicy replaces what stands for sandbox.PolicyFile.
+func (c *copied) SetPolicy(encoded []byte) error {
+	path := c.path(sandbox.PolicyFile)
+	if old, _ := os.ReadFile(path); slices.Equal(old, encoded) {
+		return nil
+	}
+	if err := os.WriteFile(path+".new", encoded, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+// Cover has nothing to do: a denied file is never copied, and checkReload refuses the rest.
+func (*copied) Cover([]plan.Mount) error { return nil }
+
+// Refresh has nothing to do: see catchUpCopy.
+func (*copied) Refresh() error { return nil }
+
+// GuardStreams replaces none: the walls keep the host's modes and times however a file is reached.
+func (*copied) GuardStreams(streams []*os.File) ([]*os.File, func()) { return streams, func() {} }
+
+// checkReload refuses a plan that would take a wall around the host's files which running commands do not have.
+func (c *copied) checkReload(next *plan.Plan) error {
+	if c == nil {
+		return nil
+	}
+	for _, mount := range next.Mounts {
+		walled := slices.ContainsFunc(c.plan.Holes, func(hole plan.Hole) bool { return tree.Within(mount.Path, hole.Path) }) &&
+			!slices.ContainsFunc(c.plan.Grants, func(grant plan.Grant) bool {
+				return tree.Within(mount.Path, grant.Path) && slices.ContainsFunc(c.plan.Holes, func(hole plan.Hole) bool { return tree.Within(grant.Path, hole.Path) })
+			})
+		passed := c.plan.Above(mount.Path).Kind == plan.Pass
+		if !slices.Contains(c.plan.Mounts, plan.Mount{Kind: mount.Kind, Path: mount.Path, Dir: mount.Dir}) &&
+			(mount.Kind == plan.Mask && (!walled || passed) || mount.Kind == plan.Protect && passed) {
+			return hint.Wrap(fmt.Errorf("the %s isolation cannot take %s away from running commands, so the session keeps its old policy", c.plan.Isolation, mount.Path),
+				"end the session's runs, and start them again with the new rule")
+		}
+	}
+	return nil
+}
+
+// catchUpCopy is catchUp for a copy, which follows the host only when it is told to.
+func (k *keeper) catchUpCopy(r refreshed) error {
+	outdated := k.view.outdated
+	if k.view.outdated = false; r.at != 0 {
+		k.view.fresh = r.at
+		k.view.readCheckout()
+		return k.recorder.Mirror()
+	} else if outdated {
+		return k.recorder.Show()
+	}
+	return nil
+}

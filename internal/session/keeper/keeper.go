@@ -1,0 +1,251 @@
+package keeper
+
+import (
+	"errors"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/egress"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// The main thread must never be one of those that enter the sandbox and end.
+func init() { //nolint:gochecknoinits // only init is sure to run on that thread
+	if len(os.Args) > 0 && os.Args[0] == Name {
+		runtime.LockOSThread()
+	}
+}
+
+// isolation is what the keeper needs of every kind of sandbox.
+type isolation interface {
+	Start(sandbox.Command) (pid int, err error)
+	StartCollecting()
+	OpenTerminal() (*os.File, error)
+	Process(thread int) sandbox.Process
+	// GuardStreams may replace a command's streams, until done is called.
+	GuardStreams(streams []*os.File) (guarded []*os.File, done func())
+	// Cover adds masks and protections, and Refresh drops what is cached of the host.
+	Cover([]plan.Mount) error
+	Refresh() error
+	SetPolicy(encoded []byte) error
+}
+
+// carrier is what the keeper needs of a relay or a proxy.
+type carrier interface {
+	Update(policy.Net) error
+	Refused() []egress.Refusal
+	Close()
+}
+
+type keeper struct {
+	dir      state.Dir
+	plan     *plan.Plan
+	policy   atomic.Pointer[policy.Policy]
+	live     *os.File
+	launcher *wire.Conn
+	sandbox  walls
+	relay    network
+	copied   *copied // nil if the stage is an overlay
+	log      *audit.Log
+	listener *net.UnixListener
+	done     chan struct{}
+	platform
+
+	// mutex guards the recorder and all below it. It is taken before the session's lock.
+	mutex    sync.Mutex
+	recorder *history.Recorder
+	launch   Launch
+	members  int
+	closed   bool
+	view     viewState
+	steps    stepState
+
+	unmarking sync.WaitGroup
+	renames   renameLog
+	notices   noticeList
+}
+
+// Main is the keeper's main function.
+func Main() int {
+	// See Starter.Starting.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2))
+	conn, err := wire.FileConn(os.NewFile(launcherFD, "launcher"))
+	if err != nil || len(os.Args) < 3 {
+		return 1
+	}
+	k := &keeper{done: make(chan struct{}), members: 1}
+	if k.view.mounted, err = strconv.ParseInt(os.Args[2], 10, 64); err != nil {
+		return 1
+	}
+	// This is done while the launcher is still loading the policy.
+	build, err := k.begin(os.Args[1], os.Args[3:])
+	request, receiveErr := conn.Receive()
+	if receiveErr != nil || request.Kind != kindOpen || len(request.Files) != 1 {
+		return 1
+	}
+	k.live = request.Files[0]
+	if k.launcher = conn; err == nil {
+		err = k.open(decodeSpec(request.Reader), build)
+	}
+	if err != nil {
+		_ = k.live.Close()
+		_ = conn.Send(kindFailure, encodeFailure(err))
+		return 1
+	}
+	first := &client{keeper: k, conn: conn, member: true}
+	first.reply(k.status().encode, nil)
+	go first.serve()
+	go k.accept()
+	<-k.done
+	return 0
+}
+
+// open builds the sandbox. The launcher holds the session's lock meanwhile.
+func (k *keeper) open(spec Spec, build func(Spec) error) error {
+	k.dir, k.plan, k.launch = spec.Dir, spec.Plan, spec.Launch
+	rules, err := policy.Decode(spec.Policy)
+	if err != nil {
+		return err
+	}
+	k.log = audit.Open(k.dir.AuditPath(), k.dir.Name)
+	if err := k.setPolicy(rules); err != nil {
+		return err
+	}
+	k.view.begin(rules.Root)
+	if err := build(spec); err != nil {
+		return err
+	}
+	if err := k.listen(); err != nil {
+		return err
+	}
+	k.view.settle()
+	time.AfterFunc(watchDelay, k.settleIn)
+	return explainFull(k.dir, state.Mark{Boot: tree.BootID(), Mounted: k.view.mounted, Label: spec.Label}.Write(k.live))
+}
+
+func (k *keeper) setPolicy(rules *policy.Policy) error {
+	alerts, err := audit.ParseRules(rules.Audit.Ignore, rules.Audit.Alert)
+	if err == nil {
+		k.log.SetRules(alerts)
+		k.policy.Store(rules)
+	}
+	return err
+}
+
+// openStage opens a stage of one kind, and has show make it show the history.
+func (k *keeper) openStage(kind stage.Kind, show func() error) (err error) {
+	if kind != stage.KindIn(k.dir.Path()) {
+		err = k.dir.MarkEditing()
+	}
+	if err == nil {
+		k.recorder, err = history.OpenRecorderFor(kind, k.dir.Path(), k.policy.Load())
+	}
+	if err != nil {
+		return err
+	}
+	k.recorder.Notify = k.notices.add
+	if k.recorder.Ledger.Lost() {
+		if err := k.dir.Recover(k.recorder); err != nil {
+			return err
+		}
+	}
+	if err = errors.Join(k.dir.MarkEditing(), k.recorder.NoteMissing()); err == nil {
+		_, err = k.recorder.RebaseIndex()
+	}
+	// What is rewritten must be in the index before the sandbox can change it again.
+	return explainFull(k.dir, errors.Join(err, show(), k.recorder.Save()))
+}
+
+func explainFull(dir state.Dir, err error) error {
+	if errno := state.Full(err); errno != nil {
+		return hint.Wrap(stage.Unsuitable(dir.State, errno), "free some space, as `escrow prune` does, or set ESCROW_STATE_DIR to a directory that has more")
+	}
+	return err
+}
+
+func listenAt(path string) (*net.UnixListener, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err == nil {
+		listener.SetUnlinkOnClose(false) // the path names a descriptor that is closed by then
+	}
+	return listener, err
+}
+
+func (k *keeper) listen() error {
+	_ = os.Remove(k.dir.Path(socketName))
+	return explainFull(k.dir, WithShortPath(k.dir.Path(), socketName, func(path string) (err error) {
+		k.listener, err = listenAt(path)
+		return err
+	}))
+}
+
+// shutDown ends the sandbox and records what is left as owner's.
+func (k *keeper) shutDown(owner *command) (Status, error) {
+	_ = k.listener.Close()
+	k.reaper.EndAll()
+	k.relay.Close()
+	if k.copied != nil {
+		k.copied.removeLinks()
+	}
+	k.unmarking.Wait()
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	unlock, err := k.dir.Lock(k.notices.add)
+	if err != nil {
+		return Status{}, err
+	}
+	defer unlock()
+	defer k.live.Close()
+	defer k.log.Close()
+	if k.steps.finished = true; k.dir.IsTrial() {
+		return Status{}, nil // recording would pass files through to the host
+	}
+	if err := k.record(owner, true); err != nil {
+		return Status{}, err
+	}
+	// Nothing looks through the mounts any more, so the upper layers can be tidied.
+	k.recorder.Stage.Detach()
+	if err := k.recorder.Ledger.Sync(); err != nil {
+		return Status{}, explainFull(k.dir, err)
+	}
+	k.dir.Show(k.recorder)
+	return k.status(), nil
+}
+
+// noticeList collects what the next client to leave should tell the user.
+type noticeList struct {
+	mutex    sync.Mutex
+	messages []string
+}
+
+func (n *noticeList) add(message string) {
+	const most = 20
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if len(n.messages) < most && !slices.Contains(n.messages, message) {
+		n.messages = append(n.messages, message)
+	}
+}
+
+func (n *noticeList) take() []string {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	messages := n.messages
+	n.messages = nil
+	return messages
+}

@@ -1,0 +1,117 @@
+package keeper
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// A trap sees a call before the kernel answers it, so the verdicts of file and
+// process events are worked out here, from the policy and from what exists.
+
+// namedFile is where a path argument leads.
+type namedFile struct {
+	path string
+	kind tree.Type
+	// stranded says that its directory is out of reach too, so that it cannot be made.
+	stranded bool
+	// uncopied says that a sandbox which works in a copy has named the host's own file.
+	uncopied bool
+}
+
+func (f namedFile) absent() bool { return f.kind == tree.Absent }
+
+// locate is Resolve, also for a path that leads nowhere: all below a mask is like that.
+func (t *trapper) locate(thread int, arg seccomp.Path) (namedFile, bool) {
+	// Resolve would take "self" for the keeper.
+	if rest, ok := strings.CutPrefix(arg.Name, "/proc/self/"); ok {
+		switch link, below, _ := strings.Cut(rest, "/"); {
+		case link == "root":
+			arg.Name = "/" + below
+		case link == "cwd":
+			arg = seccomp.Path{DirFD: unix.AT_FDCWD, Name: "./" + below, NoFollow: arg.NoFollow}
+		case link != "fd" || below == "":
+			return namedFile{path: filepath.Clean(arg.Name), kind: tree.File}, true
+		}
+	} else if fd, ok := strings.CutPrefix(arg.Name, "/dev/fd/"); ok {
+		arg.Name = "/proc/self/fd/" + fd
+	}
+	// Few names end in a link, and not following one saves a third of the calls.
+	place, ok := t.sandbox.Resolve(thread, seccomp.Path{DirFD: arg.DirFD, Name: arg.Name, NoFollow: true})
+	if ok && place.Type == tree.Symlink && !arg.NoFollow {
+		place, ok = t.sandbox.Resolve(thread, arg)
+	}
+	switch {
+	case ok && place.Type == tree.Symlink && !arg.NoFollow && !sandboxOwn(place.Path):
+		return namedFile{path: policy.Resolve(place.Path)}, true // the host may know where it leads
+	case ok && place.Path == "/":
+		return namedFile{path: "/", kind: tree.Dir}, true
+	case ok:
+		return namedFile{path: place.Path, kind: place.Type, uncopied: t.copied != nil && place.Seen == place.Path}, true
+	case arg.Name == "" || arg.Name == "/":
+		return namedFile{}, false
+	}
+	dir, name := filepath.Split(strings.TrimRight(arg.Name, "/"))
+	if len(dir) > 1 {
+		dir = dir[:len(dir)-1]
+	}
+	above, ok := t.locate(thread, seccomp.Path{DirFD: arg.DirFD, Name: dir})
+	return namedFile{path: filepath.Join(above.path, name), stranded: true, uncopied: above.uncopied}, ok
+}
+
+// sandboxOwn reports whether path is one that every sandbox has, whatever its policy.
+func sandboxOwn(path string) bool {
+	if device, ok := strings.CutPrefix(path, "/dev/"); ok {
+		device, _, _ = strings.Cut(device, "/")
+		return plan.IsOwnDevice(path) || slices.Contains([]string{"pts", "shm", "stdin", "stdout", "stderr"}, device)
+	}
+	if tree.Within(path, "/run") {
+		runtimeDir := os.Getenv("XDG_RUNTIME_DIR")
+		return tree.Within(path, sandbox.RunDir) || runtimeDir != "" && tree.Within(path, runtimeDir)
+	}
+	return tree.Within(path, "/proc")
+}
+
+func (t *trapper) predict(rules *policy.Policy, op policy.Op, f namedFile) policy.Verdict {
+	if sandboxOwn(f.path) {
+		return policy.Verdict{Decision: policy.Allowed, Rule: plan.OwnRule}
+	}
+	verdict := decideWalled(rules, op, f)
+	if f.uncopied && verdict.Decision != policy.Denied &&
+		(verdict.Decision == policy.Staged || tree.Within(f.path, rules.Root) && t.copied.closed(rules.Root)) {
+		return policy.Verdict{Decision: policy.Denied, Rule: "this isolation works in a copy, and that is the host's own file"}
+	}
+	return verdict
+}
+
+// decideWalled is Decide, less the denies and protections that have no wall at f.
+func decideWalled(rules *policy.Policy, op policy.Op, f namedFile) policy.Verdict {
+	target := policy.Target{Path: f.path, Dir: f.kind == tree.Dir}
+	for {
+		verdict := rules.Decide(op, target)
+		if !verdict.Verb.Narrows() || target.Path == "/" || walled(rules, verdict, target.Path) {
+			return verdict
+		}
+		target = policy.Target{Path: tree.Parent(target.Path), Dir: true}
+	}
+}
+
+// walled reports whether a deny or a protection holds at path itself. It guards
+// the host's files, where they were looked for, and leaves the way to a grant open.
+func walled(rules *policy.Policy, verdict policy.Verdict, path string) bool {
+	if _, err := os.Lstat(path); tree.Missing(err) || verdict.Floating && !rules.Searched(path) {
+		return false
+	}
+	return !verdict.Soft || !slices.ContainsFunc(rules.Rules, func(r policy.Rule) bool {
+		return (r.Verb.Writes() || r.Verb == policy.VerbRead && verdict.Verb == policy.VerbDeny) && tree.Within(r.Prefix(), path)
+	})
+}

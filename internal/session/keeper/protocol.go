@@ -1,0 +1,249 @@
+// Package keeper is the process that keeps a session live, and its client.
+// The keeper is the sandbox's PID 1, or else its subreaper: it builds the walls, starts
+// the commands, records their steps, and ends when its last run does.
+package keeper
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/escrow/escrow/internal/egress"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// Name is the argv[0] under which escrow is a keeper.
+const Name = "escrow-keeper"
+
+// Every request but signal gets one reply or one failure.
+//
+//	client                          keeper
+//	open (first) or join      ->    Status       the client now keeps the session live
+//	                          <-    progress     before that, while open copies files
+//	terminal                  ->    a pty
+//	run                       ->    nothing      once the command has started
+//	signal ...                ->
+//	                          <-    nothing      when the command has ended
+//	leave                     ->    Outcome      after the last one, all is recorded
+//
+//	record, show, begin, reload, describe        from any client, at any time
+//	step, call                                   the only requests from inside
+const (
+	kindOpen byte = iota + 1
+	kindJoin
+	kindTerminal
+	kindRun
+	kindSignal
+	kindLeave
+	kindRecord
+	kindShow
+	kindBegin
+	kindReload
+	kindDescribe
+	kindStep
+	kindReply
+	kindFailure
+	kindProgress
+	kindCall
+)
+
+const socketName = "keeper.sock"
+
+// Launch is how a session's policy was asked for, kept for joins and reloads.
+type Launch struct {
+	Flags   []byte // as JSON
+	Command []string
+	Direct  bool
+	Environ []string // set only by Describe
+}
+
+// Spec is what a keeper is opened with.
+type Spec struct {
+	Dir    state.Dir
+	Policy []byte
+	Plan   *plan.Plan
+	Launch Launch
+	Label  string
+	// NewPolicy says that the session's last run had another.
+	NewPolicy bool
+}
+
+// Status is a live session's state.
+type Status struct {
+	Launch           Launch
+	Project, Outside int // pending paths; a repository's internals count once
+	Steps            int // that changed them
+	Oldest           time.Time
+	Drift            string
+	Isolation        string
+	Executable       string // by which a command can run escrow
+}
+
+// Command is one run.
+type Command struct {
+	Argv, Env  []string
+	Dir        string
+	Umask      int
+	ShellSteps bool
+	OnTerminal bool
+	LogDenials bool // ask the kernel to audit what it refuses
+	Ignored    []syscall.Signal
+}
+
+// Outcome is what a client learns as it leaves.
+type Outcome struct {
+	Status
+	Notices []string
+	Refused []egress.Refusal
+}
+
+// ExitError is a failure that has an exit status of its own: 126 or 127.
+type ExitError struct {
+	error
+	Status int
+}
+
+func (e ExitError) Unwrap() error { return e.error }
+
+func encodeFailure(err error) []byte {
+	var w wire.Writer
+	exit, _ := errors.AsType[ExitError](err)
+	w.String(err.Error())
+	w.String(hint.Of(err))
+	w.Len(exit.Status)
+	return w.Data
+}
+
+func decodeFailure(r *wire.Reader) error {
+	err := errors.New(r.String())
+	if fix := r.String(); fix != "" {
+		err = hint.Wrap(err, "%s", fix)
+	}
+	if status := int(r.Int()); status != 0 {
+		return ExitError{err, status}
+	}
+	return err
+}
+
+func (l Launch) encode(w *wire.Writer) {
+	w.Bytes(l.Flags)
+	w.Strings(l.Command)
+	w.Bool(l.Direct)
+	w.Strings(l.Environ)
+}
+
+func decodeLaunch(r *wire.Reader) Launch {
+	return Launch{r.Bytes(), r.Strings(), r.Bool(), r.Strings()}
+}
+
+func (s Spec) encode(w *wire.Writer) {
+	w.String(s.Dir.State)
+	w.String(s.Dir.Name)
+	w.String(s.Dir.Root)
+	w.Bytes(s.Policy)
+	s.Launch.encode(w)
+	w.String(s.Label)
+	w.Bool(s.NewPolicy)
+	w.Len(s.Plan.LandlockABI)
+	w.Strings(s.Plan.ForeignDirs)
+	w.Bool(s.Plan.ForeignFiles)
+	w.String(s.Plan.Isolation)
+	w.Bool(s.Plan.Unsupervised)
+	w.Bool(s.Plan.UDP)
+	w.Len(len(s.Plan.Mounts))
+	for _, mount := range s.Plan.Mounts {
+		w.String(string(mount.Kind))
+		w.String(mount.Path)
+		w.Bool(mount.Dir)
+	}
+	for _, grants := range [][]plan.Grant{s.Plan.Grants, s.Plan.CopyGrants} {
+		w.Len(len(grants))
+		for _, grant := range grants {
+			w.String(grant.Path)
+			w.Int(int64(grant.Access))
+		}
+	}
+	w.Len(len(s.Plan.Holes))
+	for _, hole := range s.Plan.Holes {
+		w.String(hole.Path)
+		w.Bool(hole.Dir)
+	}
+}
+
+func decodeSpec(r *wire.Reader) Spec {
+	s := Spec{Dir: state.Dir{State: r.String(), Name: r.String(), Root: r.String()}, Policy: r.Bytes(), Launch: decodeLaunch(r), Label: r.String(), NewPolicy: r.Bool()}
+	s.Plan = &plan.Plan{LandlockABI: int(r.Int()), ForeignDirs: r.Strings(), ForeignFiles: r.Bool(), Isolation: r.String(), Unsupervised: r.Bool(), UDP: r.Bool()}
+	for range r.Len() {
+		s.Plan.Mounts = append(s.Plan.Mounts, plan.Mount{Kind: plan.MountKind(r.String()), Path: r.String(), Dir: r.Bool()})
+	}
+	for _, grants := range []*[]plan.Grant{&s.Plan.Grants, &s.Plan.CopyGrants} {
+		for range r.Len() {
+			*grants = append(*grants, plan.Grant{Path: r.String(), Access: plan.Access(r.Int())})
+		}
+	}
+	for range r.Len() {
+		s.Plan.Holes = append(s.Plan.Holes, plan.Hole{Path: r.String(), Dir: r.Bool()})
+	}
+	return s
+}
+
+func (s Status) encode(w *wire.Writer) {
+	s.Launch.encode(w)
+	w.Len(s.Project)
+	w.Len(s.Outside)
+	w.Len(s.Steps)
+	w.Int(s.Oldest.Unix())
+	w.String(s.Drift)
+	w.String(s.Isolation)
+	w.String(s.Executable)
+}
+
+func decodeStatus(r *wire.Reader) Status {
+	return Status{decodeLaunch(r), int(r.Int()), int(r.Int()), int(r.Int()), time.Unix(r.Int(), 0), r.String(), r.String(), r.String()}
+}
+
+func (c Command) encode(w *wire.Writer) {
+	w.Strings(c.Argv)
+	w.Strings(c.Env)
+	w.String(c.Dir)
+	w.Len(c.Umask)
+	w.Bool(c.ShellSteps)
+	w.Bool(c.OnTerminal)
+	w.Bool(c.LogDenials)
+	w.Len(len(c.Ignored))
+	for _, ignored := range c.Ignored {
+		w.Len(int(ignored))
+	}
+}
+
+func decodeCommand(r *wire.Reader) Command {
+	c := Command{r.Strings(), r.Strings(), r.String(), int(r.Int()), r.Bool(), r.Bool(), r.Bool(), nil}
+	for range r.Len() {
+		c.Ignored = append(c.Ignored, syscall.Signal(r.Int()))
+	}
+	return c
+}
+
+func (o Outcome) encode(w *wire.Writer) {
+	o.Status.encode(w)
+	w.Strings(o.Notices)
+	w.Len(len(o.Refused))
+	for _, refusal := range o.Refused {
+		w.String(refusal.Host)
+		w.Int(int64(refusal.Port))
+		w.Len(refusal.Count)
+		w.String(refusal.Rule)
+		w.String(refusal.Flag)
+	}
+}
+
+func decodeOutcome(r *wire.Reader) Outcome {
+	o := Outcome{Status: decodeStatus(r), Notices: r.Strings()}
+	for range r.Len() {
+		o.Refused = append(o.Refused, egress.Refusal{Host: r.String(), Port: uint16(r.Int()), Count: int(r.Int()), Rule: r.String(), Flag: r.String()})
+	}
+	return o
+}

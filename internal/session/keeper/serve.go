@@ -1,0 +1,182 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// client is one connection from the host.
+type client struct {
+	*keeper
+	conn   *wire.Conn
+	member bool // it keeps the session live
+	run    *run
+}
+
+func (k *keeper) accept() {
+	acceptEach(k.listener, func(conn *wire.Conn) { go (&client{keeper: k, conn: conn}).serve() })
+}
+
+func acceptEach(listener *net.UnixListener, handle func(*wire.Conn)) {
+	for {
+		socket, err := listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
+			continue
+		}
+		handle(wire.NewConn(socket))
+	}
+}
+
+func (c *client) reply(encode func(*wire.Writer), err error, files ...*os.File) {
+	if err != nil {
+		_ = c.conn.Send(kindFailure, encodeFailure(err))
+		return
+	}
+	var w wire.Writer
+	if encode != nil {
+		encode(&w)
+	}
+	_ = c.conn.Send(kindReply, w.Data, files...) // serve notices a client that is gone
+}
+
+func (c *client) serve() {
+	defer c.conn.Close()
+	for {
+		request, err := c.conn.Receive()
+		if err != nil || request.Kind == kindLeave {
+			c.leave()
+			return
+		}
+		alive := c.handle(request)
+		request.Close()
+		if !alive {
+			return
+		}
+	}
+}
+
+// handle answers a request, or returns false to hang up because the sandbox is ending.
+func (c *client) handle(request wire.Message) bool {
+	switch request.Kind {
+	case kindSignal:
+		c.run.signal(int(request.Int()))
+	case kindTerminal:
+		master, err := c.sandbox.OpenTerminal()
+		c.reply(nil, err, master)
+		_ = master.Close()
+	case kindRun:
+		c.start(decodeCommand(request.Reader), request.Files)
+	default:
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		if c.closed {
+			return false
+		}
+		c.reply(c.answer(request))
+	}
+	return true
+}
+
+func (c *client) answer(request wire.Message) (func(*wire.Writer), error) {
+	switch request.Kind {
+	case kindDescribe:
+		status := c.status()
+		status.Launch.Environ = os.Environ()
+		return status.encode, nil
+	case kindJoin:
+		if !c.member {
+			c.member = true
+			c.members++
+		}
+		return c.status().encode, nil
+	case kindRecord:
+		c.steps.thorough = true
+		err := c.checkpoint(c.steps.current(), nil)
+		if request.Bool() {
+			c.steps.seal()
+		}
+		return nil, err
+	case kindShow:
+		err := c.checkpoint(c.steps.current(), func() error {
+			_, err := c.recorder.DropScratch(request.Strings())
+			return err
+		})
+		return func(w *wire.Writer) { w.Strings(c.notices.take()) }, err
+	case kindBegin:
+		return nil, c.beginStep(request.String())
+	case kindReload:
+		return nil, c.reload(decodeSpec(request.Reader))
+	}
+	return nil, fmt.Errorf("the session's keeper does not know request %d", request.Kind)
+}
+
+func (k *keeper) reload(spec Spec) (err error) {
+	rules, err := policy.Decode(spec.Policy)
+	if err != nil {
+		return err
+	}
+	// The parts that can be refused go first.
+	if err := k.copied.checkReload(spec.Plan); err != nil {
+		return err
+	} else if err := k.reloadProfile(rules, spec.Plan); err != nil {
+		return err
+	}
+	if k.copied != nil {
+		k.report(k.checkpoint(k.steps.current(), nil))
+		defer func() {
+			if err == nil {
+				err = k.checkpoint(k.steps.current(), func() error { return k.mirrorWithout(spec.Plan.Mounts) })
+			}
+		}()
+	}
+	if err := k.relay.Update(rules.Net); err != nil {
+		return err
+	}
+	k.launch, k.recorder.Policy = spec.Launch, rules
+	k.view.stopWatching()
+	covered := errors.Join(k.setPolicy(rules), k.sandbox.Cover(spec.Plan.Mounts))
+	k.watch()
+	_, err = k.dir.SetPolicy(spec.Policy)
+	return errors.Join(covered, k.sandbox.SetPolicy(spec.Policy), err)
+}
+
+// leave records the client's run, and ends the sandbox after its last member.
+func (c *client) leave() {
+	if !c.member {
+		return
+	}
+	owner := c.run.end()
+	c.mutex.Lock()
+	c.members--
+	var outcome Outcome
+	last := c.members == 0
+	c.closed = last
+	if owner == nil {
+		owner = c.steps.current()
+	}
+	var err error
+	if !last {
+		if err = c.checkpoint(owner, nil); err == nil {
+			err = c.recorder.Ledger.Sync()
+		}
+		c.steps.endRun(c.run)
+		outcome.Status = c.status()
+	}
+	c.mutex.Unlock()
+	if last {
+		outcome.Status, err = c.shutDown(owner)
+		defer close(c.done)
+	}
+	c.log.Flush()
+	outcome.Notices, outcome.Refused = c.notices.take(), c.run.refusedSince(c.relay.Refused())
+	c.reply(outcome.encode, err)
+}

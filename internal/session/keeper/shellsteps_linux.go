@@ -1,0 +1,57 @@
+package keeper
+
+import (
+	"cmp"
+
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/text"
+)
+
+// noteShell gives the process that is about to exec a step of its own, if it is due one.
+func (t *trapper) noteShell(process sandbox.Process, program string, argv []string) {
+	if step := t.stepFor(process, program, argv); step != nil {
+		t.reaper.Hold(step.pid, func() { t.endStep(step) })
+	}
+}
+
+// stepFor begins the step that an exec starts, if it starts one.
+func (t *trapper) stepFor(process sandbox.Process, program string, argv []string) *command {
+	var label string
+	agentName, isStep := cmp.Or(policy.AgentFor(t.run.Argv), t.policy.Load().Agent), isShell(program)
+	if isStep {
+		label, isStep = shellLabel(agentName, argv)
+	}
+	// A shell without bash's hook shows each command line only by the programs that it starts.
+	typed := InteractiveShell(t.run.Argv)
+	if typed {
+		label, isStep = text.ShellJoin(argv...), !t.run.hooked.Load() && process.Parent == int(t.run.program.Load())
+	}
+	if !isStep {
+		return nil
+	}
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.ownerOf(process.PID) != t.run.own {
+		return nil
+	}
+	step, before := &command{label: label, run: t.run, pid: process.PID}, t.steps.current()
+	if typed && before == t.run.own {
+		before = step // its redirections have happened already
+	} else if agentName != "" && before.pid != 0 && before.run == t.run {
+		// An agent that leaves a command running, such as a server, goes on editing meanwhile.
+		before = &command{label: t.run.own.label, run: t.run, overlapped: true}
+	}
+	t.report(t.checkpoint(before, nil))
+	t.steps.begin(step)
+	return step
+}
+
+func (k *keeper) endStep(step *command) {
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	if k.steps.shell(step.pid) == step {
+		k.report(k.checkpoint(step, nil))
+		k.steps.end(step)
+	}
+}

@@ -1,0 +1,173 @@
+package keeper
+
+import (
+	"cmp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// trapper answers one run's trapped calls. It observes and helps; the call
+// always goes on, and the walls judge it.
+type trapper struct {
+	*keeper
+	run *run
+
+	callers  callers
+	programs map[int]bool // the processes that have an exec event
+}
+
+// traps are the calls that a run needs trapped.
+func (k *keeper) traps(r *run) seccomp.Traps {
+	traps := seccomp.TrapExec | seccomp.TrapRename | seccomp.TrapConnect
+	if r.ShellSteps {
+		traps |= seccomp.TrapPtrace
+	}
+	if len(k.removable) > 0 {
+		traps |= seccomp.TrapRemoveDir
+	}
+	if k.plan.ForeignFiles {
+		traps |= seccomp.TrapWrite
+	}
+	return traps | k.auditTraps()
+}
+
+func (t *trapper) handle(call *seccomp.Call) {
+	if call.Effect != seccomp.NoEffect {
+		t.logFiles(call)
+	}
+	switch call.Trap {
+	case seccomp.TrapExec:
+		t.exec(call)
+	case seccomp.TrapRename:
+		t.rename(call)
+	case seccomp.TrapWrite:
+		t.write(call)
+	case seccomp.TrapRemoveDir:
+		t.removeDir(call)
+	case seccomp.TrapPtrace:
+		t.reaper.Release(call.TracedPID())
+	case seccomp.TrapConnect:
+		if address, ok := call.Address(); ok {
+			process := t.sandbox.Process(call.PID)
+			t.relay.ConnectingOn(process.PID, call.Socket(), process.Name, address)
+		} else if socket, ok := call.SocketPath(); ok {
+			t.logSocket(call.PID, socket)
+		}
+	}
+}
+
+func (t *trapper) places(call *seccomp.Call, follow bool) (places []sandbox.Place) {
+	args, _ := call.Paths()
+	for _, arg := range args {
+		arg.NoFollow = arg.NoFollow || !follow
+		place, ok := t.sandbox.Resolve(call.PID, arg)
+		if !ok {
+			return nil
+		}
+		places = append(places, place)
+	}
+	return places
+}
+
+func (t *trapper) exec(call *seccomp.Call) {
+	t.callers.forget()
+	var named namedFile
+	verdict := policy.Verdict{Decision: policy.Allowed}
+	if args, _ := call.Paths(); len(args) == 1 {
+		named, verdict = t.judgeExec(call.PID, args[0])
+	}
+	// A search of PATH tries names that do not exist.
+	if named.path != "" && named.absent() && verdict.Verb != policy.VerbDeny {
+		return
+	}
+	argv, _ := call.Argv()
+	if len(argv) == 0 {
+		argv = []string{""}
+	}
+	process, program := t.sandbox.Process(call.PID), cmp.Or(named.path, argv[0])
+	if program == sandbox.Executable && t.run.program.Load() == 0 && t.run.OnTerminal && process.Parent == 1 {
+		return // the monitor
+	}
+	event := audit.Event{
+		PID: process.PID, Parent: t.adoptProgram(process.PID, process.Parent), Process: program,
+		Kind: audit.Process, Op: audit.OpExec, Target: text.ShellJoin(argv...), Verdict: audit.Allowed,
+	}
+	// The first exec is answered while the keeper waits for it, and so must take no lock.
+	first := t.run.program.CompareAndSwap(0, int64(process.PID))
+	if verdict.Decision == policy.Denied {
+		event.Verdict, event.Rule = audit.Denied, verdict.Rule
+	} else if !first && t.run.ShellSteps && program != sandbox.Executable {
+		t.noteShell(process, program, argv)
+	}
+	t.logEvent(event)
+}
+
+// judgeExec returns the program as it was named, and the verdict on the file that
+// this leads to. If a script's interpreter is what is denied, it returns that.
+func (t *trapper) judgeExec(thread int, arg seccomp.Path) (namedFile, policy.Verdict) {
+	rules := t.policy.Load()
+	arg.NoFollow = true
+	named, ok := t.locate(thread, arg)
+	if !ok {
+		return namedFile{}, policy.Verdict{Decision: policy.Allowed}
+	}
+	file := named
+	if arg.NoFollow = false; named.kind == tree.Symlink {
+		file, _ = t.locate(thread, arg)
+		named.kind = file.kind
+	}
+	verdict := t.predict(rules, policy.OpExec, file)
+	if verdict.Decision == policy.Denied || file.kind != tree.File || !rules.ExecAllowlist && !rules.Unveil {
+		return named, verdict
+	}
+	if name := t.interpreterOf(file.path); name != "" {
+		if interpreter, ok := t.locate(thread, seccomp.Path{DirFD: unix.AT_FDCWD, Name: name}); ok && !interpreter.absent() {
+			if verdict := t.predict(rules, policy.OpExec, interpreter); verdict.Decision == policy.Denied {
+				return interpreter, verdict
+			}
+		}
+	}
+	return named, verdict
+}
+
+// interpreterOf returns the program on a script's #! line, which the kernel starts with no call to trap.
+func (t *trapper) interpreterOf(script string) string {
+	file, err := t.sandbox.OpenFile(script)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	var head [256]byte
+	n, _ := file.Read(head[:])
+	line, _, _ := strings.Cut(string(head[:n]), "\n")
+	if line, ok := strings.CutPrefix(line, "#!"); ok {
+		for word := range strings.FieldsSeq(line) {
+			return word
+		}
+	}
+	return ""
+}
+
+// adoptProgram notes that pid has an exec event, and returns its nearest ancestor that has one, or 0.
+func (t *trapper) adoptProgram(pid, parent int) int {
+	const most, deepest = 1 << 17, 100
+	if t.programs == nil || len(t.programs) >= most {
+		t.programs = map[int]bool{}
+	}
+	t.programs[pid] = true
+	for depth := 0; parent > 1 && depth < deepest; depth++ {
+		if t.programs[parent] {
+			return parent
+		}
+		parent = t.sandbox.Process(parent).Parent
+	}
+	return 0
+}

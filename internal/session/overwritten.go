@@ -1,0 +1,38 @@
+package session
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+)
+
+// overwrittenSince warns of the paths that a discard or rewind dropped and later steps
+// wrote without seeing them, or returns "". After an undo the later versions still stand.
+func overwrittenSince(r *review.Review, action *history.Action) string {
+	const most = 3
+	var paths []string
+	last := 0
+	for _, taken := range action.Taken() {
+		dropped := taken.Links[len(taken.Links)-1].Step
+		last = max(last, dropped)
+		since := r.Ledger.Tracks[taken.Path]
+		if since == nil || since.Count(dropped) == len(since.Links) || since.Head().Equal(taken.Head()) {
+			continue
+		}
+		if gitDir, _, internal := r.Internal(taken); internal {
+			paths = append(paths, r.Display(gitDir))
+		} else {
+			paths = append(paths, r.Display(taken.Path))
+		}
+	}
+	slices.Sort(paths)
+	if paths = slices.Compact(paths); len(paths) == 0 {
+		return ""
+	} else if len(paths) > most {
+		paths = append(paths[:most], fmt.Sprintf("%d more", len(paths)-most))
+	}
+	return fmt.Sprintf("later steps overwrote %s, and a commit takes their versions; `escrow rewind %d` drops those steps", strings.Join(paths, ", "), last)
+}

@@ -1,0 +1,25 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// leaveProfile readies an idle session for a policy without the agent's profile that its last run had.
+func (s *Session) leaveProfile(encoded []byte) error {
+	last, err := s.Policy()
+	if err != nil || len(last.Profiles()) == 0 {
+		return nil // one that cannot be read is about to be replaced
+	}
+	next, err := policy.Decode(encoded)
+	if err != nil || slices.Equal(last.Profiles(), next.Profiles()) {
+		return err
+	}
+	recorder, err := s.openRecorder()
+	if err != nil {
+		return err
+	}
+	defer recorder.Close()
+	return recorder.DropProfileScratch(next)
+}

@@ -1,0 +1,260 @@
+// Package session is a session's life: finding it, running in it, and reading
+// or changing its history whether or not its sandbox is live.
+package session
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/stage"
+)
+
+// Store is the state directory's sessions.
+type Store struct {
+	dir       string
+	notify    func(string)
+	isolation *Isolation
+}
+
+// OpenStore opens a state directory, which need not exist, and settles a commit
+// that was cut short. notify hears what the user should know but is no failure.
+func OpenStore(dir string, notify func(string)) (*Store, error) {
+	if err := state.CheckFormat(dir); err != nil {
+		return nil, err
+	}
+	return &Store{dir, notify, &Isolation{Wanted: Auto, Progress: func(int, int) {}}}, commit.Recover(dir, notify)
+}
+
+// Notifying returns the same sessions with another listener for their notices.
+func (s *Store) Notifying(notify func(string)) *Store { return &Store{s.dir, notify, s.isolation} }
+
+// Session is one session, which exists once something has run in it.
+type Session struct {
+	state.Dir
+	notify    func(string)
+	isolation *Isolation
+}
+
+// ErrUnknown reports a session name that names none.
+var ErrUnknown = errors.New("no such session")
+
+// ErrEmpty reports a session in which nothing has run.
+var ErrEmpty = errors.New("nothing has run in this session")
+
+// Default returns a project's default session.
+func (s *Store) Default(root string) (*Session, error) {
+	sum := sha256.Sum256([]byte(root))
+	for digits := 2; ; digits++ {
+		// Two projects of one name may share the short form; the second gets a longer one.
+		found, err := s.Named(state.Slug(filepath.Base(root))+"-"+hex.EncodeToString(sum[:digits]), root)
+		if err != nil || found.Root == root || digits == len(sum)/2 {
+			return found, err
+		}
+	}
+}
+
+// Beside returns the session that a project has for one purpose, apart from its default one.
+func (s *Store) Beside(root, purpose string) (*Session, error) {
+	base, err := s.Default(root)
+	if err != nil {
+		return nil, err
+	}
+	const longest = 18 // leaves room for a number
+	slug := state.Slug(purpose)
+	return s.Named(base.Name+"-"+slug[:min(len(slug), longest)], root)
+}
+
+// Named returns a session by name. One that does not exist would be of the
+// project at root; with no root it is an error.
+func (s *Store) Named(name, root string) (*Session, error) {
+	if err := state.CheckName(name); err != nil {
+		return nil, err
+	}
+	dir, err := state.Open(s.dir, name)
+	switch {
+	case !errors.Is(err, fs.ErrNotExist):
+	case root == "":
+		fix := "there are no sessions yet; `escrow run -s NAME` starts one"
+		if names, _ := state.Names(s.dir); len(names) > 0 {
+			fix = "`escrow sessions` lists them: " + strings.Join(names[:min(len(names), 8)], ", ")
+		}
+		return nil, hint.Wrap(fmt.Errorf("%w: %s", ErrUnknown, name), "%s", fix)
+	default:
+		dir.Root, err = root, nil
+	}
+	return &Session{dir, s.notify, s.isolation}, err
+}
+
+// List returns the sessions that can be opened, by name.
+func (s *Store) List() ([]*Session, error) {
+	names, err := state.Names(s.dir)
+	var sessions []*Session
+	for _, name := range names {
+		if dir, err := state.Open(s.dir, name); err == nil {
+			sessions = append(sessions, &Session{dir, s.notify, s.isolation})
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			s.notify(err.Error())
+		}
+	}
+	return sessions, err
+}
+
+// Exists reports whether the session has been created.
+func (s *Session) Exists() bool { return !s.Created.IsZero() }
+
+// retryPause is how long to leave a keeper that is starting or ending.
+const retryPause = 2 * time.Millisecond
+
+// withKeeper calls use on the session's keeper, and reports whether there is one.
+func (s *Session) withKeeper(use func(*keeper.Client) error) (live bool, err error) {
+	for s.Live() {
+		client, err := keeper.Dial(s.Dir)
+		if err == nil {
+			err = use(client)
+			client.Close()
+		}
+		if !errors.Is(err, keeper.ErrGone) {
+			return true, err
+		}
+		time.Sleep(retryPause)
+	}
+	return false, nil
+}
+
+const largeReview = 30_000
+
+// held is a session under its lock, with everything so far recorded.
+type held struct {
+	*review.Review
+	unlock func()
+	live   bool
+	// unrecorded is why the stage holds more than the history does, if it does.
+	unrecorded error
+}
+
+func (s *Session) hold(seal bool) (*held, error) {
+	if !s.Exists() {
+		return nil, ErrEmpty
+	}
+	h := &held{}
+	_, h.unrecorded = s.withKeeper(func(client *keeper.Client) error { return client.Record(seal) })
+	var err error
+	if h.unlock, err = s.Lock(s.notify); err != nil {
+		return nil, err
+	}
+	recorder, err := s.openRecorder()
+	if err != nil {
+		h.unlock()
+		return nil, err
+	}
+	// Most of the heap of a large review lives to its end, so letting it double would only waste memory.
+	if len(recorder.Ledger.Tracks) > largeReview {
+		debug.SetGCPercent(25)
+	}
+	h.Review = review.New(recorder, s.Root)
+	if h.live = s.Live(); h.live {
+		recorder.Stage.LeaveAlone()
+	} else {
+		h.unrecorded = s.Recover(recorder)
+	}
+	return h, nil
+}
+
+func (s *Session) openRecorder() (*history.Recorder, error) {
+	rules, err := s.Policy()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrEmpty
+	} else if err != nil {
+		return nil, err
+	}
+	recorder, err := history.OpenRecorder(s.Path(), rules)
+	if err == nil {
+		recorder.Notify = s.notify
+	}
+	return recorder, err
+}
+
+// Snapshot is a session's history at one moment. It holds no lock, and must be closed.
+type Snapshot struct {
+	*review.Review
+	Live bool
+	// Scratch lists the topmost scratch paths that hold files, and ScratchFiles counts those.
+	Scratch      []string
+	ScratchFiles int
+	// Unrecorded is why the latest changes are missing from it, if they are.
+	Unrecorded error
+}
+
+// Options say how to take a Snapshot.
+type Options struct {
+	// Seal makes whatever a live sandbox does next a new step, so that the steps shown stay as they are.
+	Seal         bool
+	CountScratch bool
+	// Partial takes the recorded steps even if a full disk keeps the latest changes from being recorded.
+	Partial bool
+}
+
+// Snapshot reads the session. It fails with ErrEmpty if nothing has run in it.
+func (s *Session) Snapshot(options Options) (*Snapshot, error) {
+	h, err := s.hold(options.Seal)
+	if err != nil {
+		return nil, err
+	}
+	defer h.unlock()
+	snapshot := &Snapshot{Review: h.Review, Live: h.live}
+	if options.Partial && state.Full(h.unrecorded) != nil {
+		snapshot.Unrecorded = h.unrecorded
+	} else if err = h.unrecorded; err == nil && options.CountScratch {
+		snapshot.Scratch, snapshot.ScratchFiles, err = h.CountScratch()
+	}
+	if err != nil {
+		h.Close()
+		return nil, err
+	}
+	return snapshot, nil
+}
+
+// Pending counts the changes that a commit with --all would make.
+func (s *Snapshot) Pending() int { return len(s.Net(s.Tracks(), review.Latest)) }
+
+// Prune removes the session if it is idle and has nothing pending, and reports whether it did.
+func (s *Session) Prune() (bool, error) {
+	if s.Live() {
+		return false, nil
+	}
+	h, err := s.hold(false)
+	if errors.Is(err, ErrEmpty) {
+		h = &held{}
+		h.unlock, err = s.Lock(s.notify)
+	}
+	if err != nil {
+		return false, err
+	}
+	defer h.unlock()
+	if h.Review != nil {
+		defer h.Close()
+		if h.unrecorded != nil || (&Snapshot{Review: h.Review}).Pending() > 0 {
+			return false, h.unrecorded
+		}
+	}
+	if s.Live() {
+		return false, nil
+	}
+	return true, s.Remove()
+}
+
+// Stages reports whether the stage has an entry of its own at path.
+func (s *Session) Stages(path string) bool { return stage.Holds(s.Path(), path) }

@@ -1,0 +1,65 @@
+package session
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+)
+
+// ErrChanged reports that a commit or discard would no longer do what the user was shown.
+var ErrChanged = errors.New("the session or the host has changed since this was shown, so nothing was done")
+
+// Plan works out a commit that goes no further than the snapshot, for CommitShown.
+func (s *Snapshot) Plan(request commit.Request) (*commit.Plan, error) {
+	request.UpTo = min(request.UpTo, s.Ledger.LastStep)
+	return commit.NewPlan(s.Review, request)
+}
+
+// CommitShown carries out a snapshot's plan, or fails with ErrChanged. It
+// returns how many changes are still pending.
+func (s *Session) CommitShown(shown *commit.Plan, progress commit.Progress) (remaining int, err error) {
+	if err := shown.Blocked(); err != nil {
+		return 0, err
+	}
+	err = s.Commit(shown.Request, func(_ *review.Review, now *commit.Plan) error {
+		// A new conflict that the user's earlier choice settles leaves the fingerprint as it was.
+		if now.Blocked() != nil || now.Fingerprint() != shown.Fingerprint() ||
+			!sameFindings(now.Resolved, shown.Resolved) || !sameVersions(now.Selected, shown.Selected, shown.UpTo) {
+			return ErrChanged
+		}
+		remaining = now.Remaining()
+		return nil
+	}, progress)
+	return remaining, err
+}
+
+// Discarding returns the tracks that a discard of paths would drop, for DiscardShown.
+func (s *Snapshot) Discarding(paths []string) []*history.Track {
+	tracks, _ := s.Select(review.Selection{Paths: paths, All: len(paths) == 0, UpTo: review.Latest}, true)
+	return tracks
+}
+
+// DiscardShown is Discard if it would drop just the shown tracks, and else fails with ErrChanged.
+func (s *Session) DiscardShown(paths []string, shown []*history.Track) error {
+	return s.Discard(paths, func(_ *review.Review, now []*history.Track) error {
+		if !sameVersions(now, shown, review.Latest) {
+			return ErrChanged
+		}
+		return nil
+	})
+}
+
+func sameVersions(a, b []*history.Track, step int) bool {
+	return slices.EqualFunc(a, b, func(a, b *history.Track) bool { return a.Path == b.Path && a.At(step).Equal(b.At(step)) })
+}
+
+func sameFindings(a, b []commit.Finding) bool {
+	inA := map[commit.Finding]bool{}
+	for _, finding := range a {
+		inA[finding] = true
+	}
+	return len(a) == len(b) && !slices.ContainsFunc(b, func(finding commit.Finding) bool { return !inA[finding] })
+}

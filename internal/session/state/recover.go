@@ -1,0 +1,147 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Mark says that a stage may hold changes that were never recorded.
+type Mark struct {
+	Boot    string
+	Mounted int64
+	Label   string // of the command that started the sandbox
+	// Editing says instead that all is recorded, but that escrow's own edit of the stage was cut short.
+	Editing bool
+}
+
+const markFormat = "%q %d %q\n"
+
+// Write puts the mark into the live lock.
+func (m Mark) Write(live *os.File) error {
+	_, err := live.WriteAt(fmt.Appendf(nil, markFormat, m.Boot, m.Mounted, m.Label), 0)
+	return err
+}
+
+// Interrupted returns the mark that an idle session's last sandbox left behind, if it did.
+func (d Dir) Interrupted() (m Mark, ok bool) {
+	data, _ := os.ReadFile(d.Path(liveFile))
+	if len(data) == 0 {
+		return m, false
+	}
+	m.Editing = len(data) == 1
+	_, _ = fmt.Sscanf(string(data), markFormat, &m.Boot, &m.Mounted, &m.Label) // zeros are the cautious reading
+	return m, true
+}
+
+// MarkEditing sets the Editing mark, which is one byte long so that it needs no disk space.
+func (d Dir) MarkEditing() error { return os.Truncate(d.Path(liveFile), 1) }
+
+// Show makes an idle stage, with nothing unrecorded in it, show the history. That
+// does not depend on it, so a failure is only a notice, and Recover does it again.
+func (d Dir) Show(recorder *history.Recorder) {
+	err := d.MarkEditing()
+	if err == nil {
+		err = errors.Join(recorder.Show(), recorder.Save())
+	}
+	if err == nil {
+		err = os.Truncate(d.Path(liveFile), 0)
+	}
+	if err != nil {
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		if !errors.Is(err, history.ErrDamaged) {
+			first = "the history is safe, but the next run has to stage it again: " + first
+		}
+		recorder.Notify(first)
+	}
+}
+
+// Full returns the part of err that says that a disk or a quota is full, or nil.
+func Full(err error) error {
+	for _, errno := range []error{syscall.ENOSPC, syscall.EDQUOT} {
+		if errors.Is(err, errno) {
+			return errno
+		}
+	}
+	return nil
+}
+
+// Recover records what a killed sandbox left in the stage, or what a damaged
+// ledger has lost. The session is locked, and nothing runs in it.
+func (d Dir) Recover(recorder *history.Recorder) error {
+	mark, interrupted := d.Interrupted()
+	// A failure leaves the damage as it was, to be met again.
+	if stored, _ := recorder.StoreAgain(); stored > 0 {
+		recorder.Notify("stored " + text.Count(stored, "damaged version") + " again from the staged files")
+	}
+	var err error
+	if interrupted && !mark.Editing {
+		err = recorder.Stage.Mend(func(path string) bool { return recorder.Ledger.Tracks[path] != nil })
+	}
+	switch {
+	case err != nil:
+	case mark.Editing:
+		err = recorder.Distrust()
+	case !interrupted && !recorder.Ledger.Lost():
+		return nil
+	case !interrupted:
+		recorder.Notify(fmt.Sprintf("the history of session %s was cut short; what is missing from it is recorded again from the staged files", d.Name))
+		if err = errors.Join(recorder.Forget(), d.recordLeftovers(recorder, mark)); err == nil {
+			err = recorder.Ledger.Save()
+		}
+	case mark.Boot != tree.BootID():
+		recorder.Notify(fmt.Sprintf("a restart cut session %s short: check its last step, whose files may be incomplete; its scratch files were dropped", d.Name))
+		recorder.Ledger.DropDamaged()
+		_, err = recorder.DropScratch([]string{"/"})
+		if err = errors.Join(err, recorder.Forget(), recorder.Ledger.Save()); err == nil {
+			err = d.recordLeftovers(recorder, mark)
+		}
+	default:
+		err = d.recordLeftovers(recorder, mark)
+	}
+	if err != nil {
+		return hint.Wrap(fmt.Errorf("cannot record what the last run left: %w", err),
+			"it is still staged: free some space in %s, or drop what is large with `escrow discard PATH`", d.State)
+	}
+	d.Show(recorder)
+	return nil
+}
+
+func (d Dir) recordLeftovers(recorder *history.Recorder, mark Mark) error {
+	step, changed, err := recorder.Record(history.Recording{
+		Step:  history.Step{Label: strings.TrimSpace(mark.Label + " (recovered)")},
+		Fresh: func(string) int64 { return mark.Mounted }, Mounted: mark.Mounted, Renamed: func(string) bool { return false },
+		Final: true, Recovering: true,
+	})
+	if err != nil {
+		return err
+	}
+	log := audit.Open(d.AuditPath(), d.Name)
+	defer log.Close() // a full log must not stop a recovery
+	if rules, err := audit.ParseRules(recorder.Policy.Audit.Ignore, recorder.Policy.Audit.Alert); err == nil {
+		log.SetRules(rules)
+	}
+	LogChanges(log, step, changed)
+	return recorder.Ledger.Sync()
+}
+
+// LogChanges gives each path that a step changed its event.
+func LogChanges(log *audit.Log, step int, changed []*history.Track) {
+	for _, track := range changed {
+		op := audit.OpWrite
+		if track.Head().Type == tree.Absent {
+			op = audit.OpDelete
+		} else if track.Base.Type == tree.Absent {
+			op = audit.OpCreate
+		}
+		log.Record(audit.Event{Step: step, Kind: audit.File, Op: op, Target: track.Path, Verdict: audit.Staged})
+	}
+}

@@ -1,0 +1,186 @@
+// Package state is the layout of escrow's state directory, and the locks that
+// let several processes share a session.
+package state
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+const (
+	sessionsDir = "sessions"
+	sessionFile = "session"
+	policyFile  = "policy"
+	formatFile  = "format"
+	longestName = 64
+)
+
+// InsideDir holds what a sandbox without mounts has of escrow.
+const InsideDir = "inside"
+
+// Dir is a session's directory.
+type Dir struct {
+	State   string // the state directory
+	Name    string
+	Root    string // the project
+	Created time.Time
+}
+
+// Path names a file of the session, or with no name its directory.
+func (d Dir) Path(name ...string) string {
+	return filepath.Join(append([]string{d.State, sessionsDir, d.Name}, name...)...)
+}
+
+// TrialPrefix starts a name that no user can give, so no command lists or joins such a session.
+const TrialPrefix = ".witness-"
+
+// IsTrial reports whether the session is thrown away when it ends.
+func (d Dir) IsTrial() bool { return strings.HasPrefix(d.Name, TrialPrefix) }
+
+// AuditPath is the session's audit log.
+func (d Dir) AuditPath() string { return d.Path("audit.jsonl") }
+
+// Copy is where the session's copy is, if it has or gets one.
+func (d Dir) Copy() stage.Prefix { return stage.PrefixIn(policy.Resolve(d.Path())) }
+
+// Copies reports whether the session's last sandbox worked in a copy.
+func (d Dir) Copies() bool { return stage.KindIn(d.Path()) == stage.CopyKind }
+
+// CheckName refuses a session name that could not be a file's and a branch's.
+func CheckName(name string) error {
+	if name == "" || len(name) > longestName || name[0] == '.' || name[0] == '-' || strings.ContainsFunc(name, unfitForName) {
+		return hint.Wrap(fmt.Errorf("%q is not a session name", name),
+			"use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit", longestName)
+	}
+	return nil
+}
+
+func unfitForName(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-", r)
+}
+
+// Slug turns a directory's name into the start of a session name.
+func Slug(name string) string {
+	name = strings.TrimLeft(strings.Join(strings.FieldsFunc(name, unfitForName), "-"), ".-")
+	if name == "" {
+		return "project"
+	}
+	return name[:min(len(name), longestName/2)]
+}
+
+// CheckFormat refuses a state directory that a newer escrow has used.
+func CheckFormat(stateDir string) error {
+	data, err := os.ReadFile(filepath.Join(stateDir, formatFile))
+	if err != nil {
+		return nil //nolint:nilerr // each stored file carries its version too
+	}
+	if _, err := wire.CutHeader(data, "state"); errors.Is(err, wire.ErrNewer) {
+		return fmt.Errorf("cannot use %s: %w", stateDir, err)
+	}
+	return nil
+}
+
+// Open reads a session's description. It fails with fs.ErrNotExist if there is no such session.
+func Open(stateDir, name string) (Dir, error) {
+	d := Dir{State: stateDir, Name: name}
+	r, err := wire.ReadFile(d.Path(sessionFile), sessionFile)
+	if errors.Is(err, wire.ErrDamaged) || errors.Is(err, wire.ErrTorn) {
+		return d, hint.Wrap(err, "remove that file, then `escrow run -s %s -- true` in the project writes it again", name)
+	} else if err != nil {
+		return d, err
+	}
+	d.Root, d.Created = r.String(), time.Unix(0, r.Int())
+	return d, r.Err()
+}
+
+// Create makes a session for a project, unless it exists.
+func Create(stateDir, name, root string) (Dir, error) {
+	d, err := Open(stateDir, name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return d, err
+	}
+	if err := os.MkdirAll(d.Path(), 0o700); err != nil {
+		return d, stage.Unsuitable(stateDir, err)
+	}
+	unlock, err := d.flock(lockFile)
+	if err != nil {
+		return d, stage.Unsuitable(stateDir, err)
+	}
+	defer unlock()
+	if existing, err := Open(stateDir, name); err == nil {
+		return existing, nil
+	}
+	d.Root, d.Created = root, time.Now()
+	var w wire.Writer
+	w.String(root)
+	w.Int(d.Created.UnixNano())
+	err = os.Chmod(stateDir, 0o700) //nolint:gosec // a directory
+	// In a directory that the user chose, a file of that name may be theirs.
+	if _, missing := os.Lstat(filepath.Join(stateDir, formatFile)); err == nil && missing != nil {
+		err = os.WriteFile(filepath.Join(stateDir, formatFile), wire.Header("state"), 0o600)
+	}
+	if err == nil {
+		err = wire.WriteFile(d.Path(sessionFile), sessionFile, w.Data)
+	}
+	if err != nil {
+		return d, stage.Unsuitable(stateDir, err)
+	}
+	return d, nil
+}
+
+// Names lists the sessions.
+func Names(stateDir string) ([]string, error) {
+	entries, err := os.ReadDir(filepath.Join(stateDir, sessionsDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		if CheckName(entry.Name()) == nil {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// Remove deletes an idle session. The caller holds its lock.
+func (d Dir) Remove() error {
+	// The rename makes it vanish at once, however the removal ends.
+	removed := filepath.Join(d.State, sessionsDir, "."+d.Name+".removed")
+	if err := errors.Join(stage.RemoveAll(removed), os.Rename(d.Path(), removed)); err != nil {
+		return err
+	}
+	return stage.RemoveAll(removed)
+}
+
+// Policy is the policy of the session's last run. It fails with fs.ErrNotExist before the first.
+func (d Dir) Policy() (*policy.Policy, error) {
+	r, err := wire.ReadFile(d.Path(policyFile), policyFile)
+	if errors.Is(err, wire.ErrDamaged) || errors.Is(err, wire.ErrTorn) {
+		return nil, hint.Wrap(err, "`escrow run -s %s -- true` in %s writes it again", d.Name, d.Root)
+	} else if err != nil {
+		return nil, err
+	}
+	return policy.Decode(r.Bytes())
+}
+
+// SetPolicy stores an encoded policy, and reports whether it differs from the last.
+func (d Dir) SetPolicy(encoded []byte) (changed bool, err error) {
+	if r, err := wire.ReadFile(d.Path(policyFile), policyFile); err == nil && bytes.Equal(r.Bytes(), encoded) {
+		return false, nil
+	}
+	var w wire.Writer
+	w.Bytes(encoded)
+	return true, wire.WriteFile(d.Path(policyFile), policyFile, w.Data)
+}
