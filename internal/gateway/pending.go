@@ -1,0 +1,96 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// A call is a request that the server has yet to answer.
+type call struct {
+	id     value
+	method string
+	name   string // of the tool, the resource that it reads, or the template that it completes
+	field  string // that it completes
+
+	own       bool          // the gateway asked, not the client
+	answered  chan *message // if set, gets the response, or nil if there will be none
+	cancelled bool
+}
+
+// pendingCalls is what makes a response readable: it does not name its method.
+type pendingCalls struct {
+	mutex sync.Mutex
+	calls map[string]*call
+	ended *refusal // set once the server is gone
+}
+
+const mostPending = 1 << 16
+
+func (p *pendingCalls) add(c *call) *refusal {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	key := idKey(c.id)
+	switch {
+	case p.ended != nil:
+		return p.ended
+	case p.calls[key] != nil:
+		return malformed(codeInvalid, errors.New("a request with this id is still unanswered"))
+	case len(p.calls) >= mostPending:
+		return malformed(codeInternal, fmt.Errorf("%d requests are unanswered, which is the limit", mostPending))
+	}
+	p.calls[key] = c
+	return nil
+}
+
+func (p *pendingCalls) take(id value) *call {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	key := idKey(id)
+	c := p.calls[key]
+	delete(p.calls, key)
+	return c
+}
+
+// cancel keeps the id in use: a late answer must not pass for that of another request.
+func (p *pendingCalls) cancel(id value) *call {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	c := p.calls[idKey(id)]
+	if c != nil {
+		c.cancelled = true
+	}
+	return c
+}
+
+// awaited reports whether the client is still due an answer.
+func (p *pendingCalls) awaited() bool {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for _, c := range p.calls {
+		if !c.cancelled && c.method != methodListen {
+			return true
+		}
+	}
+	return false
+}
+
+// gone returns why the server takes no more calls, or nil.
+func (p *pendingCalls) gone() *refusal {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.ended
+}
+
+// end refuses all later calls, and returns those that were waiting.
+func (p *pendingCalls) end(why *refusal) (waiting []*call) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for _, c := range p.calls {
+		if !c.cancelled || c.answered != nil {
+			waiting = append(waiting, c)
+		}
+	}
+	p.calls, p.ended = nil, why
+	return waiting
+}
