@@ -1,0 +1,122 @@
+package learn
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Record replaces the open proposals with those of a run, and accepts its automatic ones.
+func (s *Store) Record(options policy.Options, result Result) error {
+	s.run, s.Proposals = run{options.Cwd, options.Command[:min(len(options.Command), 1)], options.Flags}, result.Proposals
+	if err := s.writeProposals(); err != nil || len(result.Automatic) == 0 {
+		return err
+	}
+	return s.grant(result.Automatic)
+}
+
+// Select finds the open proposals that each word names, by number or by pattern.
+func (s *Store) Select(options policy.Options, words []string) (chosen []Proposal, err error) {
+	named := map[int]bool{}
+	for _, word := range words {
+		found := false
+		for _, p := range s.Proposals {
+			if slices.Contains(strings.Split(word, ","), strconv.Itoa(p.Number)) || names(options, word, p.Grant) {
+				named[p.Number], found = true, true
+			}
+		}
+		for number := range strings.SplitSeq(word, ",") {
+			if n, err := strconv.Atoi(number); err == nil && !named[n] {
+				word, found = number, false
+			}
+		}
+		if !found {
+			return nil, hint.Wrap(fmt.Errorf("no open proposal matches %q", word), "`escrow learn --list` shows them")
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.Proposals), func(p Proposal) bool { return !named[p.Number] }), nil
+}
+
+// names reports whether a pattern, with or without a kind before it, covers all of a grant.
+func names(options policy.Options, word string, grant Grant) bool {
+	word, hadKind := strings.CutPrefix(word, string(grant.Kind)+":")
+	if _, err := strconv.Atoi(word); err == nil && !hadKind || word == "" {
+		return false
+	}
+	if !grant.isFile() {
+		matched, _ := filepath.Match(word, grant.Target)
+		return matched || word == grant.Target
+	}
+	switch {
+	case word == "~" || strings.HasPrefix(word, "~/"):
+		word = policy.Resolve(options.Home) + word[1:]
+	case word == ".." || strings.HasPrefix(word, "../") || strings.HasPrefix(word, "./"):
+		word = filepath.Join(policy.Resolve(options.Cwd), word)
+	case !strings.HasPrefix(word, "/") && !strings.HasPrefix(word, "**/"):
+		return false
+	}
+	word = filepath.Clean(strings.TrimSuffix(word, "/**") + "/")
+	return filepath.IsAbs(word) && tree.Within(grant.Target, policy.Resolve(word)) || policy.Rule{Pattern: word}.Matches(policy.Target{Path: grant.Target})
+}
+
+// Accept grants the proposals, or none if the host or the policy has changed so that one would not be made now.
+func (s *Store) Accept(options policy.Options, proposals []Proposal) error {
+	options.Cwd, options.Command, options.Flags = s.run.Cwd, s.run.Command, s.run.Flags
+	g, err := newGuard(options)
+	if err != nil {
+		return hint.Wrap(fmt.Errorf("cannot load the policy that the proposals were made under: %w", err), "run `escrow learn` again")
+	}
+	for _, p := range proposals {
+		check := g.check
+		if !p.isFile() {
+			check = g.checkHost
+		}
+		if err := check(p.Grant); err != nil {
+			return hint.Wrap(fmt.Errorf("nothing was accepted: %s can no longer be granted: %w", p.Text(g.policy.Home), err),
+				"accept the others by number, or run `escrow learn` again")
+		}
+	}
+	return s.grant(proposals)
+}
+
+func (s *Store) grant(proposals []Proposal) error {
+	granted := map[Grant]bool{}
+	for _, p := range proposals {
+		granted[p.Grant] = true
+		s.Accepted = append(slices.DeleteFunc(s.Accepted, func(g Grant) bool { return g.Kind == p.Kind && p.covers(g) }), p.Grant)
+	}
+	if len(s.Accepted) > maxAccepted {
+		return hint.Wrap(fmt.Errorf("more than the limit of %d accepted grants", maxAccepted), "grant their directories in escrow.toml")
+	}
+	if err := s.writeLayer(); err != nil {
+		return err
+	}
+	s.Proposals = slices.DeleteFunc(slices.Clone(s.Proposals), func(p Proposal) bool { return granted[p.Grant] })
+	return s.writeProposals()
+}
+
+// maxAccepted keeps the layer well within what a policy may hold.
+const maxAccepted = 1000
+
+// Forget takes back the accepted grants that the patterns name, and returns them.
+func (s *Store) Forget(options policy.Options, words []string) (forgotten []Grant, err error) {
+	for _, word := range words {
+		if !slices.ContainsFunc(s.Accepted, func(g Grant) bool { return names(options, word, g) }) {
+			return nil, hint.Wrap(fmt.Errorf("no accepted grant matches %q", word), "`escrow learn --list` shows them")
+		}
+	}
+	s.Accepted = slices.DeleteFunc(s.Accepted, func(g Grant) bool {
+		named := slices.ContainsFunc(words, func(word string) bool { return names(options, word, g) })
+		if named {
+			forgotten = append(forgotten, g)
+		}
+		return named
+	})
+	return forgotten, s.writeLayer()
+}

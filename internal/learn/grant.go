@@ -1,0 +1,74 @@
+// Package learn turns the denials in an audit log into proposed grants, and
+// keeps the accepted ones as a layer of the project's policy.
+//
+// Events come from the sandbox, so they only say where to look. What may be
+// proposed is decided from the policy and the host's files, and decided again
+// when a proposal is accepted.
+package learn
+
+import (
+	"strings"
+
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Kind is what a Grant allows. For files it is the rule's verb.
+type Kind string
+
+// The kinds of grant.
+const (
+	Read     Kind = "read"
+	Write    Kind = "stage"    // what was learned is never part of a plain commit
+	Exec     Kind = "readexec" // `exec` would turn the allow-list on for runs that have none
+	Socket   Kind = "socket"   // never proposed
+	Host     Kind = "host"
+	HostPort Kind = "host-port"
+)
+
+// Grant is one thing that can be allowed.
+type Grant struct {
+	Kind Kind `json:"kind"`
+	// Target is a resolved path, a host with an optional port, or a port.
+	Target string `json:"target"`
+}
+
+func (g Grant) isFile() bool { return g.Kind != Host && g.Kind != HostPort }
+
+func (g Grant) parent() Grant { return Grant{g.Kind, tree.Parent(g.Target)} }
+
+// covers reports whether g allows all that other does.
+func (g Grant) covers(other Grant) bool {
+	if !g.isFile() || !other.isFile() {
+		return g == other
+	}
+	return (g.Kind == other.Kind || other.Kind == Read) && tree.Within(other.Target, g.Target)
+}
+
+// Text spells the grant for people, with ~ for the home directory.
+func (g Grant) Text(home string) string {
+	if g.isFile() && home != "/" && tree.Within(g.Target, home) {
+		return string(g.Kind) + ":~" + g.Target[len(home):]
+	}
+	return string(g.Kind) + ":" + g.Target
+}
+
+// pattern is a path as a rule must spell it to mean that path alone.
+func pattern(path string) string { return strings.ReplaceAll(policy.Quote(path), "{", `\{`) }
+
+// Proposal is a grant that would have prevented some refusals.
+type Proposal struct {
+	Number int `json:"number"`
+	Grant
+	// Refused counts the distinct things that were refused; Examples names the first few.
+	Refused  int      `json:"refused"`
+	Examples []string `json:"examples"`
+}
+
+// Withheld is a refusal that learn proposes nothing for.
+type Withheld struct {
+	Grant
+	Reason string `json:"reason"`
+	// Others counts further refusals with the same reason.
+	Others int `json:"others"`
+}

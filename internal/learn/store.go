@@ -1,0 +1,154 @@
+package learn
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+const (
+	proposalsKind = "proposals"
+	layerHeader   = "# escrow learned 1\n"
+)
+
+// Store holds a project's open proposals and its accepted grants. It is locked until Close.
+type Store struct {
+	// Layer is the policy file of the accepted grants.
+	Layer     string
+	Proposals []Proposal
+	Accepted  []Grant
+
+	run  run
+	lock *os.File
+}
+
+// run is what it takes to load the policy of the run that made the proposals.
+type run struct {
+	Cwd     string       `json:"cwd"`
+	Command []string     `json:"command"`
+	Flags   policy.Flags `json:"flags"`
+}
+
+type proposalsFile struct {
+	Run       run        `json:"run"`
+	Proposals []Proposal `json:"proposals"`
+}
+
+// layerFile is the part of the policy language that learn writes.
+type layerFile struct {
+	Rules []string `toml:"rules,multiline,omitempty"`
+	Net   struct {
+		Hosts     []string `toml:"hosts,multiline,omitempty"`
+		HostPorts []uint16 `toml:"host-ports,omitempty"`
+	} `toml:"net,omitempty"`
+}
+
+// Open reads what has been learned for the project at root.
+func Open(stateDir, root string) (s *Store, err error) {
+	s = &Store{Layer: policy.LearnedFile(stateDir, root)}
+	dir := filepath.Dir(s.Layer)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if s.lock, err = os.Open(dir); err != nil {
+		return nil, err
+	}
+	if err = errors.Join(unix.Flock(int(s.lock.Fd()), unix.LOCK_EX), s.readLayer(), s.readProposals()); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close unlocks the store.
+func (s *Store) Close() { _ = s.lock.Close() }
+
+func (s *Store) proposalsPath() string { return strings.TrimSuffix(s.Layer, "toml") + proposalsKind }
+
+func (s *Store) readProposals() error {
+	var file proposalsFile
+	r, err := wire.ReadFile(s.proposalsPath(), proposalsKind)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err == nil {
+		err = json.Unmarshal(r.Bytes(), &file)
+	}
+	s.run, s.Proposals = file.Run, file.Proposals
+	return hint.Wrap(err, "remove %s, and run `escrow learn` again", s.proposalsPath())
+}
+
+func (s *Store) writeProposals() error {
+	data, err := json.Marshal(proposalsFile{s.run, s.Proposals})
+	if err != nil {
+		return err
+	}
+	var w wire.Writer
+	w.Bytes(data)
+	return wire.WriteFile(s.proposalsPath(), proposalsKind, w.Data)
+}
+
+func (s *Store) readLayer() error {
+	data, err := os.ReadFile(s.Layer)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var file layerFile
+	foreign := hint.Wrap(fmt.Errorf("%s is not as this version of escrow writes it", s.Layer), "move your own rules to escrow.toml, or remove the file")
+	if !bytes.HasPrefix(data, []byte(layerHeader)) || toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&file) != nil {
+		return foreign
+	}
+	for _, rule := range file.Rules {
+		verb, written, _ := strings.Cut(rule, ":")
+		path, literal := policy.Rule{Pattern: written}.Literal()
+		if !literal || !filepath.IsAbs(path) || !slices.Contains([]Kind{Read, Write, Exec}, Kind(verb)) {
+			return foreign
+		}
+		s.Accepted = append(s.Accepted, Grant{Kind(verb), path})
+	}
+	for _, host := range file.Net.Hosts {
+		s.Accepted = append(s.Accepted, Grant{Host, host})
+	}
+	for _, port := range file.Net.HostPorts {
+		s.Accepted = append(s.Accepted, Grant{HostPort, strconv.Itoa(int(port))})
+	}
+	return nil
+}
+
+func (s *Store) writeLayer() error {
+	if len(s.Accepted) == 0 {
+		return os.RemoveAll(s.Layer)
+	}
+	var file layerFile
+	for _, grant := range s.Accepted {
+		switch grant.Kind {
+		case Host:
+			file.Net.Hosts = append(file.Net.Hosts, grant.Target)
+		case HostPort:
+			port, _ := strconv.ParseUint(grant.Target, 10, 16) // the guard has checked it
+			file.Net.HostPorts = append(file.Net.HostPorts, uint16(port))
+		default:
+			file.Rules = append(file.Rules, string(grant.Kind)+":"+pattern(grant.Target))
+		}
+	}
+	data, err := toml.Marshal(file)
+	if err != nil {
+		return err
+	}
+	return wire.Replace(s.Layer, append([]byte(layerHeader), data...))
+}
