@@ -1,0 +1,85 @@
+package witness
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+const connectPatience = 3 * time.Second
+
+// The refusals that have no errno.
+const (
+	noSuchHost     = "no such host"
+	refusedByProxy = "refused by the proxy"
+)
+
+func parseEndpoint(target string) (policy.Host, uint16, error) {
+	d, err := policy.ParseDestination(target)
+	if err != nil || d.Port == policy.AnyPort {
+		return d.Host, 0, fmt.Errorf("%s is not a host with a port from 1 to 65535", quote(target))
+	}
+	return d.Host, d.Port, nil
+}
+
+// decideTCP allows a name if it allows one of the name's addresses.
+func decideTCP(p *policy.Policy, target string) policy.Verdict {
+	host, port, _ := parseEndpoint(target) // the specimen was checked
+	verdict := p.Net.Decide(host.String(), port)
+	rules, err := p.Net.Compile()
+	if err != nil || verdict.Decision == policy.Denied || host.Name == "" {
+		return verdict
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), connectPatience)
+	defer cancel()
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host.Name) // the control says what is wrong
+	for _, address := range addresses {
+		if verdict = rules.DecideResolved(host, address.Unmap(), port); verdict.Decision != policy.Denied {
+			break
+		}
+	}
+	return verdict
+}
+
+func (o order) connect(address string) error {
+	network, first := "unix", address
+	if o.TCP {
+		network = "tcp"
+	}
+	if o.Proxied {
+		first = strings.TrimPrefix(os.Getenv("HTTPS_PROXY"), "http://")
+	}
+	conn, err := net.DialTimeout(network, first, connectPatience)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if o.Proxied {
+		return tunnel(conn, address)
+	}
+	return nil
+}
+
+func tunnel(proxy net.Conn, address string) error {
+	_ = proxy.SetDeadline(time.Now().Add(connectPatience)) // it fails only once closed
+	if _, err := fmt.Fprintf(proxy, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address); err != nil {
+		return err
+	}
+	switch line, err := bufio.NewReader(proxy).ReadString('\n'); {
+	case err != nil:
+		return err
+	case strings.HasPrefix(line, "HTTP/1.1 200"):
+		return nil
+	case strings.HasPrefix(line, "HTTP/1.1 403"):
+		return errors.New(refusedByProxy)
+	default:
+		return errors.New("the proxy answered " + strings.TrimSpace(line))
+	}
+}
