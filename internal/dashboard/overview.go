@@ -1,0 +1,177 @@
+package dashboard
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/text"
+)
+
+const (
+	watchPeriod = 300 * time.Millisecond
+	longestWait = 25 * time.Second
+	// scanBudget bounds the reading of a log in one request, so that a huge one delays nothing else.
+	scanBudget = 200 * time.Millisecond
+)
+
+type overviewJSON struct {
+	Version  string        `json:"version"`
+	Dir      string        `json:"dir"`
+	Sessions []sessionJSON `json:"sessions"`
+	Runs     []runJSON     `json:"runs"`
+}
+
+type sessionJSON struct {
+	Name    string    `json:"name"`
+	Root    string    `json:"root"`
+	Created time.Time `json:"created"`
+	Live    bool      `json:"live"`
+	Direct  bool      `json:"direct"`
+	Command string    `json:"command"`
+	Pending int       `json:"pending"`
+	Error   string    `json:"error"`
+	// These differ when the history or the policy does.
+	History string `json:"history"`
+	Policy  string `json:"policy"`
+
+	tallyJSON
+	LastAlert eventJSON `json:"last_alert"`
+}
+
+// watcher keeps what is costly to learn about each session.
+type watcher struct {
+	mu    sync.Mutex // guards the rows
+	known atomic.Pointer[map[string]*watched]
+}
+
+func (w *watcher) find(name string) *watched {
+	if known := w.known.Load(); known != nil {
+		return (*known)[name]
+	}
+	return nil
+}
+
+type watched struct {
+	row sessionJSON
+	log *search
+}
+
+// overview answers once there is something other than the version that the
+// page has. A page that waits in a request, not on a timer, hears of an alert
+// at once in a background tab too.
+func (s *Server) overview(r *request) (any, error) {
+	after := r.query.Get("after")
+	if after != "" {
+		time.Sleep(watchPeriod) // or a busy session would keep the page asking without a pause
+	}
+	for deadline := time.Now().Add(longestWait); ; time.Sleep(watchPeriod) {
+		sessions, err := s.sessions()
+		if err != nil {
+			return nil, err
+		}
+		overview, sum := overviewJSON{Dir: s.display(s.Dir), Sessions: sessions, Runs: s.runs.list()}, fnv.New64a()
+		if err := json.NewEncoder(sum).Encode(overview); err != nil {
+			return nil, err
+		}
+		overview.Version = fmt.Sprint(sum.Sum64())
+		if overview.Version != after || time.Now().After(deadline) {
+			return overview, nil
+		}
+	}
+}
+
+func (s *Server) sessions() ([]sessionJSON, error) {
+	s.watcher.mu.Lock()
+	defer s.watcher.mu.Unlock()
+	sessions, err := s.Store.List()
+	rows, known := []sessionJSON{}, map[string]*watched{}
+	for _, each := range sessions {
+		w := s.watcher.find(each.Name)
+		if w == nil || !w.row.Created.Equal(each.Created) {
+			w = &watched{log: &search{found: audit.NewSearch(each.AuditPath(), audit.Filter{}, nil)}}
+		}
+		if live, history := each.Live(), stamp(each, "ledger"); w.row.Name == "" || w.row.Error != "" || live != w.row.Live || history != w.row.History {
+			w.row = sessionJSON{Name: each.Name, Root: s.display(each.Root), Created: each.Created, Live: live, History: history}
+			w.row.note(w.row.describe(each))
+		}
+		w.row.Policy = stamp(each, "policy")
+		w.row.note(w.log.advance(scanBudget/time.Duration(len(sessions)), func(found *audit.Search, tally tallyJSON) error {
+			w.row.tallyJSON, w.row.LastAlert = tally, escapeEvent(found.LastAlert)
+			return nil
+		}))
+		rows, known[each.Name] = append(rows, w.row), w
+	}
+	s.watcher.known.Store(&known)
+	return rows, err
+}
+
+func (row *sessionJSON) note(err error) {
+	if err != nil && !errors.Is(err, session.ErrEmpty) {
+		row.Error = text.Escape(err.Error())
+	}
+}
+
+// describe only asks a live session, since a snapshot would make it record a step that is under way.
+func (row *sessionJSON) describe(s *session.Session) error {
+	err := s.Tell(func(client *keeper.Client) error {
+		status, err := client.Describe()
+		row.Pending, row.Direct = status.Project+status.Outside, status.Launch.Direct
+		row.Command = text.Escape(audit.Redact(text.ShellJoin(status.Launch.Command...)))
+		return err
+	})
+	if !errors.Is(err, session.ErrIdle) {
+		return err
+	}
+	snapshot, err := s.Snapshot(session.Options{})
+	if err == nil {
+		defer snapshot.Close()
+		row.Pending = snapshot.Pending()
+	}
+	return err
+}
+
+// stamp differs whenever a file of the session does. A later one sorts after an earlier one.
+func stamp(s *session.Session, file string) string {
+	info, err := os.Stat(s.Path(file))
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%020d-%020d", info.ModTime().UnixNano(), info.Size())
+}
+
+// walls gives a session's isolation, and what each capability amounts to.
+func (s *Server) walls(r *request) (any, error) {
+	type wallJSON struct {
+		Name      string   `json:"name"`
+		Status    string   `json:"status"`
+		Mechanism string   `json:"mechanism"`
+		Gaps      []string `json:"gaps"`
+	}
+	found, err := s.session(r.query.Get("session"))
+	if err != nil {
+		return nil, err
+	}
+	report, err := s.Report(found)
+	walls := []wallJSON{}
+	for _, name := range report.Names() {
+		capability := report.Capabilities[name]
+		wall := wallJSON{name, string(capability.Status), capability.Mechanism, []string{}}
+		for _, shortfall := range capability.Shortfalls {
+			if shortfall.Fix != "" {
+				shortfall.Reason += ". Fix: " + shortfall.Fix
+			}
+			wall.Gaps = append(wall.Gaps, text.Escape(shortfall.Reason))
+		}
+		walls = append(walls, wall)
+	}
+	return map[string]any{"isolation": report.Isolation, "walls": walls}, err
+}

@@ -1,0 +1,148 @@
+// The frame of the page, its routes, and the one request that keeps it live.
+
+import { activityView } from "./activity.js";
+import { alertsButton, announceAlerts } from "./alerts.js";
+import { Failure, get, signIn } from "./api.js";
+import { badge, button, count, dialog, el, empty, fill, focus, liveList, problem, toasts } from "./dom.js";
+import { processesView } from "./processes.js";
+import { reviewView } from "./review.js";
+import { sessionsView, stateBadges } from "./sessions.js";
+import { wallsButton } from "./walls.js";
+
+/**
+ * @import { Overview, Session } from "./api.js"
+ */
+
+/**
+ * A view is told of everything new, and may have keys of its own.
+ * @template T
+ * @typedef {{element: HTMLElement, update: (now: T) => void, keys?: Record<string, () => void>}} View
+ */
+
+/** @type {Record<string, [label: string, create: (session: Session) => View<Session>]>} */
+const tabs = { activity: ["Activity", activityView], processes: ["Processes", processesView], review: ["Review", reviewView] };
+
+const main = el("main", { tabIndex: -1 });
+const connection = el("div", "connection");
+const links = el("nav", { ariaLabel: "Sessions" });
+
+/** @type {Overview | undefined} */
+let overview;
+/** @type {{route: string, view: View<Overview>} | undefined} */
+let current;
+
+const showLinks = liveList(links, (/** @type {{name: string, live: boolean, pending: number, open: boolean, tab: string}} */ s) =>
+  el("a", { href: `#/${s.name}/${s.tab}`, ariaCurrent: s.open ? "page" : null },
+    el("span", { className: s.live ? "dot live" : "dot", role: "img", ariaLabel: s.live ? "live" : "idle" }),
+    el("span", "name", s.name), s.pending > 0 && Object.assign(badge(count(s.pending)), { title: "Pending" })));
+
+/** @type {(name: string, tab: string) => View<Overview>} */
+function sessionPage(name, tab) {
+  const title = el("div", "title"), walls = el("span"), pending = badge("", "staged");
+  const body = el("div", "content");
+  const showTitle = liveList(title, (/** @type {Pick<Session, "root" | "live" | "direct" | "error">} */ s) =>
+    el("div", "row", el("h1", "", name), ...stateBadges(s), walls, el("span", "muted mono root", s.root)));
+  const tabLinks = Object.entries(tabs).map(([id, [label]]) =>
+    el("a", { href: `#/${name}/${id}`, ariaCurrent: id === tab ? "page" : null }, label, id === "review" && pending));
+  /** @type {View<Session> | undefined} */
+  let view;
+  let policy = "";
+  return {
+    element: el("div", "page", el("header", "", title, el("nav", { className: "tabs", ariaLabel: "Views" }, ...tabLinks)), body),
+    get keys() {
+      return { ...view?.keys, ...Object.fromEntries(tabLinks.map((link, i) => [i + 1, () => link.click()])) };
+    },
+    update({ sessions }) {
+      const session = sessions.find((each) => each.name === name);
+      if (!session) {
+        view = undefined;
+        return fill(body, empty(`There is no session ${name}`, "It may have been pruned.", el("a", { href: "#/" }, "See all sessions")));
+      }
+      showTitle([{ root: session.root, live: session.live, direct: session.direct, error: session.error }]);
+      fill(pending, session.pending > 0 && count(session.pending));
+      if (policy !== session.policy) fill(walls, wallsButton(session));
+      policy = session.policy;
+      if (!view) fill(body, (view = tabs[tab][1](session)).element);
+      view.update(session);
+    },
+  };
+}
+
+function show() {
+  if (!overview) return;
+  const [, name = "", given] = location.hash.split("/");
+  const tab = Object.hasOwn(tabs, given) ? given : "activity", route = name && `${name}/${tab}`;
+  if (current?.route !== route) {
+    for (const open of document.querySelectorAll("dialog")) open.close();
+    current = { route, view: name ? sessionPage(name, tab) : sessionsView(overview) };
+    document.title = name ? `${name} · escrow` : "escrow";
+    fill(main, current.view.element);
+    focus(main);
+  }
+  showLinks(overview.sessions.map((s) => ({ name: s.name, live: s.live, pending: s.pending, open: s.name === name, tab })));
+  current.view.update(overview);
+}
+
+async function watch() {
+  for (;;) {
+    try {
+      overview = /** @type {Overview} */ (await get("overview", { after: connection.firstChild ? "" : overview?.version }));
+      overview.sessions.sort((a, b) => Number(b.live) - Number(a.live));
+      fill(connection);
+      announceAlerts(overview.sessions);
+      show();
+    } catch (error) {
+      if (!(error instanceof Failure)) reportError(error);
+      if (!connection.firstChild) fill(connection, problem(error));
+      await new Promise((resolve) => setTimeout(resolve, 2000));
+    }
+  }
+}
+
+function themeButton() {
+  const themes = ["system", "light", "dark"];
+  /** @param {string} theme */
+  const use = (theme) => {
+    localStorage.setItem("theme", (document.documentElement.dataset.theme = theme));
+    fill(toggle, `Theme: ${theme}`);
+  };
+  const toggle = button("", () => use(themes[(themes.indexOf(localStorage.getItem("theme") ?? "") + 1) % themes.length]), "quiet");
+  use(localStorage.getItem("theme") ?? themes[0]);
+  return toggle;
+}
+
+function showKeys() {
+  const keys = [
+    ["0", "All sessions"], ["1 2 3", "Activity, Processes, Review"], ["j k ↓ ↑", "Move through events or changes"], ["Enter", "Open an event or a folder"],
+    ["/", "Search the activity"], ["p", "Pause or resume it"], ["x", "Select a change"], ["c d", "Commit or discard, after a look at what that does"],
+    ["R", "Read the pending changes again"], ["Esc", "Close a dialog"],
+  ];
+  dialog("Keys", [el("dl", "fields", ...keys.flatMap(([names, effect]) =>
+    [el("dt", "", ...names.split(" ").map((name) => el("kbd", "", name))), el("dd", "", effect)]))]);
+}
+
+/** @param {KeyboardEvent} event */
+function pressKey(event) {
+  const typing = event.target instanceof Element && event.target.matches("input:not([type=checkbox]), select");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+  /** @type {Record<string, () => unknown>} */
+  const keys = { "?": showKeys, 0: () => (location.hash = "#/"), ...current?.view.keys };
+  if (!Object.hasOwn(keys, event.key)) return;
+  event.preventDefault();
+  keys[event.key]();
+}
+
+async function navigate() {
+  await signIn().catch((error) => fill(connection, problem(error)));
+  show();
+}
+
+document.body.append(
+  el("aside", "",
+    el("a", { className: "brand", href: "#/" }, el("img", { src: "icon.svg", alt: "" }), "escrow"),
+    el("a", { className: "all", href: "#/" }, "All sessions"), links,
+    el("footer", "", alertsButton(), themeButton(), button("Keys", showKeys, "quiet keys"))),
+  el("div", "frame", connection, main), toasts);
+addEventListener("hashchange", navigate);
+addEventListener("keydown", pressKey);
+navigate().then(watch);

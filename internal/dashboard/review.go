@@ -1,0 +1,267 @@
+package dashboard
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/tui"
+)
+
+// itemsAtOnce is how much of a list the page gets before it asks for more.
+const itemsAtOnce = 100
+
+// A view is one reading of a session's pending changes. The page names its
+// items and proposals by number, so no path makes a trip through a browser,
+// and what is committed is what this reading showed.
+type view struct {
+	mu        sync.Mutex
+	source    *tui.SessionSource // nil once it is closed
+	pending   *tui.Pending
+	items     []*tui.Item
+	lists     [][]*tui.Item
+	proposals int
+	proposal  *tui.Proposal // the last one
+}
+
+func (v *view) close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.source.Close()
+	v.source = nil
+}
+
+func outdated() error {
+	return hint.Wrap(refuse(statusConflict, "this review is out of date, so nothing was done"), "the list is up to date now: look again")
+}
+
+func (s *Server) withView(id string, use func(*view) (any, error)) (any, error) {
+	v, found := s.views.get(id)
+	if !found {
+		return nil, outdated()
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.source == nil {
+		return nil, outdated()
+	}
+	return use(v)
+}
+
+type itemJSON struct {
+	ID      int       `json:"id"`
+	Kind    string    `json:"kind"`
+	Label   string    `json:"label"`
+	Note    string    `json:"note"`
+	Warning string    `json:"warning"`
+	Inside  *listJSON `json:"inside,omitempty"`
+}
+
+// listJSON is part of a list: perhaps none of it yet.
+type listJSON struct {
+	ID    int        `json:"id"`
+	Total int        `json:"total"`
+	Items []itemJSON `json:"items"`
+}
+
+type groupsJSON struct {
+	Flagged listJSON `json:"flagged"`
+	Project listJSON `json:"project"`
+	Outside listJSON `json:"outside"`
+}
+
+func (v *view) groups(items []tui.Item, count int) groupsJSON {
+	return groupsJSON{
+		v.newList(items, count, func(item *tui.Item) bool { return item.Warning != "" }),
+		v.newList(items, count, func(item *tui.Item) bool { return item.Warning == "" && !item.Outside }),
+		v.newList(items, count, func(item *tui.Item) bool { return item.Warning == "" && item.Outside }),
+	}
+}
+
+func (v *view) newList(items []tui.Item, count int, belongs func(*tui.Item) bool) listJSON {
+	var list []*tui.Item
+	for i := range items {
+		if belongs(&items[i]) {
+			list = append(list, &items[i])
+		}
+	}
+	v.lists = append(v.lists, list)
+	return v.part(len(v.lists)-1, 0, count)
+}
+
+func (v *view) part(id, from, count int) listJSON {
+	list := v.lists[id]
+	part := listJSON{id, len(list), []itemJSON{}}
+	for _, item := range list[min(from, len(list)):min(from+count, len(list))] {
+		row := itemJSON{len(v.items), item.Kind, text.Escape(item.Label), text.Escape(item.Note), text.Escape(item.Warning), nil}
+		if v.items = append(v.items, item); len(item.Inside) > 0 {
+			row.Inside = new(v.newList(item.Inside, 0, func(*tui.Item) bool { return true }))
+		}
+		part.Items = append(part.Items, row)
+	}
+	return part
+}
+
+func (v *view) item(id int) (*tui.Item, error) {
+	if id < 0 || id >= len(v.items) {
+		return nil, refuse(statusNotFound, "there is no item %d", id)
+	}
+	return v.items[id], nil
+}
+
+// review reads a session afresh, in place of the page's earlier view.
+func (s *Server) review(in struct{ Session, Level, Replaces string }) (any, error) {
+	type stepJSON struct {
+		Number  int    `json:"number"`
+		Command string `json:"command"`
+		groupsJSON
+	}
+	found, err := s.session(in.Session)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := review.ParseLevel(in.Level); err != nil {
+		return nil, err
+	}
+	v := &view{source: &tui.SessionSource{Session: found, Flag: " -s " + found.Name}}
+	if v.pending, err = v.source.Load(in.Level); err != nil {
+		return nil, err
+	}
+	history, steps := stamp(found, "ledger"), []stepJSON{}
+	for _, step := range v.pending.Steps {
+		steps = append(steps, stepJSON{step.Number, text.Escape(step.Command), v.groups(step.Items, itemsAtOnce)})
+	}
+	id := rand.Text()
+	if old, dropped := s.views.put(id, v, in.Replaces); dropped {
+		old.close()
+	}
+	return map[string]any{"view": id, "history": history, "notice": text.Escape(v.pending.Notice), "steps": steps}, nil
+}
+
+func (s *Server) items(r *request) (any, error) {
+	return s.withView(r.query.Get("view"), func(v *view) (any, error) {
+		id := r.number("list", len(v.lists))
+		if id >= len(v.lists) {
+			return nil, refuse(statusNotFound, "there is no such list")
+		}
+		return v.part(id, r.number("from", 0), 5*itemsAtOnce), nil
+	})
+}
+
+func (s *Server) diff(r *request) (any, error) {
+	return s.withView(r.query.Get("view"), func(v *view) (any, error) {
+		item, err := v.item(r.number("item", -1))
+		if err != nil {
+			return nil, err
+		}
+		patch, caveat := item.Diff()
+		return map[string]string{"patch": text.EscapeLines(patch), "caveat": text.Escape(caveat)}, nil
+	})
+}
+
+type proposeJSON struct {
+	View                       string
+	Items                      []int // none for every path
+	Discard, Outside           bool
+	UpTo                       int
+	Risky, OnConflict, OnDrift string
+}
+
+// propose says exactly what a commit or a discard would do.
+func (s *Server) propose(in proposeJSON) (any, error) {
+	if in.UpTo < 0 || !slices.Contains([]string{"", commit.AllowRisky, commit.SkipRisky}, in.Risky) ||
+		!slices.Contains([]string{"", commit.Markers, commit.Staged, commit.Host}, in.OnConflict) {
+		return nil, refuse(statusBadRequest, "that is not a choice of a commit")
+	}
+	return s.withView(in.View, func(v *view) (any, error) {
+		request := tui.Request{Discard: in.Discard, UpTo: in.UpTo, Outside: in.Outside, Risky: in.Risky, OnConflict: in.OnConflict, OnDrift: in.OnDrift}
+		for _, id := range in.Items {
+			item, err := v.item(id)
+			if err != nil {
+				return nil, err
+			} else if len(item.Paths) == 0 { // which would mean all of them
+				return nil, refuse(statusBadRequest, "item %d names no path", id)
+			}
+			request.Paths = append(request.Paths, item.Paths...)
+		}
+		slices.Sort(request.Paths)
+		request.Paths = slices.Compact(request.Paths)
+		p, err := v.pending.Propose(request)
+		if err != nil {
+			return nil, err
+		}
+		v.proposal, v.proposals = p, v.proposals+1
+		return map[string]any{
+			"id": v.proposals, "count": p.Count, "groups": v.groups(p.Items, itemsAtOnce), "blocked": p.Blocked != "",
+			"outside": p.Outside, "risky": p.Risky, "conflicts": p.Conflicts, "drift": text.Escape(p.Drift),
+		}, nil
+	})
+}
+
+// apply carries out the last proposal, or does nothing if it no longer holds.
+func (s *Server) apply(in struct {
+	View     string
+	Proposal int
+}) (any, error) {
+	return s.withView(in.View, func(v *view) (any, error) {
+		p := v.proposal
+		if v.proposal = nil; p == nil || in.Proposal != v.proposals {
+			return nil, outdated()
+		} else if p.Blocked != "" {
+			return nil, fmt.Errorf("a decision is missing; %w", commit.ErrNeedsDecision)
+		}
+		done, err := p.Apply(func(int, int) {})
+		return outcome("%s", done), err
+	})
+}
+
+// historyJSON names a session as the page last read it.
+type historyJSON struct {
+	Session, History string
+	Step             int
+}
+
+// unchanged keeps a rewind or an undo from acting on steps or actions that the page has not seen.
+func (s *Server) unchanged(in historyJSON) (*session.Session, error) {
+	found, err := s.session(in.Session)
+	if err != nil {
+		return nil, err
+	}
+	// This records what a live sandbox has done since.
+	snapshot, err := found.Snapshot(session.Options{})
+	if err != nil {
+		return nil, err
+	}
+	snapshot.Close()
+	if stamp(found, "ledger") != in.History {
+		return nil, outdated()
+	}
+	return found, nil
+}
+
+func (s *Server) rewind(in historyJSON) (any, error) {
+	found, err := s.unchanged(in)
+	if err != nil {
+		return nil, err
+	}
+	dropped, err := found.Rewind(in.Step)
+	return outcome("dropped %s", text.Count(dropped, "step")), err
+}
+
+func (s *Server) undo(in historyJSON) (any, error) {
+	found, err := s.unchanged(in)
+	if err != nil {
+		return nil, err
+	}
+	kind, conflicts, err := found.Undo(func(int, int) {})
+	if err != nil && len(conflicts) > 0 {
+		err = fmt.Errorf("%w (%s: %s)", err, s.display(conflicts[0].Path), conflicts[0].Reason)
+	}
+	return outcome("undid the last %s; its changes are pending again", kind), err
+}

@@ -1,0 +1,131 @@
+package tui
+
+import (
+	"io"
+	"slices"
+
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/text"
+)
+
+const (
+	// A new or deleted directory with more changes than this is one line.
+	largestOpenDir = 30
+	// Lines are counted before the screen appears, so only this much is read for them.
+	countedFiles, countedBytes = 500, 8 << 20
+)
+
+// An itemizer turns changes into a list's items.
+type itemizer struct {
+	*review.Review
+	filesLeft int
+	bytesLeft int64
+}
+
+func newItemizer(r *review.Review) *itemizer { return &itemizer{r, countedFiles, countedBytes} }
+
+// items lists the project's changes first, then those outside it.
+func (z *itemizer) items(changes []*review.Change) []Item {
+	var project, outside []Item
+	for _, line := range review.FoldWhole(z.Fold(changes), largestOpenDir) {
+		if item := z.line(line); item.Outside {
+			outside = append(outside, item)
+		} else {
+			project = append(project, item)
+		}
+	}
+	return append(project, outside...)
+}
+
+func (z *itemizer) line(line review.Line) Item {
+	if line.Inside == nil {
+		return z.item(line.Change, true)
+	}
+	fold := Item{Label: z.Display(line.Dir) + "/", Note: review.Tally(line.Inside), Paths: []string{line.Dir}, Inside: make([]Item, len(line.Inside))}
+	if line.Change == nil {
+		fold.Note += "; ignored by git"
+	} else if line.Class == history.Outside {
+		fold.Note, fold.Outside = fold.Note+"; outside the project", true
+	}
+	for i, change := range line.Inside {
+		fold.Inside[i] = z.item(change, false)
+	}
+	return fold
+}
+
+func (z *itemizer) item(change *review.Change, countLines bool) Item {
+	item := Item{
+		Kind: change.Kind, Label: z.Label(change), Note: z.Note(change), Paths: []string{change.Path},
+		Patch: func(w io.Writer) error { return z.Patch(w, change, false) },
+	}
+	if item.Note == "" && change.Kind != review.Renamed && !change.IsDir() {
+		item.Note = z.measure(change, countLines)
+	}
+	if change.Class == history.Outside {
+		item.Note, item.Outside = join(item.Note, "outside the project"), true
+	}
+	if change.Risk != "" {
+		item.Warning = "risky: " + change.Risk
+	}
+	if change.BothSides {
+		item.Warning = join(item.Warning, "changed on the host too")
+	}
+	return item
+}
+
+func (z *itemizer) measure(change *review.Change, countLines bool) string {
+	if size := change.Old.Size + change.New.Size; countLines && z.filesLeft > 0 && size <= z.bytesLeft {
+		z.filesLeft, z.bytesLeft = z.filesLeft-1, z.bytesLeft-size
+		return z.Measure(change)
+	}
+	return text.Size(change.Size())
+}
+
+// itemsWithFindings puts first the changes that need a decision, or that a decision has settled.
+func (z *itemizer) itemsWithFindings(changes []*review.Change, plan *commit.Plan) []Item {
+	var items []Item
+	found := map[string]string{}
+	for _, finding := range plan.Conflicts {
+		found[finding.Path] = "conflict: " + finding.Reason
+	}
+	for _, finding := range slices.Concat(plan.Resolved, plan.Stays) {
+		found[finding.Path] = join(found[finding.Path], finding.Reason)
+	}
+	resolved := map[string]bool{}
+	for _, finding := range plan.Resolved {
+		resolved[finding.Path] = true
+	}
+	var rest []*review.Change
+	for _, change := range changes {
+		if found[change.Path] == "" && change.Risk == "" {
+			rest = append(rest, change)
+			continue
+		}
+		explained := *change
+		explained.BothSides = change.BothSides && found[change.Path] == ""
+		item := z.item(&explained, true)
+		item.Warning = join(item.Warning, found[change.Path])
+		if resolved[change.Path] && change.Kind != review.Renamed {
+			// The sandbox's own patch would hide what becomes of the user's edit.
+			item.Patch = func(w io.Writer) error { return plan.Patch(w, change.Path) }
+		}
+		items = append(items, item)
+		delete(found, change.Path)
+	}
+	for _, finding := range slices.Concat(plan.Conflicts, plan.Resolved, plan.Stays) {
+		if reason := found[finding.Path]; reason != "" {
+			items = append(items, Item{Label: z.Display(finding.Path), Warning: reason})
+			delete(found, finding.Path)
+		}
+	}
+	return append(items, z.items(rest)...)
+}
+
+func join(a, b string) string {
+	if a == "" || b == "" {
+		return a + b
+	}
+	return a + "; " + b
+}

@@ -1,0 +1,277 @@
+package tui
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/terminal"
+	"github.com/escrow/escrow/internal/text"
+)
+
+// model is the screen's state. It belongs to one goroutine, and has at most
+// one call to the source under way on another.
+type model struct {
+	source  Source
+	level   string
+	pending *Pending
+	panes
+	confirming *confirmation
+	warnings   int
+	helping    bool
+	message    string
+	problem    error
+
+	activity string // what the user is waiting for
+	applying bool
+	progress atomic.Pointer[[2]int]
+	queued   job
+	working  bool
+	results  chan func()
+
+	outcomes []string
+	done     bool
+	err      error
+}
+
+// A job runs in the background, and returns what to do with its result.
+type job func() func()
+
+func newModel(source Source, level string, pending *Pending) *model {
+	r := &model{source: source, level: level, results: make(chan func(), 1)}
+	r.show(pending)
+	return r
+}
+
+// show keeps the cursor on the same change, or else near where it was.
+func (r *model) show(pending *Pending) {
+	l := newList()
+	for i := range pending.Steps {
+		step := &pending.Steps[i]
+		l.rows = append(append(l.rows, row{step: step}), itemRows(step, step.Items, 0)...)
+	}
+	r.warnings = 0
+	for _, row := range l.rows {
+		if row.warns() {
+			r.warnings++
+		}
+	}
+	if l.moveTo(1); r.list != nil {
+		r.fold()
+		was := r.current()
+		same := slices.IndexFunc(l.rows, func(now row) bool {
+			return was.item != nil && now.item != nil && now.step.Number == was.step.Number && now.item.Label == was.item.Label
+		})
+		if l.moveTo(r.cursor); same >= 0 {
+			l.moveTo(same)
+		}
+	}
+	r.pending, r.panes = pending, panes{list: l}
+}
+
+func (r *model) finish(err error) { r.done, r.err = true, err }
+
+func (r *model) start(activity string, work job) {
+	r.progress.Store(nil)
+	r.activity, r.queued = activity, func() func() {
+		use := work()
+		return func() {
+			r.activity = ""
+			use()
+		}
+	}
+}
+
+func (r *model) visible() *panes {
+	if r.confirming != nil {
+		return &r.confirming.panes
+	}
+	return &r.panes
+}
+
+// dispatch begins the next job. Diffs are read only for the row that the
+// cursor is on by then, so holding a key down never builds a backlog.
+func (r *model) dispatch() {
+	if r.working {
+		return
+	}
+	work := r.queued
+	if p := r.visible(); work == nil && p.detailIsStale() {
+		current := p.current()
+		work = func() func() {
+			d := loadDetail(current)
+			return func() { p.detail = d }
+		}
+	}
+	if r.queued, r.working = nil, work != nil; r.working {
+		go func() { r.results <- work() }()
+	}
+}
+
+func (r *model) receive(use func()) {
+	r.working = false
+	use()
+}
+
+func (r *model) load(level string) {
+	r.start("Reading", func() func() {
+		pending, err := r.source.Load(level)
+		return func() {
+			if r.problem = err; err == nil {
+				r.level = level
+				r.show(pending)
+			}
+		}
+	})
+}
+
+func (r *model) handle(input terminal.Input) {
+	for _, key := range input.Keys {
+		switch {
+		case r.applying || r.done:
+		case key == terminal.KeyInterrupt:
+			r.finish(nil)
+		case r.activity != "":
+			if key == terminal.KeyEscape {
+				r.finish(nil)
+			}
+		case r.helping:
+			r.helping = false
+		case r.confirming != nil:
+			r.pressConfirming(key, input)
+		default:
+			r.message, r.problem = "", nil
+			r.pressBrowsing(key)
+		}
+	}
+}
+
+func (r *model) pressBrowsing(key terminal.Key) {
+	switch current := r.current(); key {
+	case 'q', terminal.KeyEscape:
+		r.finish(nil)
+	case '?':
+		r.helping = true
+	case 'l':
+		r.load(after(r.level, "strict", "medium", "loose"))
+	case 'R':
+		r.load(r.level)
+	case 'm':
+		r.toggleMark()
+	case 'c', 'D':
+		r.propose(Request{Discard: key == 'D'})
+	case 'u':
+		if current.step != nil {
+			r.propose(Request{UpTo: current.step.Number})
+		}
+	case 'f', 'd':
+		if paths := r.chosenPaths(); len(paths) > 0 {
+			r.propose(Request{Discard: key == 'd', Paths: paths})
+		}
+	case terminal.KeyEnter:
+		switch {
+		case r.open[current.item]:
+			r.fold()
+		case current.item != nil && len(current.item.Inside) > 0:
+			r.unfold()
+		default:
+			r.inDetail = !r.inDetail
+		}
+	default:
+		r.press(key)
+	}
+}
+
+func (r *model) draw(c *canvas) {
+	screen := area{width: c.width, height: len(c.rows)}
+	header := []line{{{bold, r.pending.Title}, {plain, "  " + text.Count(len(r.pending.Steps), "step") + ", level " + r.level}}}
+	if r.confirming != nil {
+		header = []line{{{bold, r.confirming.title()}}}
+	} else {
+		notice := r.pending.Notice
+		if r.warnings > 0 {
+			notice = text.Count(r.warnings, "warning") + ": ! goes to the next. " + notice
+		}
+		header = append(header, wrapWords(yellow, notice, c.width)...)
+	}
+	footer := r.footer(c.width)
+	header, footer = header[:min(len(header), 3)], footer[max(0, len(footer)-max(screen.height-6, 1)):]
+	if screen.width < minWidth || screen.height < minHeight {
+		c.put(screen, 0, styled(plain, "Window too small"), plain)
+		if r.confirming != nil {
+			r.confirming.shownAt = time.Time{}
+		}
+		return
+	}
+	body := area{0, len(header), c.width, screen.height - len(header) - len(footer)}
+	for n, l := range header {
+		c.put(screen, n, l, plain)
+	}
+	for n, l := range footer {
+		c.put(screen, body.y+body.height+n, l, plain)
+	}
+	switch {
+	case r.helping:
+		for n, l := range help() {
+			c.put(body, n, l, plain)
+		}
+	case len(r.visible().rows) > 0:
+		r.visible().draw(c, body)
+	case r.confirming == nil:
+		c.put(body, 1, styled(plain, "Nothing is pending at this level."), plain)
+	}
+	if r.confirming != nil && r.confirming.shownAt.IsZero() {
+		r.confirming.shownAt = time.Now()
+	}
+}
+
+func (r *model) footer(width int) []line {
+	if progress := r.progress.Load(); r.activity != "" && progress != nil {
+		return []line{styled(bold, "%s %d of %d…", r.activity, progress[0], progress[1])}
+	} else if r.activity != "" {
+		return []line{styled(bold, "%s…", r.activity)}
+	}
+	if r.confirming != nil {
+		return r.confirming.footer(width)
+	}
+	lines := wrapWords(green, r.message, width)
+	if r.problem != nil {
+		lines = slices.Concat(wrapWords(red, r.problem.Error(), width), wrapWords(plain, hint.Of(r.problem), width))
+	}
+	if width < 60 {
+		return append(lines, keyHints(width, "?", "keys", "q", "quit")...)
+	}
+	chosen := "file"
+	if len(r.marked) > 0 {
+		chosen = fmt.Sprintf("%d marked", len(r.marked))
+	} else if current := r.current(); current.item == nil || len(current.item.Inside) > 0 {
+		chosen = "these files"
+	}
+	return append(lines, keyHints(width, "c", "commit all", "u", "up to this step", "f", "commit "+chosen, "d", "discard "+chosen,
+		"D", "discard all", "m", "mark", "l", "level", "Tab", "diff", "?", "keys", "q", "quit and keep")...)
+}
+
+func help() []line {
+	var lines []line
+	for _, entry := range [][2]string{
+		{"c", "commit every step"},
+		{"u", "commit up to this step"},
+		{"f d", "commit, discard the marked files or this one"},
+		{"D", "discard everything"},
+		{"m", "mark a file, or a step's files"},
+		{"q Esc", "quit; the rest stays pending"},
+		{"↑↓ j k", "move; also PgUp, PgDn, g, G"},
+		{"[ ]", "previous, next step"},
+		{"!", "next warning"},
+		{"→ ←", "open, close a fold"},
+		{"Space b", "page through the diff"},
+		{"Tab", "move between list and diff"},
+		{"l", "level: strict, medium, loose"},
+		{"R", "read the session again"},
+	} {
+		lines = append(lines, line{{bold, fmt.Sprintf("%-8s", entry[0])}, {plain, entry[1]}})
+	}
+	return lines
+}

@@ -1,0 +1,84 @@
+package tui
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/escrow/escrow/internal/terminal"
+)
+
+const progressInterval = 100 * time.Millisecond
+
+// Run shows the review until the user leaves it or nothing is pending. It
+// returns a sentence for each commit and discard, to print once the screen is gone.
+func Run(source Source, level string) (outcomes []string, err error) {
+	pending, err := source.Load(level)
+	if err != nil || len(pending.Steps) == 0 {
+		return nil, err
+	}
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGCONT, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer signal.Stop(signals)
+	screen, err := terminal.OpenFullScreen()
+	if err != nil {
+		return nil, err
+	}
+	r := newModel(source, level, pending)
+	// The terminal is given back first, but the source is not while it is in use.
+	defer func() {
+		if r.working {
+			r.receive(<-r.results)
+			outcomes, err = r.outcomes, r.err
+		}
+	}()
+	defer screen.Close()
+
+	painter := painter{screen: screen, colour: os.Getenv("NO_COLOR") == ""}
+	for !r.done {
+		r.dispatch()
+		if len(screen.Input) == 0 {
+			painter.paint(r)
+		}
+		var tick <-chan time.Time
+		if r.applying {
+			tick = time.After(progressInterval)
+		}
+		select {
+		case input, open := <-screen.Input:
+			r.handle(input)
+			r.done = r.done || !open
+		case use := <-r.results:
+			r.receive(use)
+		case received := <-signals:
+			painter.previous = nil
+			r.done = received != syscall.SIGWINCH && received != syscall.SIGCONT
+		case <-tick:
+		}
+	}
+	return r.outcomes, r.err
+}
+
+// A painter sends only the rows that changed.
+type painter struct {
+	screen   *terminal.FullScreen
+	colour   bool
+	previous [][]byte
+}
+
+func (p *painter) paint(r *model) {
+	width, height := p.screen.Size()
+	c := newCanvas(width, height, p.colour)
+	r.draw(c)
+	var frame []byte
+	for y, row := range c.rows {
+		if y >= len(p.previous) || !bytes.Equal(row, p.previous[y]) {
+			frame = fmt.Appendf(frame, "\x1b[%d;1H\x1b[2K%s", y+1, row)
+		}
+	}
+	p.previous = c.rows
+	p.screen.Print(string(frame))
+}
