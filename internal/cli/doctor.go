@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/text"
+)
+
+func doctorCommand() *cobra.Command {
+	var asJSON, direct bool
+	cmd := &cobra.Command{
+		Use:     "doctor",
+		Short:   "Try what a run needs on this machine, and say how to fix each gap",
+		GroupID: groupPolicy,
+		Args:    usageArgs(cobra.NoArgs),
+	}
+	flags := addPolicyFlags(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&direct, "direct", false, "report as for run --direct")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		stateDir, err := policy.StateDir(os.Environ())
+		if err != nil {
+			return err
+		}
+		exam := host.Examine(stateDir)
+		if err := state.CheckFormat(stateDir); err != nil {
+			exam.Checks = append(exam.Checks, host.Check{Name: "state", Status: host.Failed, Detail: err.Error(), Fix: hint.Of(err)})
+		}
+		examineWalls(&exam)
+		if !asJSON {
+			printExamination(os.Stdout, exam) // It is of use even if the policy turns out to be faulty.
+		}
+		p, err := loadPolicy(flags, nil, direct)
+		if err != nil {
+			return err
+		}
+		_, _, fidelity, err := compilePlanFor(p, exam.Host)
+		if err != nil {
+			return err
+		}
+		failure, failed := exam.Failure()
+		if failed && failure.Name != plan.CapLandlock {
+			fidelity = fidelity.Without(failure.Detail, failure.Fix)
+		}
+		if asJSON {
+			err = printJSON(struct {
+				Version     int              `json:"version"`
+				Host        host.Examination `json:"host"`
+				PolicyFiles []string         `json:"policy_files"`
+				Report      plan.Report      `json:"report"`
+			}{jsonVersion, exam, p.Files, fidelity})
+		} else if !failed || failure.Name == plan.CapLandlock {
+			fmt.Println()
+			printPolicyFiles(os.Stdout, p)
+			printFidelity(os.Stdout, fidelity)
+		}
+		switch {
+		case err != nil:
+			return err
+		case failed:
+			return fmt.Errorf("a run would stop: %s: %s", failure.Name, failure.Detail)
+		}
+		return fidelity.Check(nil)
+	}
+	return cmd
+}
+
+func printExamination(out io.Writer, exam host.Examination) {
+	fmt.Fprintf(out, "Host: %s %s", exam.OS, text.Escape(exam.Kernel))
+	if exam.Container != "" {
+		fmt.Fprintf(out, ", in %s", text.Escape(exam.Container))
+	}
+	fmt.Fprintln(out)
+	if _, failed := exam.Failure(); !failed {
+		fmt.Fprintf(out, "Isolation: %s\n", exam.Isolation)
+	}
+	for _, check := range exam.Checks {
+		fmt.Fprintf(out, "  %-13s %-14s %s\n", check.Name, check.Status, text.Escape(check.Detail))
+		if check.Fix != "" {
+			// Further lines are a script, which indenting would break.
+			first, script, _ := strings.Cut(text.EscapeLines(check.Fix)+"\n", "\n")
+			fmt.Fprintf(out, "        fix: %s\n%s", first, script)
+		}
+	}
+}
+
+// hostTrialCommand is what doctor starts inside new namespaces.
+func hostTrialCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                host.TrialCommand,
+		Hidden:             true,
+		DisableFlagParsing: true,
+		RunE:               func(_ *cobra.Command, args []string) error { return host.Trial(args, os.Stdout) },
+	}
+}

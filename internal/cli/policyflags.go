@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// addPolicyFlags gives cmd the flags of every command that takes a policy, in the order of --help.
+func addPolicyFlags(cmd *cobra.Command) *policy.Flags {
+	f, set := new(policy.Flags), cmd.Flags()
+	set.StringArrayVar(&f.AllowHost, "allow-host", nil, "allow connecting to `HOST`[:PORT]")
+	set.StringArrayVar(&f.HostPort, "host-port", nil, "make this machine's loopback `PORT` reachable inside")
+	set.StringArrayVar(&f.Publish, "publish", nil, "make `PORT` inside reachable on this machine's loopback")
+	set.StringVar(&f.Net, "net", "", "`NETWORK`: deny, loopback, allow or ports:443,8080")
+	set.BoolVar(&f.DenyNet, "deny-net", false, "take away all network access but the loopback")
+	set.StringArrayVarP(&f.Deny, "deny", "d", nil, "deny what the gitignore-style `PATTERN` matches")
+	set.StringArrayVarP(&f.IgnoreFiles, "file", "f", nil, "deny what the gitignore-style `FILE` lists")
+	set.BoolVar(&f.NoAutoIgnore, "no-auto-ignore", false, "do not read .escrowignore, .cursorignore and the like")
+	set.StringArrayVar(&f.Read, "read", nil, "allow reading `PATH`")
+	set.StringArrayVar(&f.Write, "write", nil, "allow writing `PATH`, as in the project")
+	set.StringArrayVar(&f.Subtract, "subtract", nil, "deny `PATH`")
+	set.StringArrayVar(&f.WriteSubtract, "write-subtract", nil, "make `PATH` read-only")
+	set.BoolVar(&f.DenyWrite, "deny-write", false, "allow no writes outside the project and the temporary directory")
+	set.StringVar(&f.Mode, "mode", "", "`MODE` of reading: subtractive (all that is not denied) or unveil (only grants)")
+	set.StringArrayVar(&f.Rules, "rule", nil, "add a `VERB:PATTERN` rule")
+	set.StringArrayVar(&f.AllowCred, "allow-cred", nil, "stop hiding the credentials of this `TYPE`")
+	set.BoolVar(&f.AllowSpawn, "allow-spawn", false, "on macOS, allow starting programs through system services")
+	set.StringVar(&f.Agent, "agent", "", "use the profile of the agent `NAME`, or none (default: by the command's name)")
+	set.StringVarP(&f.Root, "root", "r", "", "take `DIR` as the project")
+	set.StringArrayVar(&f.Set, "set", nil, "add a line of policy in `TOML`")
+	set.StringArrayVar(&f.Extends, "extends", nil, "add the policy in `FILE`, or builtin:NAME")
+	set.StringVar(&f.Blueprint, "blueprint", "", "use the policy in `FILE` instead of the project's")
+	set.StringVar(&f.Whitelist, "whitelist", "", "add the ScarletWitch whitelist in `FILE`")
+	return f
+}
+
+func policyOptions(flags *policy.Flags, command []string, direct bool) (policy.Options, error) {
+	options := policy.Options{Home: os.Getenv("HOME"), Environ: os.Environ(), Command: command, Direct: direct, Flags: *flags}
+	var err error
+	if options.Cwd, err = os.Getwd(); err != nil {
+		return options, fmt.Errorf("cannot find the current directory: %w", err)
+	}
+	options.StateDir, err = policy.StateDir(options.Environ)
+	return options, err
+}
+
+// loadPolicy loads the policy for running command here. On a terminal it asks
+// about a project's policy that needs trust.
+func loadPolicy(flags *policy.Flags, command []string, direct bool) (*policy.Policy, error) {
+	options, err := policyOptions(flags, command, direct)
+	if err != nil {
+		return nil, err
+	}
+	p, err := policy.Load(options)
+	if untrusted, ok := errors.AsType[*policy.UntrustedError](err); ok {
+		if !canAsk() {
+			return nil, needsDecision(err)
+		}
+		if err := askForTrust(untrusted.TrustRequest); err != nil {
+			return nil, err
+		}
+		p, err = policy.Load(options)
+	}
+	if err == nil && len(command) > 0 {
+		err = p.MakeUserDir(options.Environ)
+	}
+	return p, err
+}
+
+func insideSandbox() bool { return os.Getenv(policy.FileVariable) != "" }

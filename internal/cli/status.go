@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/text"
+)
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "List the pending steps and their changes",
+		GroupID: groupReview,
+		Example: "  escrow status\n  escrow status --level loose --json",
+		Args:    usageArgs(cobra.NoArgs),
+	}
+	levelName := cmd.Flags().String("level", string(review.Medium), "`LEVEL`: strict (every version), medium (not what ends unchanged) or loose (last versions)")
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		level, err := review.ParseLevel(*levelName)
+		if err != nil {
+			return usage(err)
+		}
+		s, err := openSession(cmd)
+		if err != nil {
+			return err
+		}
+		status := sessionStatus{session: s, level: level, others: otherSessions(s)}
+		if status.Snapshot, err = s.Snapshot(session.Options{CountScratch: true, Partial: true}); err == nil {
+			defer status.Close()
+			status.steps = status.Steps(level)
+		} else if !errors.Is(err, session.ErrEmpty) {
+			return err
+		}
+		if *asJSON {
+			err = status.printJSON()
+		} else {
+			err = status.print()
+		}
+		if err == nil && status.Snapshot != nil {
+			err = status.Unrecorded
+		}
+		return err
+	}
+	return addRootFlag(cmd)
+}
+
+type sessionStatus struct {
+	*session.Snapshot // nil if nothing has run
+	session           *session.Session
+	level             review.Level
+	steps             []review.Step
+	others            []string
+}
+
+// otherSessions names the project's other sessions that have something pending.
+func otherSessions(s *session.Session) []string {
+	return pendingSessions(func(other *session.Session) bool { return other.Root == s.Root && other.Name != s.Name })
+}
+
+// strandedSessions names those with something pending whose project has been moved or removed.
+func strandedSessions() []string {
+	return pendingSessions(func(other *session.Session) bool {
+		_, err := os.Lstat(other.Root)
+		return errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+func pendingSessions(chosen func(*session.Session) bool) []string {
+	names := []string{}
+	store, err := openStore()
+	if err != nil {
+		return names
+	}
+	sessions, _ := store.List()
+	for _, other := range sessions {
+		if !chosen(other) {
+			continue
+		}
+		if snapshot, err := other.Snapshot(session.Options{Partial: true}); err == nil {
+			if snapshot.Pending() > 0 || snapshot.Unrecorded != nil {
+				names = append(names, other.Name)
+			}
+			snapshot.Close()
+		}
+	}
+	return names
+}
+
+func (s sessionStatus) drift() string {
+	if len(s.steps) == 0 {
+		return ""
+	}
+	return s.Ledger.Drift(s.Root)
+}
+
+func (s sessionStatus) print() error {
+	out := bufio.NewWriter(os.Stdout)
+	colours := paletteFor(os.Stdout)
+	if len(s.steps) == 0 && (s.Snapshot == nil || s.Unrecorded == nil) {
+		fmt.Fprintln(out, "Nothing is pending.")
+	} else {
+		running := map[bool]string{true: ", still running"}[s.Live]
+		fmt.Fprintf(out, "Session %s: %s pending in %s%s\n", s.session.Name, text.Count(len(s.steps), "step"), text.Escape(s.Display(s.Root)), running)
+	}
+	for _, step := range s.steps {
+		note := text.Ago(time.Since(step.Time))
+		if step.Overlapped {
+			note += ", while another command ran"
+		}
+		fmt.Fprintf(out, "\n%s %s  %s\n", colours.paint(bold, fmt.Sprintf("Step %d:", step.Number)),
+			text.Shorten(text.Escape(step.Label), 200), colours.paint(faint, "("+note+")"))
+		list := changeList{Review: s.Review, out: out, palette: colours}
+		project, outside := splitOutside(step.Changes)
+		if list.print(project, 0); len(outside) > 0 {
+			fmt.Fprintln(out, " Outside the project, committed only by name or with --all:")
+			list.print(outside, 0)
+		}
+	}
+	for i, note := range s.notes() {
+		fmt.Fprintf(out, "%s%s\n", map[bool]string{true: "\n"}[i == 0], text.Escape(note))
+	}
+	return out.Flush()
+}
+
+func (s sessionStatus) notes() (notes []string) {
+	if drift := s.drift(); drift != "" {
+		notes = append(notes, driftNotice(drift))
+	}
+	if s.Snapshot != nil && s.ScratchFiles > 0 {
+		notes = append(notes, scratchNotice(s.Snapshot))
+	}
+	if len(s.others) > 0 {
+		notes = append(notes, fmt.Sprintf("Also pending in this project: %s (see `escrow status -s NAME`).", strings.Join(s.others, ", ")))
+	}
+	if s.Snapshot != nil {
+		return notes
+	}
+	if stranded := strandedSessions(); len(stranded) > 0 {
+		notes = append(notes, fmt.Sprintf("Pending for a project that has moved or is gone: %s. If it is this one, move it back, or use `escrow diff --binary -s NAME | git apply`.",
+			strings.Join(stranded, ", ")))
+	}
+	return notes
+}
+
+func driftNotice(drift string) string {
+	return fmt.Sprintf("You have %s since the pending changes were staged, so a commit will stop and ask.", drift)
+}
+
+func scratchNotice(snapshot *session.Snapshot) string {
+	const most = 3
+	var places []string
+	for _, path := range snapshot.Scratch[:min(len(snapshot.Scratch), most)] {
+		places = append(places, snapshot.Display(path))
+	}
+	if len(snapshot.Scratch) > most {
+		places = append(places, "...")
+	}
+	return fmt.Sprintf("Scratch, committed only by name: %s in %s", text.Count(snapshot.ScratchFiles, "file"), strings.Join(places, ", "))
+}
+
+func (s sessionStatus) printJSON() error {
+	type stepJSON struct {
+		Step       int          `json:"step"`
+		Command    string       `json:"command"`
+		Time       time.Time    `json:"time"`
+		Overlapped bool         `json:"overlapped,omitempty"`
+		Changes    []changeJSON `json:"changes"`
+	}
+	out := struct {
+		Version       int          `json:"version"`
+		Session       string       `json:"session"`
+		Root          string       `json:"root"`
+		Level         review.Level `json:"level"`
+		Steps         []stepJSON   `json:"steps"`
+		Live          bool         `json:"live"`
+		Drift         string       `json:"drift,omitempty"`
+		ScratchFiles  int          `json:"scratch_files"`
+		OtherSessions []string     `json:"other_sessions"`
+	}{Version: jsonVersion, Session: s.session.Name, Root: s.session.Root, Level: s.level, Steps: []stepJSON{}, Drift: s.drift(), OtherSessions: s.others}
+	if s.Snapshot != nil {
+		out.Live, out.ScratchFiles = s.Live, s.ScratchFiles
+	}
+	for _, step := range s.steps {
+		out.Steps = append(out.Steps, stepJSON{step.Number, step.Label, step.Time, step.Overlapped, changesJSON(step.Changes)})
+	}
+	return printJSON(out)
+}

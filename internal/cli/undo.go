@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/session"
+)
+
+func undoCommand() *cobra.Command {
+	return addRootFlag(&cobra.Command{
+		Use:     "undo",
+		Short:   "Reverse the last commit, discard or rewind",
+		GroupID: groupReview,
+		Example: "  escrow undo",
+		Args:    usageArgs(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := openSession(cmd)
+			if err != nil {
+				return err
+			}
+			progress, clearProgress := showProgress()
+			kind, conflicts, err := s.Undo(progress)
+			clearProgress()
+			printFindings(nil, "conflict", conflicts)
+			if errors.Is(err, session.ErrEmpty) {
+				return history.ErrNothingToUndo
+			} else if err == nil {
+				notify("undid the last %s; its changes are pending again", kind)
+			}
+			return withStatus(err)
+		},
+	})
+}
