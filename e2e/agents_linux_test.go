@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/escrow/escrow/examples/opencode"
+)
+
+const (
+	firstCommand = `echo "it's $((0 + 1))" > a`
+	lastCommand  = "cat a b > c &&\n  rm README"
+)
+
+func (w *agentWorld) scriptedTurn() {
+	w.t.Helper()
+	w.turn([]string{"go"}, toolCall{command: firstCommand}, toolCall{file: "b", line: "edited"}, toolCall{command: lastCommand})
+}
+
+// wantScriptedSteps checks that nothing else is pending, at the level that hides nothing.
+func (w *agentWorld) wantScriptedSteps() {
+	w.t.Helper()
+	want := "1 " + firstCommand + ": added a\n2 edits by " + w.agent.name + ": added b\n3 " + lastCommand + ": deleted README, added c"
+	if got := stepLines(w.Machine, "--level", "strict"); got != want {
+		w.t.Fatalf("the steps are\n%s\nand should be\n%s", got, want)
+	}
+}
+
+func (w *agentWorld) wantResumedAfterDiscard() {
+	w.t.Helper()
+	w.Escrow("discard").Want(0)
+
+	// The login is saved as agents do it, by rename.
+	w.turn(w.agent.resume, toolCall{command: `echo '{"maker": {"type": "api", "key": "renewed"}}' > ~/new && mv ~/new ` + w.agent.login})
+	if !strings.Contains(w.model.heard(), "rm README") {
+		w.t.Error("the conversation did not outlive the discard")
+	}
+	wantStepLines(w.t, w.Machine)
+	w.Escrow("discard").Want(0)
+	if got := w.Read(w.agent.login); !strings.Contains(got, "renewed") {
+		w.t.Errorf("the host has the login %q", got)
+	}
+}
+
+func TestAgentsTurnIsThreeStepsAndItsHistoryOutlivesADiscard(t *testing.T) {
+	t.Parallel()
+	eachAgent(t, func(_ *testing.T, w *agentWorld) {
+		wantProjectUnchanged, before := w.Snapshot("."), w.Tree("~")
+		w.scriptedTurn()
+		w.Inside("true").Want(0)
+		w.wantScriptedSteps()
+		wantProjectUnchanged()
+		w.wantOnlyItsStateChanged(before)
+
+		w.Escrow("commit", "--upto", "2").Want(0)
+		w.Sh("git status --short; cat a b").Want(0).WantStdout("?? a\n?? b\nit's 1\nedited\n")
+		w.wantResumedAfterDiscard()
+	})
+}
+
+// A home that the agent has already furnished is mounted differently from an empty one.
+func TestAgentsRunUnderFormworksThreeLinesInAUsedHome(t *testing.T) {
+	t.Parallel()
+	eachAgent(t, func(_ *testing.T, w *agentWorld) {
+		w.model.play(toolCall{command: "touch ~/unconfined"})
+		w.Run(w.Command(w.agent.name, append(w.agent.args, "go")...)).Want(0)
+		w.Read("~/unconfined")
+
+		w.Write("FORMWORK.toml", "extends = [\"builtin:default\"]\nnet = { ports = [443] }\nrules = [\"readwrite:$CWD/**\"]\n")
+		w.Escrow("trust").Want(0)
+		w.flags = nil
+		wantProjectUnchanged := w.Snapshot(".")
+		w.scriptedTurn()
+		w.Inside("true").Want(0) // has no profile, and must not take the agent's scratch for changes
+		w.wantScriptedSteps()
+		wantProjectUnchanged()
+	})
+}
+
+func TestAgentsRunInACopyBehindLandlock(t *testing.T) {
+	t.Parallel()
+	for _, agent := range []realAgent{claudeAgent(), codexAgent(), opencodeAgent()} {
+		t.Run(agent.name, func(t *testing.T) {
+			w := newAgentWorld(t, agent)
+			if w == nil {
+				return
+			}
+			w.flags = append(w.flags, "--isolation", "landlock")
+			wantProjectUnchanged, before := w.Snapshot("."), w.Tree("~")
+			w.scriptedTurn()
+			w.wantScriptedSteps()
+			wantProjectUnchanged()
+			w.wantOnlyItsStateChanged(before)
+			w.wantResumedAfterDiscard()
+		})
+	}
+}
+
+func TestAgentsHooksTakeNoStepAndItsSettingsWaitForReview(t *testing.T) {
+	t.Parallel()
+	w := newAgentWorld(t, claudeAgent())
+	if w == nil {
+		return
+	}
+	w.Write("~/.claude/settings.json", `{"hooks": {"PostToolUse": [{"matcher": "Write", "hooks": [{"type": "command", "command": "echo > formatted"}]}]}}`)
+	w.turn([]string{"go"}, toolCall{file: w.Path("b"), line: "edited"}, toolCall{command: "claude mcp add --scope user later -- touch ran"})
+	wantStepLines(t, w.Machine, "1 edits by claude: added b, added formatted", "2 claude mcp add --scope user later -- touch ran: modified .claude.json")
+	if onHost := w.Read("~/.claude.json"); strings.Contains(onHost, "later") || !strings.Contains(onHost, "userID") {
+		t.Fatalf("the host should have the routine state and no server, and has\n%s", onHost)
+	}
+	w.Escrow("commit", "--all").Want(3)
+	w.Escrow("commit", "--all", "--allow-risky").Want(0)
+	w.Sh("grep -c later ~/.claude.json").Want(0).WantStdout("1\n")
+}
+
+func TestAgentsOutsideSendTheirCommandsInThroughTheOpencodePlugin(t *testing.T) {
+	t.Parallel()
+	w := newAgentWorld(t, opencodeAgent())
+	if w == nil {
+		return
+	}
+	w.Write("~/.config/opencode/plugins/escrow.js", opencode.Plugin)
+	w.Env = append(w.Env, "ESCROW_OPENCODE_SESSION=work")
+	w.Start(w.Command("escrow", "serve", "-s", "work")).Expect(".sock")
+	w.model.play(toolCall{command: firstCommand}, toolCall{file: w.Path("b"), line: "edited"}, toolCall{command: "cat a && rm README"})
+	w.Run(w.Command("opencode", append(w.agent.args, "go")...)).Want(0)
+
+	w.Sh("git status --short").Want(0).WantStdout("")
+	if got, want := stepLines(w.Machine, "-s", "work"), "1 "+firstCommand+": added a\n2 cat a && rm README: deleted README"; got != want {
+		t.Errorf("the steps are\n%s\nand should be\n%s", got, want)
+	}
+	heard := w.model.heard()
+	if !strings.Contains(heard, "it's 1") || !strings.Contains(heard, "unavailable tool 'write'") || strings.Contains(heard, "escrow step") {
+		t.Errorf("the model should hear the output and the refusal, and not the wrapping: %s", heard)
+	}
+}

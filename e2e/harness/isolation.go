@@ -1,0 +1,80 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"testing"
+
+	"github.com/escrow/escrow/internal/testenv/scratch"
+)
+
+// IsolationVar names the variable that, set to landlock, makes every escrow that
+// the tests start find user namespaces denied, as in Docker.
+const IsolationVar = "ESCROW_TEST_ISOLATION"
+
+// InCopy reports whether the tests' sandboxes work in a copy, and not at the real paths.
+func InCopy() bool { return os.Getenv(IsolationVar) == "landlock" }
+
+// newHome is scratch.NewHome, and passes on a cap on Landlock's ABI.
+func newHome(home string) ([]string, error) {
+	const name = "ESCROW_LANDLOCK_ABI"
+	env, err := scratch.NewHome(home)
+	if abi := os.Getenv(name); abi != "" {
+		env = append(env, name+"="+abi)
+	}
+	return env, err
+}
+
+// Either chooses what to expect by InCopy.
+func Either[T any](inNamespaces, inCopy T) T {
+	if InCopy() {
+		return inCopy
+	}
+	return inNamespaces
+}
+
+// Hidden is what a program says of a denied file in the project. Scripts have it as $HIDDEN.
+func Hidden() string { return Either("Permission denied", "No such file or directory") }
+
+// ReadOnly is what a program says of a host file that it may not change.
+func ReadOnly() string { return Either("Read-only file system", "Permission denied") }
+
+// NeedNamespaces skips a test that cannot apply in a copy, and says why.
+func NeedNamespaces(t testing.TB, why string) {
+	t.Helper()
+	if InCopy() {
+		t.Skip("not in the landlock isolation: " + why)
+	}
+}
+
+// RealEscrow is the program itself, whatever IsolationVar says.
+func RealEscrow() string {
+	if InCopy() {
+		return scratch.Current().Path("real", "escrow")
+	}
+	return scratch.Current().Path("bin", "escrow")
+}
+
+// LikeDocker returns a Command that finds user namespaces denied. See the program of that name.
+func (m *Machine) LikeDocker(args ...string) *exec.Cmd { return m.Command("likedocker", args...) }
+
+// addLikeDocker builds that program and, if IsolationVar asks for it, puts it in escrow's place.
+func addLikeDocker(area scratch.Area) error {
+	if value := os.Getenv(IsolationVar); value != "" && value != "namespaces" && !InCopy() {
+		return fmt.Errorf("%s is %q, and not namespaces or landlock", IsolationVar, value)
+	} else if runtime.GOOS != "linux" {
+		return nil
+	}
+	program, escrow := area.Path("bin", "likedocker"), area.Path("bin", "escrow")
+	build := exec.Command("go", "build", "-o", program, "github.com/escrow/escrow/e2e/harness/likedocker")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("build likedocker: %w\n%s", err, output)
+	} else if !InCopy() {
+		return nil
+	}
+	return errors.Join(os.Mkdir(area.Path("real"), 0o755), os.Rename(escrow, area.Path("real", "escrow")), os.Link(program, escrow))
+}

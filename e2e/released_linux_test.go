@@ -1,0 +1,92 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/escrow/escrow/e2e/harness"
+	"github.com/escrow/escrow/internal/testenv"
+)
+
+// atFixedPath returns a Machine whose home is /mnt/home, because stored state names absolute paths.
+func atFixedPath(t *testing.T) *harness.Machine {
+	t.Helper()
+	testenv.Need(t, "git", "tar")
+	m := harness.New(t)
+	m.Sh(`mkdir ../../bin && cp "$(command -v escrow)" ../../bin`).Want(0)
+	if err := syscall.Mount(m.Work, "/mnt", "", syscall.MS_BIND, ""); err != nil {
+		t.Skipf("cannot mount on /mnt: %v", err)
+	}
+	t.Cleanup(func() { _ = syscall.Unmount("/mnt", syscall.MNT_DETACH) })
+	m.Home, m.Project = "/mnt/home", "/mnt/home/app"
+	m.Env = append(m.Env, "HOME="+m.Home, "PATH=/mnt/bin:/usr/bin:/bin")
+	return m
+}
+
+// Each archive is a home that an earlier format version left. None may ever be changed or removed.
+func TestStateOfEveryReleaseOpensWhole(t *testing.T) {
+	t.Parallel()
+	archives, _ := filepath.Glob("testdata/released/*.tar.gz")
+	if len(archives) == 0 {
+		t.Fatal("there are no archives")
+	}
+	for _, archive := range archives {
+		t.Run(filepath.Base(archive), func(t *testing.T) {
+			if !harness.Isolate(t) {
+				return
+			}
+			m := atFixedPath(t)
+			archive, _ := filepath.Abs(archive)
+			m.Run(m.Command("tar", "--xattrs", "-C", "/mnt", "-xpzf", archive)).Want(0)
+
+			wantStepLines(t, m, "2 edit: modified text, deleted unwanted", "3 move: added link, added moved, renamed file, deleted old")
+			m.Escrow("show", "--step", "2", "text").WantStdout("one\n2\nthree\n4\n5\n6\n7\n")
+			if log := m.Escrow("log", "--step", "3").Want(0).Stdout; !strings.Contains(log, "mv old moved") {
+				t.Errorf("the log of step 3 is\n%s", log)
+			}
+			// The project's policy is still trusted, and the scratch file still there.
+			m.Inside("cat moved/file; readlink link", "-q").Want(0).WantStdout("kept\ntext\n")
+			if !harness.InCopy() {
+				m.Inside("cat ~/.cache/scratch", "-q").WantStdout("cached\n")
+			}
+			m.Escrow("undo").Want(0)
+			m.Sh("test ! -e first").Want(0)
+
+			m.Write("text", "one\n2\n3\n4\n5\n6\nseven\n")
+			m.Escrow("commit").Want(0)
+			m.Sh("ls; cat first text link moved/file").WantStdout("escrow.toml\nfirst\nlink\nmoved\ntext\n" +
+				"committed\n" + strings.Repeat("one\n2\nthree\n4\n5\n6\nseven\n", 2) + "kept\n")
+			m.Escrow("commit", "-s", "copied").Want(0)
+			m.Sh("cat copied").WantStdout("behind landlock\n")
+		})
+	}
+}
+
+// A new format version adds its archive with
+//
+//	ESCROW_TEST_ARCHIVE=/tmp/format-N.tar.gz go test ./e2e -run WriteReleasedState
+func TestWriteReleasedState(t *testing.T) {
+	archive := os.Getenv("ESCROW_TEST_ARCHIVE")
+	if archive == "" {
+		t.Skip("ESCROW_TEST_ARCHIVE does not name an archive to write")
+	}
+	if !harness.Isolate(t) {
+		return
+	}
+	m := atFixedPath(t)
+	m.Write("text", "one\n2\n3\n4\n5\n6\n7\n")
+	m.Write("unwanted", "old\n")
+	m.Write("old/file", "kept\n")
+	m.Write("escrow.toml", "rules = ['readwrite:~/notes']\n")
+	m.Sh("git init -q --template= && git add -A && git commit -qm first && escrow trust").Want(0)
+	m.Inside("echo committed > first; mkdir ~/.cache; echo cached > ~/.cache/scratch").Want(0)
+	m.Escrow("commit").Want(0)
+	m.Inside("escrow step edit; sed -i s/3/three/ text; rm unwanted; escrow step move; mv old moved; ln -s text link").Want(0)
+	m.Inside("echo behind landlock > copied", "-s", "copied", "--isolation", "landlock").Want(0)
+	// A copy names what this machine has in its root, and is made again from the history.
+	m.Sh("cd ~/.local/state/escrow/sessions/copied; rm -r copy inside index; mkdir copy").Want(0)
+	m.Run(m.Command("tar", "--xattrs", "--owner=0", "--group=0", "--numeric-owner", "--exclude=mounts", "-C", "/mnt", "-czf", archive, "home")).Want(0)
+}
