@@ -324,7 +324,7 @@ func TestLimits(t *testing.T) {
 	b.capacity = 3
 	first := b.mustDial("api.test:443")
 	b.mustDial("api.test:443")
-	b.mustDial("api.test:443")
+	wantEcho(t, b.mustDial("api.test:443")) // so the door has shut: an open one resets a caller too many
 	b.wantFailure("api.test:443", closedPort)
 	b.wantEvent("denied connect api.test:443: escrow's limit of 3 open connections")
 	first.Close()
