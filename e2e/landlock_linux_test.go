@@ -293,9 +293,12 @@ func TestLandlockLeavesNoProcessBehind(t *testing.T) {
 	run := m.Start(m.LikeDocker(harness.RealEscrow(), "run", "--", "sh", "-c", daemon+"; echo $$ $PPID; echo started; read line"))
 	pids := run.Expect("started")
 	fields := strings.Fields(pids)
-	keeper, _ := strconv.Atoi(fields[len(fields)-1])
-	if err := syscall.Kill(keeper, syscall.SIGKILL); len(fields) != 4 || err != nil {
-		t.Fatal(fields, err)
+	keeper, err := strconv.Atoi(fields[len(fields)-1])
+	if len(fields) != 4 || err != nil || keeper <= 1 {
+		t.Fatalf("no keeper among %q", fields)
+	}
+	if err := syscall.Kill(keeper, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
 	}
 	gone(pids)
 	run.Wait().Want(125)
