@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -95,9 +95,9 @@ type committer struct {
 var errDryRun = errors.New("dry run")
 
 func (c *committer) commit(s *session.Session, request commit.Request) error {
-	progress, clearProgress := showProgress()
 	flag := sync.OnceValue(func() string { return sessionFlag(s) })
 	var remaining int
+	var listing bytes.Buffer // printed once the locks are released, since its reader may be slow
 	err := s.Commit(request, func(r *review.Review, plan *commit.Plan) error {
 		c.review, c.plan, c.changes = r, plan, plan.Changes()
 		remaining = plan.Remaining()
@@ -105,16 +105,15 @@ func (c *committer) commit(s *session.Session, request commit.Request) error {
 			return nil
 		}
 		if !c.asJSON {
-			out := bufio.NewWriter(os.Stdout)
-			changeList{Review: r, out: out, palette: paletteFor(os.Stdout)}.print(c.changes, 0)
-			_ = out.Flush()
+			changeList{Review: r, out: &listing, palette: paletteFor(os.Stdout)}.print(c.changes, 0)
 		}
 		if err := plan.Blocked(); err != nil {
 			return err
 		}
 		return errDryRun
-	}, progress)
-	clearProgress()
+	}, showProgress("writing"))
+	eraseProgress()
+	_, _ = listing.WriteTo(os.Stdout)
 	if errors.Is(err, errDryRun) || errors.Is(err, session.ErrEmpty) && len(request.Paths) == 0 {
 		err = nil
 	}

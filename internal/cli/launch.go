@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -113,25 +112,10 @@ func (l *launcher) openStore() (*session.Store, error) {
 	}
 	store, err := openStore()
 	if err == nil {
-		l.isolation.Progress = showCopying()
+		l.isolation.Progress = showProgress("copying")
 		store.Isolate(&l.isolation)
 	}
 	return store, err
-}
-
-// showCopying counts on a terminal, once the copying is slow enough to be noticed.
-func showCopying() func(done, total int) {
-	const unnoticed = 150 * time.Millisecond
-	began, shown := time.Now(), false
-	return func(done, total int) {
-		switch {
-		case done == total && shown:
-			fmt.Fprint(os.Stderr, "\r\x1b[K")
-		case done < total && time.Since(began) > unnoticed && isTerminal(os.Stderr):
-			fmt.Fprintf(os.Stderr, "\rescrow: copying %d of %s", done, text.Count(total, "file"))
-			shown = true
-		}
-	}
 }
 
 // noticeIsolation says why a run has less than it could have.
@@ -154,6 +138,7 @@ func (r *runner) noticeRootsLimit() {
 
 // enter makes the session live, or joins it.
 func (l *launcher) enter(cmd *cobra.Command) (*session.Session, *session.Member, error) {
+	defer eraseProgress()
 	store, err := l.openStore()
 	if err == nil {
 		err = proveWallsOnce()

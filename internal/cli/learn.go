@@ -83,9 +83,10 @@ func (l *learning) propose() (rows int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer store.Close()
 	result := learner.Result()
-	if err := store.Record(options, result); err != nil {
+	err = store.Record(options, result)
+	store.Close()
+	if err != nil {
 		return 0, err
 	}
 	if l.asJSON {
@@ -183,8 +184,12 @@ func (l *learning) manage(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	defer store.Close()
-	if err := l.change(store, options); err != nil {
+	notices, err := l.change(store, options)
+	store.Close() // before anything is printed, since the reader may be slow
+	for _, notice := range notices {
+		l.notice("%s", notice)
+	}
+	if err != nil {
 		return err
 	}
 	switch {
@@ -202,35 +207,36 @@ func (l *learning) manage(cmd *cobra.Command) error {
 	return nil
 }
 
-func (l *learning) change(store *learn.Store, options policy.Options) error {
+// change forgets and accepts what the flags name, and returns what to tell the user.
+func (l *learning) change(store *learn.Store, options policy.Options) (notices []string, err error) {
 	chosen, err := store.Select(options, l.accept)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(l.forget) > 0 {
 		forgotten, err := store.Forget(options, l.forget)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, grant := range forgotten {
-			l.notice("forgot %s", grant.Text(l.home))
+			notices = append(notices, "forgot "+grant.Text(l.home))
 		}
 	}
 	if l.acceptAll {
 		if chosen = store.Proposals; len(chosen) == 0 {
-			l.notice("there are no open proposals")
+			notices = append(notices, "there are no open proposals")
 		}
 	}
 	if len(chosen) > 0 {
 		if err := store.Accept(options, chosen); err != nil {
-			return err
+			return notices, err
 		}
 	}
 	for _, p := range chosen {
-		l.notice("accepted %s", p.Text(l.home))
+		notices = append(notices, "accepted "+p.Text(l.home))
 	}
 	if len(chosen)+len(l.forget) > 0 {
-		l.notice("this applies from the project's next sandbox on")
+		notices = append(notices, "this applies from the project's next sandbox on")
 	}
-	return nil
+	return notices, nil
 }

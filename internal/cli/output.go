@@ -78,6 +78,7 @@ func report(cmd *cobra.Command, err error) int {
 }
 
 func printError(err error) {
+	eraseProgress()
 	fmt.Fprintf(os.Stderr, "escrow: %s\n", text.EscapeLines(err.Error()))
 	if fix := hint.Of(err); fix != "" {
 		fmt.Fprintf(os.Stderr, "hint: %s\n", text.EscapeLines(fix))
@@ -86,6 +87,7 @@ func printError(err error) {
 
 // notify prints one line of escrow's own on stderr.
 func notify(format string, args ...any) {
+	eraseProgress()
 	fmt.Fprintf(os.Stderr, "escrow: %s\n", text.Escape(fmt.Sprintf(format, args...)))
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
-	"github.com/escrow/escrow/internal/text"
 )
 
 func tell(message string) { notify("%s", message) }
@@ -126,21 +125,4 @@ func withStatus(err error) error {
 		return needsDecision(err)
 	}
 	return err
-}
-
-// showProgress returns what counts a long commit's files on a terminal, and what clears the count.
-func showProgress() (progress commit.Progress, done func()) {
-	const every = 1000
-	onTerminal, shown := isTerminal(os.Stderr), false
-	progress = func(done, total int) {
-		if onTerminal && done%every == 0 {
-			fmt.Fprintf(os.Stderr, "\rescrow: writing %d of %s", done, text.Count(total, "file"))
-			shown = true
-		}
-	}
-	return progress, func() {
-		if shown {
-			fmt.Fprint(os.Stderr, "\r\x1b[K")
-		}
-	}
 }

@@ -236,9 +236,8 @@ func (s summary) obstacle() string {
 
 func (s summary) commit() error {
 	c := committer{review: s.Review, plan: s.plan, changes: s.plan.Changes()}
-	progress, clearProgress := showProgress()
-	remaining, err := s.session.CommitShown(s.plan, progress)
-	if clearProgress(); err == nil {
+	remaining, err := s.session.CommitShown(s.plan, showProgress("writing"))
+	if err == nil {
 		c.printFindings(true)
 		c.printOutcome(s.session, remaining)
 	}

@@ -21,9 +21,8 @@ func undoCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			progress, clearProgress := showProgress()
-			kind, conflicts, err := s.Undo(progress)
-			clearProgress()
+			kind, conflicts, err := s.Undo(showProgress("writing"))
+			eraseProgress()
 			printFindings(nil, "conflict", conflicts)
 			if errors.Is(err, session.ErrEmpty) {
 				return history.ErrNothingToUndo

@@ -49,7 +49,8 @@ func (s *Session) logAction(kind string, changes int) {
 }
 
 // Commit plans a commit and shows the plan to approve, which may stop it with
-// an error, and then applies it. Both happen under the session's lock.
+// an error, and then applies it. Both happen under the session's lock and
+// that of commits, so neither approve nor progress may wait for a reader.
 func (s *Session) Commit(request commit.Request, approve func(*review.Review, *commit.Plan) error, progress commit.Progress) error {
 	request.Session = s.Name
 	return s.act(func(h *held) ([]string, error) {

@@ -17,7 +17,8 @@ import (
 )
 
 // Discard drops the pending changes at and below paths, or with none all of
-// them and the scratch files. approve sees them first, and may stop it.
+// them and the scratch files. approve sees them first, and may stop it. It runs
+// under the session's lock, so it must not wait for a reader.
 func (s *Session) Discard(paths []string, approve func(*review.Review, []*history.Track) error) error {
 	defer stage.EmptyTrash(s.Path()) //nolint:errcheck // a discard may be for the space; what is left goes in the next run
 	return s.act(func(h *held) (_ []string, err error) {

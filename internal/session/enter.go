@@ -90,7 +90,7 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	if s.Dir, err = state.Create(s.State, s.Name, s.Root); err != nil {
 		return nil, err
 	}
-	unlock, err := s.Lock(s.notify)
+	unlock, err := s.lock()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil // pruned just now
 	} else if err != nil {

@@ -24,8 +24,8 @@ import (
 
 // Store is the state directory's sessions.
 type Store struct {
+	*notices
 	dir       string
-	notify    func(string)
 	isolation *Isolation
 }
 
@@ -35,16 +35,21 @@ func OpenStore(dir string, notify func(string)) (*Store, error) {
 	if err := state.CheckFormat(dir); err != nil {
 		return nil, err
 	}
-	return &Store{dir, notify, &Isolation{Wanted: Auto, Progress: func(int, int) {}}}, commit.Recover(dir, notify)
+	s := &Store{&notices{listener: notify}, dir, &Isolation{Wanted: Auto, Progress: func(int, int) {}}}
+	deliver := s.postpone()
+	defer deliver()
+	return s, commit.Recover(dir, s.notify)
 }
 
 // Notifying returns the same sessions with another listener for their notices.
-func (s *Store) Notifying(notify func(string)) *Store { return &Store{s.dir, notify, s.isolation} }
+func (s *Store) Notifying(notify func(string)) *Store {
+	return &Store{&notices{listener: notify}, s.dir, s.isolation}
+}
 
 // Session is one session, which exists once something has run in it.
 type Session struct {
 	state.Dir
-	notify    func(string)
+	*notices
 	isolation *Isolation
 }
 
@@ -95,7 +100,7 @@ func (s *Store) Named(name, root string) (*Session, error) {
 	default:
 		dir.Root, err = root, nil
 	}
-	return &Session{dir, s.notify, s.isolation}, err
+	return &Session{dir, s.notices, s.isolation}, err
 }
 
 // List returns the sessions that can be opened, by name.
@@ -104,7 +109,7 @@ func (s *Store) List() ([]*Session, error) {
 	var sessions []*Session
 	for _, name := range names {
 		if dir, err := state.Open(s.dir, name); err == nil {
-			sessions = append(sessions, &Session{dir, s.notify, s.isolation})
+			sessions = append(sessions, &Session{dir, s.notices, s.isolation})
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			s.notify(err.Error())
 		}
@@ -152,7 +157,7 @@ func (s *Session) hold(seal bool) (*held, error) {
 	h := &held{}
 	_, h.unrecorded = s.withKeeper(func(client *keeper.Client) error { return client.Record(seal) })
 	var err error
-	if h.unlock, err = s.Lock(s.notify); err != nil {
+	if h.unlock, err = s.lock(); err != nil {
 		return nil, err
 	}
 	recorder, err := s.openRecorder()
@@ -238,7 +243,7 @@ func (s *Session) Prune() (bool, error) {
 	h, err := s.hold(false)
 	if errors.Is(err, ErrEmpty) {
 		h = &held{}
-		h.unlock, err = s.Lock(s.notify)
+		h.unlock, err = s.lock()
 	}
 	if err != nil {
 		return false, err

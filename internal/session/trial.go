@@ -25,7 +25,7 @@ type Trial struct {
 
 // Trial starts a sandbox for the project at root, as Enter does.
 func (s *Store) Trial(root string, prepare func() (keeper.Spec, error)) (*Trial, error) {
-	session := &Session{state.Dir{State: s.dir, Name: state.TrialPrefix + rand.Text(), Root: root}, s.notify, s.isolation}
+	session := &Session{state.Dir{State: s.dir, Name: state.TrialPrefix + rand.Text(), Root: root}, s.notices, s.isolation}
 	removeAbandonedTrials(session.Dir)
 	var spec keeper.Spec
 	member, err := session.Enter(false, func() (_ keeper.Spec, err error) {
