@@ -77,11 +77,15 @@ func (x *index) inodes() map[uint64]bool {
 }
 
 func (x *index) save(dir string) error {
-	path := filepath.Join(dir, indexName)
 	if !x.dirty {
 		return nil
 	}
-	x.dirty = false
+	err := x.write(filepath.Join(dir, indexName))
+	x.dirty = err != nil
+	return err
+}
+
+func (x *index) write(path string) error {
 	if len(x.entries) == 0 {
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			return err

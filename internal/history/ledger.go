@@ -35,6 +35,8 @@ type Ledger struct {
 	file     *os.File // held open, so that its inode tells whether it was replaced
 	offset   int64    // how far it has been read
 	unsynced bool
+	// unchecked says that a sync has failed, and the latest versions have not been found whole since.
+	unchecked bool
 }
 
 // OpenLedger reads the history in a session's directory.
@@ -180,15 +182,6 @@ func (l *Ledger) create() error {
 	return err
 }
 
-// Sync makes every recording durable: contents first, then what refers to them.
-func (l *Ledger) Sync() error {
-	if err := l.Store.Sync(); err != nil || !l.unsynced {
-		return err
-	}
-	l.unsynced = false
-	return errors.Join(wire.Sync(l.path()), wire.Sync(l.dir))
-}
-
 // Sorted lists the tracks with each directory before its contents.
 func (l *Ledger) Sorted() []*Track {
 	tracks := slices.AppendSeq(make([]*Track, 0, len(l.Tracks)), maps.Values(l.Tracks))
@@ -203,7 +196,7 @@ func (l *Ledger) Prepare() error {
 	b.steps = l.stepsOf(b.tracks)
 	var w wire.Writer
 	b.encode(&w)
-	if err := errors.Join(l.Store.Flush(), l.Store.Sync()); err != nil {
+	if err := l.syncContents(); err != nil {
 		return err
 	}
 	return wire.WriteFile(filepath.Join(l.dir, PreparedName), ledgerName, w.Data)
@@ -215,7 +208,13 @@ func Install(dir string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return errors.Join(err, wire.Sync(dir))
+	if err == nil {
+		err = wire.Sync(dir)
+	}
+	if err != nil {
+		_ = markSyncing(dir) // so that the ledger is written again; a commit cannot stop here for want of space
+	}
+	return err
 }
 
 // Save replaces the stored ledger with the one in memory.
@@ -224,6 +223,10 @@ func (l *Ledger) Save() error {
 		return err
 	}
 	if err := Install(l.dir); err != nil {
+		return err
+	}
+	l.unsynced = false
+	if err := unmarkSyncing(l.dir); err != nil {
 		return err
 	}
 	// Whatever is added next belongs in the new file.

@@ -41,10 +41,11 @@ func (r *Recorder) NoteMissing() error {
 	return r.Stage.Finish()
 }
 
-// Damaged reports whether a read has met a damaged version in a session's directory since the last StoreAgain.
+// Damaged reports whether a read has met a damaged version in a session's directory
+// since the last StoreAgain, or a failed sync may have left one.
 func Damaged(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, damageMark))
-	return err == nil
+	return err == nil || syncFailed(dir)
 }
 
 // StoreAgain replaces the latest versions that are damaged, and still whole in an idle stage. It returns how many.

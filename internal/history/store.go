@@ -46,9 +46,13 @@ const (
 // ErrDamaged reports a stored version that no longer matches its digest.
 var ErrDamaged = errors.New("its stored copy is damaged")
 
-// damaged leaves a mark for StoreAgain.
+// markDamaged has the next StoreAgain look for damaged versions.
+func (s *Store) markDamaged() error {
+	return os.WriteFile(filepath.Join(s.dir, damageMark), nil, 0o600)
+}
+
 func (s *Store) damaged() error {
-	_ = os.WriteFile(filepath.Join(s.dir, damageMark), nil, 0o600)
+	_ = s.markDamaged()
 	return hint.Wrap(ErrDamaged, "try again once nothing runs in the session: it is then stored afresh from the staged file. If that fails too, `escrow discard PATH` drops it")
 }
 
@@ -142,14 +146,19 @@ func (s *Store) keepFile(version Version, source *os.File) (_ Version, err error
 	version.Digest, version.Size, err = copyAndDigest(kept, source)
 	version.at = ownFile
 	name := s.largePath(version)
-	if _, missing := os.Lstat(name); err != nil || missing == nil {
-		return version, errors.Join(err, os.Remove(kept.Name()))
+	if _, missing := os.Lstat(name); err == nil && missing != nil {
+		tree.StartWriting(kept)
+		err = os.Rename(kept.Name(), name)
 	}
-	tree.StartWriting(kept)
+	_ = os.Remove(kept.Name()) // unless it has its name now
+	if err != nil {
+		return Version{}, err
+	}
+	// One that was there already may be another process's, and not durable yet.
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.unsynced[name], s.unsynced[dir] = true, true
-	return version, os.Rename(kept.Name(), name)
+	return version, nil
 }
 
 func (s *Store) largePath(version Version) string {
@@ -173,17 +182,23 @@ func (s *Store) Flush() error {
 	return err
 }
 
-// Sync makes what was flushed durable.
-func (s *Store) Sync() error {
+// sync makes what was flushed durable. Only Ledger may call it, because a failure cannot simply be retried.
+func (s *Store) sync() error {
 	s.mutex.Lock()
-	paths := s.unsynced
-	s.unsynced = map[string]bool{}
-	s.mutex.Unlock()
-	var failures error
-	for path := range paths {
-		failures = errors.Join(failures, wire.Sync(path))
+	defer s.mutex.Unlock()
+	for path := range s.unsynced {
+		var err error
+		if s.pack != nil && path == s.pack.Name() {
+			err = s.pack.Sync() // a descriptor hears of every failure since it was opened, whoever else has
+		} else {
+			err = wire.Sync(path)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		delete(s.unsynced, path)
 	}
-	return failures
+	return nil
 }
 
 func (s *Store) close() {

@@ -74,7 +74,7 @@ func Open(stateDir, root string) (s *Store, err error) {
 	return s, nil
 }
 
-// Close unlocks the store.
+// Close unlocks the store. Its fields can still be read.
 func (s *Store) Close() { _ = s.lock.Close() }
 
 func (s *Store) proposalsPath() string { return strings.TrimSuffix(s.Layer, "toml") + proposalsKind }
@@ -132,7 +132,7 @@ func (s *Store) readLayer() error {
 
 func (s *Store) writeLayer() error {
 	if len(s.Accepted) == 0 {
-		return os.RemoveAll(s.Layer)
+		return wire.Remove(s.Layer)
 	}
 	var file layerFile
 	for _, grant := range s.Accepted {

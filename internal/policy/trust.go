@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/wire"
 )
 
 type foundFile struct{ path, sha256 string }
@@ -102,16 +104,12 @@ func (t *TrustRequest) Trusted() bool {
 	return err == nil && string(recorded) == t.record
 }
 
-// Approve records the request as trusted. A record that is cut short approves nothing.
+// Approve records the request as trusted.
 func (t *TrustRequest) Approve() error {
 	if t.stateDir == "" {
 		return errors.New("there is no state directory to record trust in")
 	}
-	err := os.MkdirAll(filepath.Dir(t.path()), 0o700)
-	if err == nil {
-		err = os.WriteFile(t.path(), []byte(t.record), 0o600)
-	}
-	if err != nil {
+	if err := t.change(func(path string) error { return wire.Replace(path, []byte(t.record)) }); err != nil {
 		return fmt.Errorf("cannot record trust: %w", err)
 	}
 	return nil
@@ -119,8 +117,25 @@ func (t *TrustRequest) Approve() error {
 
 // Revoke forgets any approval of these files.
 func (t *TrustRequest) Revoke() error {
-	if err := os.Remove(t.path()); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Lstat(t.path()); errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if err := t.change(wire.Remove); err != nil {
 		return fmt.Errorf("cannot revoke trust: %w", err)
 	}
 	return nil
+}
+
+// change calls write with the record's path, while no other process changes a record.
+func (t *TrustRequest) change(write func(path string) error) error {
+	dir := filepath.Dir(t.path())
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	lock, err := tree.Lock(dir + ".lock")
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return write(t.path())
 }

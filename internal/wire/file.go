@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -98,17 +99,30 @@ func WriteFile(path, kind string, payload []byte) error {
 	return Replace(path, AppendFrameHeader(Header(kind), payload), payload)
 }
 
-// Replace gives a file the parts as its new contents, atomically and durably.
+// Replace gives a file the parts as its new contents, atomically and durably. After
+// an error it has its old contents, so that a retry does not take the work for done.
 func Replace(path string, parts ...[]byte) error {
-	if err := replace(path, parts); err != nil {
-		return err
+	draft := path + ".new"
+	err := writeDurably(draft, parts)
+	if err == nil {
+		err = changeName(path, func() error { return os.Rename(draft, path) })
 	}
-	return Sync(filepath.Dir(path))
+	if err != nil {
+		_ = os.Remove(draft)
+	}
+	return err
 }
 
-func replace(path string, parts [][]byte) error {
-	temporary := path + ".new"
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// Remove removes a file durably, if there is one. After an error the file is still there.
+func Remove(path string) error {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return changeName(path, func() error { return os.Remove(path) })
+}
+
+func writeDurably(path string, parts [][]byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
@@ -118,11 +132,27 @@ func replace(path string, parts [][]byte) error {
 	if err == nil {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(temporary, path)
+	return errors.Join(err, file.Close())
+}
+
+// changeName has change replace or remove path, and takes that back if the directory cannot be synced.
+func changeName(path string, change func() error) error {
+	takeBack := func() error { return os.Remove(path) }
+	if _, err := os.Lstat(path); err == nil {
+		old := path + ".old"
+		if errors.Is(os.Link(path, old), fs.ErrExist) { // a kill left that
+			_ = os.Remove(old)
+			_ = os.Link(path, old)
+		}
+		defer os.Remove(old)
+		takeBack = func() error { return os.Rename(old, path) }
 	}
+	if err := change(); err != nil {
+		return err
+	}
+	err := Sync(filepath.Dir(path))
 	if err != nil {
-		_ = os.Remove(temporary)
+		err = errors.Join(err, takeBack())
 	}
 	return err
 }

@@ -165,9 +165,7 @@ func (c *client) leave() {
 	}
 	var err error
 	if !last {
-		if err = c.checkpoint(owner, nil); err == nil {
-			err = c.recorder.Ledger.Sync()
-		}
+		err = c.checkpoint(owner, c.recorder.Ledger.Sync)
 		c.steps.endRun(c.run)
 		outcome.Status = c.status()
 	}

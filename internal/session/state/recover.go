@@ -130,7 +130,7 @@ func (d Dir) recordLeftovers(recorder *history.Recorder, mark Mark) error {
 		log.SetRules(rules)
 	}
 	LogChanges(log, step, changed)
-	return recorder.Ledger.Sync()
+	return recorder.Ledger.SyncAll()
 }
 
 // LogChanges gives each path that a step changed its event.

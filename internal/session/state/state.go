@@ -128,7 +128,9 @@ func Create(stateDir, name, root string) (Dir, error) {
 	err = os.Chmod(stateDir, 0o700) //nolint:gosec // a directory
 	// In a directory that the user chose, a file of that name may be theirs.
 	if _, missing := os.Lstat(filepath.Join(stateDir, formatFile)); err == nil && missing != nil {
-		err = os.WriteFile(filepath.Join(stateDir, formatFile), wire.Header("state"), 0o600)
+		if err = os.WriteFile(filepath.Join(stateDir, formatFile), wire.Header("state"), 0o600); err != nil {
+			_ = os.Remove(filepath.Join(stateDir, formatFile)) // or the next run would take it for written
+		}
 	}
 	if err == nil {
 		err = wire.WriteFile(d.Path(sessionFile), sessionFile, w.Data)
