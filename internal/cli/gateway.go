@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -83,6 +84,7 @@ func filterInside(cmd *cobra.Command, r *runner, server gateway.Server, argv []s
 	if len(idle) > 0 {
 		notify("inside a sandbox, flags count only for [mcp.%s]; these change no wall and no session: %s", server.Name, strings.Join(idle, ", "))
 	}
+	syscall.Umask(callerUmask()) // for the server; escrow keeps no files in here
 	status, err := server.Filter(argv, tables...)
 	if status == 0 {
 		return err

@@ -37,7 +37,10 @@ func initCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := starter.Write(allowed, offered); err != nil {
+		if err := withCallerUmask(func() error { return starter.Write(allowed, offered) }); err != nil {
+			return err
+		}
+		if err := starter.Trust(); err != nil {
 			return err
 		}
 		fmt.Printf("wrote %s\n", text.Escape(starter.Path))

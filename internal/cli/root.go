@@ -23,6 +23,7 @@ const (
 
 // Main runs one command line and returns its exit status.
 func Main(args []string) int {
+	callerUmask()
 	respellCwd()
 	var root *cobra.Command
 	if len(args) > 0 && args[0] == "run" {

@@ -27,6 +27,7 @@ type runner struct {
 	choices                        *commitFlags
 	commit, quiet, verbose, dryRun bool
 	steps, audit                   string
+	umask                          int // the command's
 
 	execute func(*session.Member, keeper.Command) (status int, err error)
 	// review, if set, follows the command, and returns how many rows it printed.
@@ -50,7 +51,7 @@ func runCommand() *cobra.Command {
 
 // newRunner gives cmd the flags and the behaviour of run.
 func newRunner(cmd *cobra.Command) *runner {
-	r := &runner{launcher: newLauncher(cmd), execute: (*session.Member).Run}
+	r := &runner{launcher: newLauncher(cmd), umask: callerUmask(), execute: (*session.Member).Run}
 	set := cmd.Flags()
 	set.SetInterspersed(false)
 	set.BoolVar(&r.commit, "commit", false, "commit if the command exits 0")
@@ -127,7 +128,8 @@ func (r *runner) run(cmd *cobra.Command) error {
 	if err = r.checkClean(member); err == nil {
 		r.greet(member)
 		interactive := keeper.InteractiveShell(r.argv) && (isTerminal(os.Stdin) || slices.Contains(r.argv, "-i"))
-		status, err = r.execute(member, keeper.Command{Argv: r.readyAgent(), ShellSteps: r.steps == "shell" || r.steps == "" && (interactive || r.agent() != "")})
+		shellSteps := r.steps == "shell" || r.steps == "" && (interactive || r.agent() != "")
+		status, err = r.execute(member, keeper.Command{Argv: r.readyAgent(), Umask: r.umask, ShellSteps: shellSteps})
 	}
 	outcome, leaveErr := member.Leave()
 	outcome.Refused = r.withoutTelemetry(outcome.Refused)

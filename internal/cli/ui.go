@@ -85,7 +85,7 @@ func listenForBrowser(config dashboard.Config) (*dashboard.Server, error) {
 		return nil, err
 	}
 	config.Run = func(name string, argv []string) *exec.Cmd {
-		return exec.Command(self, append([]string{uiRunName, "--session=" + name, "--"}, argv...)...)
+		return exec.Command(self, append([]string{uiRunName, "--session=" + name, fmt.Sprint("--umask=", callerUmask()), "--"}, argv...)...)
 	}
 	return dashboard.Listen(config)
 }
@@ -122,6 +122,7 @@ func uiRunCommand() *cobra.Command {
 		names = os.NewFile(namesFD, "the dashboard")
 	}
 	r := newRunner(cmd)
+	cmd.Flags().IntVar(&r.umask, "umask", r.umask, "the `MASK` that the dashboard was started with")
 	execute := r.execute
 	r.execute = func(member *session.Member, command keeper.Command) (int, error) {
 		if member.Launch.Direct {

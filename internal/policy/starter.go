@@ -42,6 +42,7 @@ hosts = [
 type Starter struct {
 	Root, Path string
 	stateDir   string
+	written    foundFile
 }
 
 // NewStarter finds the project, which must have no policy file yet.
@@ -56,7 +57,7 @@ func NewStarter(options Options) (*Starter, error) {
 	return &Starter{Root: root, Path: filepath.Join(root, FileName), stateDir: options.StateDir}, nil
 }
 
-// Write creates the file and trusts it. The offered hosts are commented out.
+// Write creates the file. The offered hosts are commented out.
 func (s *Starter) Write(allowed, offered []string) error {
 	if len(allowed)+len(offered) == 0 {
 		offered = []string{"api.example.com", "*.docs.example.com"}
@@ -82,5 +83,9 @@ func (s *Starter) Write(allowed, offered []string) error {
 	if err = errors.Join(err, file.Close()); err != nil {
 		return errors.Join(err, os.Remove(s.Path))
 	}
-	return newTrustRequest(s.stateDir, []foundFile{{s.Path, digest(content)}}).Approve()
+	s.written = foundFile{s.Path, digest(content)}
+	return nil
 }
+
+// Trust approves what Write wrote, whatever the file holds by now.
+func (s *Starter) Trust() error { return newTrustRequest(s.stateDir, []foundFile{s.written}).Approve() }

@@ -124,6 +124,7 @@ func TestStarterIsTrusted(t *testing.T) {
 	starter, err := NewStarter(w.Options)
 	w.must(err)
 	w.must(starter.Write([]string{"a.example.com"}, []string{"b.example.com"}))
+	w.must(starter.Trust())
 	for host, want := range map[string]Decision{"a.example.com": Allowed, "b.example.com": Denied} {
 		if got := w.load().Net.Decide(host, 443); got.Decision != want {
 			t.Errorf("%s: %+v", host, got)

@@ -109,13 +109,12 @@ func (s *Starter) SwallowSignals() {
 		unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGTRAP, unix.SIGSYS, unix.SIGFPE, stackFault)
 }
 
-// Execute starts command from the calling thread, whose directory and umask it
+// Execute starts command from the calling thread, whose directory it
 // sets. escrow is the program that can be its monitor.
 func Execute(command Command, escrow string) (int, error) {
 	if err := unix.Chdir(command.Dir); err != nil {
 		return 0, fmt.Errorf("the sandbox cannot enter the current directory %s: %w", command.Dir, err)
 	}
-	unix.Umask(command.Umask)
 	attributes := &syscall.ProcAttr{Env: command.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
 	for _, file := range command.Files {
 		attributes.Files = append(attributes.Files, uintptr(wire.Descriptor(file)))
@@ -125,6 +124,8 @@ func Execute(command Command, escrow string) (int, error) {
 	}
 	program, err := lookPath(command.Argv[0], command.Env)
 	var pid int
+	// The thread may share its umask with those that write escrow's own files, so it has this one as briefly as it can.
+	defer unix.Umask(unix.Umask(command.Umask))
 	switch {
 	case err != nil:
 	case command.Monitor != "":

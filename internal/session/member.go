@@ -3,7 +3,6 @@ package session
 import (
 	"errors"
 	"os"
-	"syscall"
 
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/sandbox"
@@ -54,8 +53,6 @@ func (m *Member) Run(command keeper.Command) (status int, err error) {
 // given streams. It gets this process's signals until stop is called.
 func (m *Member) StartOn(command keeper.Command, streams []*os.File) (stop func(), err error) {
 	command.Env = os.Environ()
-	command.Umask = syscall.Umask(0)
-	syscall.Umask(command.Umask)
 	if command.Dir, err = os.Getwd(); err != nil {
 		return nil, err
 	}

@@ -65,9 +65,11 @@ func New(config Config) (s *Sandbox, err error) {
 func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 	err = s.Starting(command, func() error {
 		// A container may forbid a thread to have a directory and a umask of its own.
-		defer unix.Umask(unix.Umask(command.Umask))
 		defer unix.Chdir("/") //nolint:errcheck // nothing here uses a relative path
 		return host.OnSpareThread(func() (err error) {
+			if command.Umask&0o700 != 0 {
+				_ = unix.Unshare(unix.CLONE_FS)
+			}
 			if err = s.confineThread(&command); err == nil {
 				pid, err = sandbox.Execute(command, s.Executable)
 			}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/escrow/escrow/internal/audit"
@@ -82,6 +83,7 @@ type keeper struct {
 
 // Main is the keeper's main function.
 func Main() int {
+	syscall.Umask(0o077) // each command brings its own
 	// See Starter.Starting.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2))
 	conn, err := wire.FileConn(os.NewFile(launcherFD, "launcher"))
