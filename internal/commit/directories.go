@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -97,7 +98,9 @@ func (p *Plan) findParent(w *write, path string, byPath map[string]*write) bool 
 	if stat.Type != tree.Absent {
 		return stat.Type == tree.Dir
 	}
-	if w.track != nil && w.track.Class == history.Project && p.OnConflict != Staged && p.OnConflict != Markers && !p.review.InRepository(w.path) {
+	// A directory that only leads to a granted path is never staged, so the user has not removed it.
+	hasRule := p.review.Policy.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Verb != ""
+	if hasRule && w.track != nil && w.track.Class == history.Project && p.OnConflict != Staged && p.OnConflict != Markers && !p.review.InRepository(w.path) {
 		return false
 	}
 	if !p.findParent(w, dir, byPath) {
