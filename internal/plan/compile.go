@@ -326,7 +326,7 @@ func (c *compiler) lend(point Point, l loan, access Access, here *scope) Access 
 		if here.top == Stage && (here.access|access)&Create == 0 {
 			// Landlock cannot name what does not exist. Read is never lent: it would expose the siblings.
 			extra = Modify | Create
-			c.gaps.widened = append(c.gaps.widened, path)
+			c.plan.Lent = append(c.plan.Lent, Missing{path, point.Path})
 		}
 	}
 	return extra

@@ -19,7 +19,6 @@ type gaps struct {
 	frozen        []string // a staged file below a Pass, made read-only
 	unstaged      []string // a missing staged path below a Pass
 	heldBack      []string // a missing readwrite path below a Stage, under Direct
-	widened       []string // a missing path whose parent was made writable
 }
 
 const (
@@ -90,7 +89,7 @@ func (c *compiler) reportWrite(f *Findings) Capability {
 	if c.mounts(Pass) {
 		write.Mechanism = "bind mounts pass writes to the host where the policy says so; elsewhere " + write.Mechanism
 	}
-	write.admitAt(GapWidened, c.gaps.widened, "%s does not exist, so the directory above it takes staged writes too", createItFirst)
+	c.admitLent(&write, true)
 	write.admitAt(GapUnstaged, c.gaps.unstaged, "%s does not exist, so it is not staged: the directory above it is written on the host", createItFirst)
 	write.limitAt(c.gaps.heldBack, "%s does not exist, so writes to it are staged", createItFirst)
 	write.admitAt(GapReadOnly, c.gaps.frozen, "%s is read-only: a single file cannot be staged in a directory that is written on the host", "stage a directory instead")
@@ -99,6 +98,19 @@ func (c *compiler) reportWrite(f *Findings) Capability {
 	}
 	c.limitWriteGrants(&write, f)
 	return write
+}
+
+// admitLent reports the missing paths whose parent has the rights to create them. supervised says that calls can be trapped.
+func (c *compiler) admitLent(write *Capability, supervised bool) {
+	var paths []string
+	for _, lent := range c.plan.Lent {
+		paths = append(paths, lent.Path)
+	}
+	reason := "%s does not exist, so the directory above it takes staged writes too"
+	if supervised {
+		reason = "%s does not exist, so escrow and not the kernel refuses other writes in the directory above it; one that outruns the check stays in the stage"
+	}
+	write.admitAt(GapWidened, paths, reason, createItFirst)
 }
 
 // limitWriteGrants adds the limits that every isolation of Linux has.

@@ -61,8 +61,8 @@ func (p Point) Target() policy.Target { return policy.Target{Path: p.Path, Dir: 
 // Missing is a path that a write rule names, and the nearest directory above
 // it that exists.
 type Missing struct {
-	Path   string
-	Parent string
+	Path   string `json:"path"`
+	Parent string `json:"parent"`
 }
 
 // inTreeOrder sorts points so that each directory is directly followed by what

@@ -22,7 +22,7 @@ const (
 	GapNewNameOnHost Gap = "new-name-on-host"
 	// GapLink lets a denied or protected symlink be removed.
 	GapLink Gap = "link"
-	// GapWidened stages writes anywhere in the directory that would hold one of Paths.
+	// GapWidened leaves it to the keeper to refuse staged writes in the directory that would hold one of Paths.
 	GapWidened Gap = "widened"
 	// GapUnstaged sends staged writes to the host.
 	GapUnstaged Gap = "unstaged"

@@ -23,7 +23,7 @@ func (c *compiler) withoutMounts(f *Findings, h host.Host) (*Plan, Report) {
 	net := c.policy.Net
 	l := &lowering{compiler: c, exposed: map[MountKind][]string{}, low: &Plan{
 		Isolation: Landlock, LandlockABI: h.LandlockABI, Unsupervised: h.NoListener, UDP: net.Open(),
-		Mounts: []Mount{}, Grants: []Grant{}, CopyGrants: c.plan.Grants,
+		Mounts: []Mount{}, Grants: []Grant{}, CopyGrants: c.plan.Grants, Lent: c.plan.Lent,
 	}}
 	for _, m := range c.plan.Mounts {
 		l.lower(m)

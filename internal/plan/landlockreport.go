@@ -85,7 +85,7 @@ func (l *lowering) reportWrite(f *Findings) Capability {
 	write.admit(GapUncopied, "staged and scratch paths are written through $HOME, $TMPDIR or a relative path; by its real path each is read-only, /tmp too", getNamespaces)
 	write.limit("outside the project, a file above 1 MB or a directory above 200 files or 4 MB is read-only", "name it with --write")
 	write.limitAt(l.copiedOut, "%s is written in the copy, and reaches the host after each step", "")
-	write.admitAt(GapWidened, l.gaps.widened, "%s does not exist, so the directory above it takes staged writes too", createItFirst)
+	l.admitLent(&write, !l.low.Unsupervised)
 	write.admitAt(GapUnstaged, l.gaps.unstaged, "%s does not exist, so it is not staged: the directory above it is written on the host", createItFirst)
 	write.limitAt(l.gaps.heldBack, "%s does not exist, so writes to it are staged", createItFirst)
 	l.limitWriteGrants(&write, f)

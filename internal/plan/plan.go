@@ -82,6 +82,10 @@ type Plan struct {
 	// SBPL is the Seatbelt profile, less what a run adds: see Layout.
 	SBPL string `json:"sbpl,omitempty"`
 
+	// Lent are the granted paths that do not exist, and whose Parent has the rights
+	// to create them. The keeper refuses whatever else those rights would allow.
+	Lent []Missing `json:"lent,omitempty"`
+
 	// ForeignDirs are the user's staged directories whose owner or group a user
 	// namespace cannot map, and ForeignFiles says that such files exist too.
 	ForeignDirs  []string `json:"foreign_dirs,omitempty"`

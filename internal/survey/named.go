@@ -93,7 +93,10 @@ func (s *surveyor) addResolved(rule policy.Rule, path string) {
 		s.addLocked(path)
 	// A builtin names the places of every system, most of which this one will never have.
 	case errors.Is(err, unix.ENOENT) && rule.Verb.Writes() && (!rule.Builtin() || tree.Within(path, s.policy.Home)):
-		if parent, stat := nearestExisting(path); kindOf(&stat) == unix.DT_DIR {
+		parent, stat := nearestExisting(path)
+		// What the user could not create outside, such as another system's /private/tmp, needs no rights inside.
+		forbidden := !rule.Builtin() && int(stat.Uid) != os.Geteuid() && errors.Is(unix.Access(parent, unix.W_OK), unix.EACCES)
+		if kindOf(&stat) == unix.DT_DIR && !forbidden {
 			s.missing = append(s.missing, plan.Missing{Path: path, Parent: parent})
 		}
 	}

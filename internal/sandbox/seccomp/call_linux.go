@@ -26,6 +26,7 @@ type Call struct {
 	rule       *rule
 	convention convention
 	memory     memory
+	refusal    unix.Errno
 }
 
 // A Path is a path argument.
@@ -44,7 +45,7 @@ const maxArgv = 256 << 10
 // identify prepares the Call for a new notification, and reports whether it is
 // one that the trap is meant to catch.
 func (c *Call) identify() bool {
-	c.PID = int(c.raw.pid)
+	c.PID, c.refusal = int(c.raw.pid), 0
 	c.memory.reset(c.PID)
 	for i := range conventions {
 		if conventions[i].auditArch == c.raw.arch {
@@ -99,6 +100,10 @@ func (c *Call) arg(i int) uint64 {
 	}
 	return c.raw.args[i]
 }
+
+// Refuse makes the call fail instead of going on. A racing thread can get past the
+// check that led to this, so a wall must still keep that call from the host.
+func (c *Call) Refuse(errno unix.Errno) { c.refusal = errno }
 
 // Valid reports whether the thread is still waiting in this call, and so
 // whether what was read by its PID came from it.

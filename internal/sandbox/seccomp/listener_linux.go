@@ -43,7 +43,7 @@ type response struct {
 }
 
 // Serve calls handle for each trapped call, one at a time, and then lets the
-// call continue. The Call is good only until handle returns.
+// call continue unless it was refused. The Call is good only until handle returns.
 //
 // It returns, with the listener closed, after Close or when nothing uses the
 // filter any more. The thread that called Install counts as a user until it
@@ -91,10 +91,12 @@ func (l *Listener) answer(call *Call, handle func(*Call)) error {
 	if call.identify() {
 		handle(call)
 	}
-	if l.delegate(call) {
+	reply := response{id: call.raw.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	if call.refusal != 0 {
+		reply = response{id: call.raw.id, errno: -int32(call.refusal)}
+	} else if l.delegate(call) {
 		return nil
 	}
-	reply := response{id: call.raw.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 	return ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))
 }
 

@@ -1,9 +1,9 @@
 // Package seccomp builds and installs the sandbox's syscall filter, and
 // receives the calls that it traps.
 //
-// The filter refuses; a trap only observes. A trapped call always continues,
-// and its arguments can change after they were read, so nothing that must be
-// enforced may rest on one. A Guard has rules of its own.
+// The filter refuses; a trap observes. A trapped call's arguments can change
+// after they were read, so nothing that guards the host may rest on one.
+// A Guard has rules of its own.
 package seccomp
 
 // Traps selects the calls that are reported to a Listener.

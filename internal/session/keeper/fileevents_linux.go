@@ -43,11 +43,7 @@ func (t *trapper) logFiles(call *seccomp.Call) {
 	}
 	rules := t.policy.Load()
 	for i, arg := range args {
-		switch call.Effect {
-		case seccomp.Makes, seccomp.MakesDir, seccomp.Removes:
-			arg.NoFollow = true
-		default:
-		}
+		arg.NoFollow = arg.NoFollow || namesEntry(call.Effect)
 		file, ok := t.locate(call.PID, arg)
 		// Only a change of mode can name a file by its descriptor alone.
 		if !ok || arg.Name == "" && call.Effect != seccomp.Chmods {
@@ -69,6 +65,11 @@ func (t *trapper) logFiles(call *seccomp.Call) {
 			t.logFile(call.PID, op, file.path, verdict)
 		}
 	}
+}
+
+// namesEntry reports whether a call with this effect acts on a link itself, whatever its flags.
+func namesEntry(effect seccomp.Effect) bool {
+	return effect == seccomp.Makes || effect == seccomp.MakesDir || effect == seccomp.Removes
 }
 
 // logSocket records a connection to a Unix socket of the host. The sandbox's own are not there.

@@ -171,6 +171,10 @@ func (s Spec) encode(w *wire.Writer) {
 		w.String(hole.Path)
 		w.Bool(hole.Dir)
 	}
+	for _, lent := range s.Plan.Lent {
+		w.String(lent.Path)
+		w.String(lent.Parent)
+	}
 }
 
 func decodeSpec(r *wire.Reader) Spec {
@@ -186,6 +190,9 @@ func decodeSpec(r *wire.Reader) Spec {
 	}
 	for range r.Len() {
 		s.Plan.Holes = append(s.Plan.Holes, plan.Hole{Path: r.String(), Dir: r.Bool()})
+	}
+	for r.More() {
+		s.Plan.Lent = append(s.Plan.Lent, plan.Missing{Path: r.String(), Parent: r.String()})
 	}
 	return s
 }

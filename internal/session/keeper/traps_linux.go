@@ -14,8 +14,8 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// trapper answers one run's trapped calls. It observes and helps; the call
-// always goes on, and the walls judge it.
+// trapper answers one run's trapped calls. It observes and helps, and
+// the walls judge the call. The one exception is in lent_linux.go.
 type trapper struct {
 	*keeper
 	run *run
@@ -36,12 +36,16 @@ func (k *keeper) traps(r *run) seccomp.Traps {
 	if k.plan.ForeignFiles {
 		traps |= seccomp.TrapWrite
 	}
-	return traps | k.auditTraps()
+	return traps | k.auditTraps() | k.lentTraps()
 }
 
 func (t *trapper) handle(call *seccomp.Call) {
 	if call.Effect != seccomp.NoEffect {
 		t.logFiles(call)
+	}
+	if t.misusesLentRights(call) {
+		call.Refuse(unix.EACCES)
+		return
 	}
 	switch call.Trap {
 	case seccomp.TrapExec:
