@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
@@ -19,7 +18,7 @@ import (
 // changes pending again. If the host has changed any of it since, it writes
 // nothing and returns those paths. The locks are as for Apply.
 func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progress) (conflicts []Finding, err error) {
-	p := &Plan{Request: Request{OnConflict: Stop}, review: r, newest: time.Now().UnixNano()}
+	p := &Plan{Request: Request{OnConflict: Stop}, review: r}
 	for _, written := range action.Written {
 		if err := p.planUndo(written, action); err != nil {
 			return nil, err
@@ -35,6 +34,7 @@ func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progres
 		return p.Conflicts, hint.Wrap(fmt.Errorf("the host has changed what the commit wrote; %w", ErrNeedsDecision),
 			"put those paths back as the commit left them, or leave the commit in place")
 	}
+	p.setUndoTimes()
 	r.Ledger.Undo(action)
 	return nil, p.write(lock, progress)
 }
@@ -57,10 +57,6 @@ func (p *Plan) planUndo(written history.Replacement, action *history.Action) (er
 	case internal && part == gitrepo.Object && w.after.Type == tree.Absent && !removes(action, gitDir):
 		// The user may have built on it, and git collects what nothing needs.
 	case w.before.Equal(written.After):
-		// A source must be newer than what was built since. Anything else that was deleted gets its time back.
-		if w.host.Type != tree.Absent || tree.Within(w.path, p.review.Root) && !p.review.Ignored(w.path, false) {
-			w.after.Modified = p.newest
-		}
 		w.readOwnership(p.review.Host)
 		p.writes = append(p.writes, w)
 	case !internal || part != gitrepo.Transient:
