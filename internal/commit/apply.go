@@ -36,12 +36,12 @@ func (p *Plan) Apply(lock *Lock, progress Progress) error {
 	if err := p.keepReplaced(); err != nil {
 		return notWritten(err)
 	}
-	p.inheritAcrossRenames()
+	p.assignOwnership()
 	action := ledger.Begin(history.Commit)
 	action.Written = make([]history.Replacement, len(p.writes))
 	for i, w := range p.writes {
 		action.Written[i] = history.Replacement{Path: w.path, Before: w.before, After: w.after}
-		if w.host.Type != w.after.Type {
+		if w.gets != w.had {
 			action.Written[i].Ownership = w.had
 		}
 	}
@@ -223,7 +223,7 @@ func build(interrupted context.Context, r *review.Review, built []placed, progre
 	for _, b := range built {
 		if b.after.Type == tree.Dir {
 			mode := b.after.Mode | 0o700
-			if err := cmp.Or(r.Host.Create(b.at, tree.Node{Type: tree.Dir, Mode: mode}), b.own(r.Host, mode)); err != nil {
+			if err := cmp.Or(r.Host.Create(b.at, tree.Node{Type: tree.Dir, Mode: b.initialMode(mode)}), b.own(r.Host, mode)); err != nil {
 				return b.explain(err)
 			}
 		}
@@ -256,6 +256,7 @@ func build(interrupted context.Context, r *review.Review, built []placed, progre
 func (b placed) create(store *history.Store, host *tree.Tree) error {
 	node, err := store.Node(b.after)
 	if err == nil {
+		node.Mode = b.initialMode(node.Mode)
 		err = host.Create(b.at, node)
 	}
 	if err != nil {

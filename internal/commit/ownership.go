@@ -1,77 +1,125 @@
 package commit
 
 import (
+	"os"
 	"slices"
+	"sync"
 
-	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// The stage holds no owners, groups or extended attributes. What a commit writes
-// takes them from the host's entry that it succeeds, as after an edit or a rename.
+// The history holds no owners, groups or extended attributes. What a commit writes takes them
+// from the host's entry that it succeeds, as after an edit or a rename. A mode means something
+// else beside another ACL or group, so where those do not carry over, the mode is narrowed.
 
 func (w *write) readOwnership(host *tree.Tree) {
 	if w.host.Type == tree.Absent || w.onlyMode() {
 		return
 	}
-	if w.had = host.OwnershipOf(w.path, w.host); w.host.Type == w.after.Type {
+	if w.had = host.OwnershipOf(w.path, w.host); w.gets == nil && w.host.Type == w.after.Type {
 		w.gets = w.had
 	}
 }
 
-// inheritAcrossRenames gives a renamed file, and the directories that moved with it, their predecessors' ownership.
-func (p *Plan) inheritAcrossRenames() {
-	gone, added := map[string]*write{}, map[string]*write{}
+// assignOwnership decides whose ownership each write gets, and narrows the modes that would give anyone more access.
+func (p *Plan) assignOwnership() {
+	a := &access{Plan: p, written: make(map[string]*write, len(p.writes)), defaults: map[string]tree.ACL{}}
+	a.groups = sync.OnceValue(func() []int {
+		groups, _ := os.Getgroups() // without them, only more modes are narrowed
+		return append(groups, os.Getegid())
+	})
 	for _, w := range p.writes {
-		if w.after.Type == tree.Absent {
-			gone[w.path] = w
-		}
+		a.written[w.path] = w
 	}
-	for i := 0; i < len(p.writes) && len(gone) > 0; i++ {
-		if w := p.writes[i]; w.host.Type == tree.Absent {
-			added[w.path] = w
-		}
-	}
-	if len(added) == 0 {
-		return
-	}
-	origins := map[string]string{}
-	inherit := func(from, to string) bool {
-		old, w := gone[from], added[to]
-		if old == nil || w == nil || w.gets != nil || old.host.Type != w.after.Type {
-			return false
-		}
-		w.gets, origins[to] = old.had, from
-		return true
-	}
-	selected := slices.Clone(p.Selected)
-	slices.SortFunc(selected, tracksInTreeOrder)
-	for _, change := range p.review.Net(selected, p.UpTo) {
-		for from, to := change.From, change.Path; change.Kind == review.Renamed && inherit(from, to) && sameName(from, to); {
-			from, to = tree.Parent(from), tree.Parent(to)
-		}
-	}
-	// A file that was edited as well is known by its name in such a directory.
+	a.findOrigins()
 	for _, w := range p.writes {
-		if dir, name := tree.Split(w.path); origins[dir] != "" {
-			inherit(tree.Join(origins[dir], name), w.path)
+		if w.after.Type != tree.Absent && w.after.Type != tree.Symlink {
+			w.after.Mode = a.narrowedMode(w)
 		}
 	}
 }
 
-func sameName(a, b string) bool {
-	_, a = tree.Split(a)
-	_, b = tree.Split(b)
-	return a == b
+// access works out who may use what a commit writes.
+type access struct {
+	*Plan
+	written  map[string]*write
+	defaults map[string]tree.ACL // that each directory will pass on
+	groups   func() []int        // the caller's
 }
 
-// own gives what was built its ownership.
+func (a *access) narrowedMode(w *write) uint16 {
+	mode, staged := w.after.Mode, a.review.Stage.Files().ACL(w.path, tree.AccessACL)
+	var future tree.ACL
+	switch dir := tree.Parent(w.path); {
+	case w.onlyMode():
+		future = a.review.Host.ACL(w.path, tree.AccessACL)
+	case w.gets != nil:
+		future = w.gets.ACL(tree.AccessACL)
+	default:
+		// A file that was made without its directory's default ACL gets no more than it would have with it.
+		if future = a.defaultACL(dir); future != "" && a.review.Stage.Files().ACL(dir, tree.DefaultACL) == "" {
+			mode = future.Limit(mode)
+		}
+	}
+	// The sandbox's own ACL is not committed, and the mode's group bits were its mask.
+	if staged != "" && future == "" {
+		mode = staged.ModeWithout(mode)
+	} else if staged != "" && !staged.SameEntries(future) {
+		mode = future.Limit(mode)
+	}
+	if w.gets != nil && !a.mayGiveGroup(w) {
+		mode = tree.ModeForAnotherGroup(mode)
+	}
+	return mode
+}
+
+func (a *access) defaultACL(dir string) tree.ACL {
+	acl, known := a.defaults[dir]
+	if known {
+		return acl
+	}
+	switch w := a.written[dir]; {
+	case w == nil || w.onlyMode():
+		acl = a.review.Host.ACL(dir, tree.DefaultACL)
+	case w.gets != nil:
+		acl = w.gets.ACL(tree.DefaultACL)
+	default:
+		acl = a.defaultACL(tree.Parent(dir))
+	}
+	a.defaults[dir] = acl
+	return acl
+}
+
+// mayGiveGroup reports whether a write will have the group that it is to get.
+func (a *access) mayGiveGroup(w *write) bool {
+	return os.Geteuid() == 0 || slices.Contains(a.groups(), int(w.gets.GID)) || w.gets.GID == a.groupOfNew(w.path)
+}
+
+// groupOfNew is the group that a new entry at path has by itself.
+func (a *access) groupOfNew(path string) uint32 {
+	for path != "/" {
+		path = tree.Parent(path)
+		if stat, _ := a.review.Host.Stat(path); stat.Type == tree.Dir && stat.PassesGroupOn() {
+			return stat.GID
+		} else if stat.Type == tree.Dir {
+			break
+		}
+	}
+	return uint32(os.Getegid())
+}
+
+// initialMode keeps what is built closed to others until own has given it its group and ACL.
+func (b placed) initialMode(mode uint16) uint16 {
+	if b.gets == nil {
+		return mode
+	}
+	return mode&0o100 | 0o600
+}
+
+// own gives what was built its ownership, and then its mode.
 func (b placed) own(host *tree.Tree, mode uint16) error {
 	if b.gets == nil {
 		return nil
 	}
-	if err := host.SetOwnership(b.at, b.gets); err != nil || b.after.Type == tree.Symlink {
-		return err
-	}
-	return host.Chmod(b.at, mode)
+	return host.SetOwnership(b.at, b.gets, mode)
 }

@@ -26,7 +26,7 @@ const undoDir = "undo"
 type Replacement struct {
 	Path          string
 	Before, After Version
-	// Ownership is that of Before, if the host has no entry of its type left to take it from.
+	// Ownership is that of Before, unless After has taken it over.
 	Ownership *tree.Ownership
 }
 

@@ -216,6 +216,7 @@ func (r *Recorder) hostNode(host *tree.Tree, e *copyEdit) (node tree.Node, err e
 			return err
 		}
 		defer source.Close()
+		tree.CopyACL(file, source)
 		// A keeper that is starting collects no garbage.
 		buffer, _ := buffers.Get().(*[]byte)
 		defer buffers.Put(buffer)

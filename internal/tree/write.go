@@ -190,6 +190,7 @@ func (t *Tree) CopyOf(path string, stat Stat) (node Node, err error) {
 				return err
 			}
 			defer source.Close()
+			CopyACL(destination, source)
 			return CopySparse(destination, source, nil)
 		}
 	default:
