@@ -18,7 +18,7 @@ import (
 // mostCompared bounds the files that one write is compared with.
 const mostCompared = 16
 
-// findOrigins gives what was moved its old ownership, and narrows the mode of what was copied.
+// findOrigins gives what was moved its old ownership, and notes the ACLs that other files may have lost.
 func (a *access) findOrigins() {
 	moved := a.followRenames()
 	var left, arrived []*write
@@ -125,7 +125,7 @@ func (a *access) followMoves(left, arrived []*write) {
 		// It may still be one of them, rewritten past recognition.
 		for _, old := range suspects {
 			if old.host.Mode == w.after.Mode && w.host.Mode != w.after.Mode {
-				w.after.Mode = old.had.ACL(tree.AccessACL).ModeWithout(w.after.Mode)
+				a.suspected[w] = append(a.suspected[w], old.had.ACL(tree.AccessACL))
 			}
 		}
 	}
@@ -196,11 +196,12 @@ func (a *access) followCopies(added []*write) {
 			if source.stat.Modified == w.track.At(a.UpTo).Modified && source.stat.Size == w.after.Size {
 				if version, err := history.Read(a.review.Host, source.path, source.stat); err == nil && version.SameContents(w.after) {
 					w.gets = a.review.Host.OwnershipOf(source.path, source.stat) // as cp -p does
+					delete(a.suspected, w)
 					break
 				}
 			}
 			if acl := a.review.Host.ACL(source.path, tree.AccessACL); acl != "" && a.resembles(w, source) {
-				w.after.Mode = acl.ModeWithout(w.after.Mode)
+				a.suspected[w] = append(a.suspected[w], acl)
 			}
 		}
 	}

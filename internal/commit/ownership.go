@@ -23,7 +23,7 @@ func (w *write) readOwnership(host *tree.Tree) {
 
 // assignOwnership decides whose ownership each write gets, and narrows the modes that would give anyone more access.
 func (p *Plan) assignOwnership() {
-	a := &access{Plan: p, written: make(map[string]*write, len(p.writes)), defaults: map[string]tree.ACL{}}
+	a := &access{Plan: p, written: make(map[string]*write, len(p.writes)), defaults: map[string]tree.ACL{}, suspected: map[*write][]tree.ACL{}}
 	a.groups = sync.OnceValue(func() []int {
 		groups, _ := os.Getgroups() // without them, only more modes are narrowed
 		return append(groups, os.Getegid())
@@ -45,10 +45,15 @@ type access struct {
 	written  map[string]*write
 	defaults map[string]tree.ACL // that each directory will pass on
 	groups   func() []int        // the caller's
+	// suspected are the ACLs of the host's files that a write may have been made from.
+	suspected map[*write][]tree.ACL
 }
 
 func (a *access) narrowedMode(w *write) uint16 {
 	mode, staged := w.after.Mode, a.review.Stage.Files().ACL(w.path, tree.AccessACL)
+	for _, acl := range a.suspected[w] {
+		mode = acl.ModeWithout(mode)
+	}
 	var future tree.ACL
 	switch dir := tree.Parent(w.path); {
 	case w.onlyMode():
