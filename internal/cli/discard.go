@@ -43,7 +43,7 @@ func discard(s *session.Session, paths []string) error {
 	case err != nil && !errors.Is(err, session.ErrEmpty):
 		return err
 	case count == 0:
-		notify("no change was pending%s", map[bool]string{true: "; any scratch files were dropped"}[err == nil])
+		notify("no change was pending%s", map[bool]string{true: "; any scratch files were dropped, until an `escrow undo" + sessionFlag(s) + "`"}[err == nil])
 	default:
 		notify("discarded %s; `escrow undo%s` reverses that", text.Count(count, "change"), sessionFlag(s))
 	}

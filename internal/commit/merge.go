@@ -90,8 +90,7 @@ func (p *Plan) merge(w *write) (marked []byte, reason string, err error) {
 	known := base.Type == tree.File && !base.Unsure
 	mode := w.before.Mode
 	if known {
-		changedBits := base.Mode ^ w.after.Mode
-		mode = w.before.Mode&^changedBits | w.after.Mode&changedBits
+		mode = history.MergeModes(base.Mode, w.before.Mode, w.after.Mode)
 	}
 	switch {
 	case known && (w.after.SameContents(base.Version) || w.after.SameContents(w.before)):

@@ -35,7 +35,9 @@ func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progres
 			"put those paths back as the commit left them, or leave the commit in place")
 	}
 	p.setUndoTimes()
-	r.Ledger.Undo(action)
+	if err := r.Ledger.Undo(action); err != nil {
+		return nil, notWritten(err)
+	}
 	return nil, p.write(lock, progress)
 }
 

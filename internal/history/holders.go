@@ -1,7 +1,6 @@
 package history
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/escrow/escrow/internal/stage"
@@ -22,7 +21,8 @@ func (r *Recorder) leaveBehind(e edit) {
 	if !holdsPending && e.onHost.Type == tree.Absent {
 		r.index.remove(e.path)
 	} else if entry := r.index.entries[e.path]; entry != nil && entry.fromHost() {
-		entry.Stamp, r.index.dirty = tree.Stamp{}, true
+		entry.Stamp = tree.Stamp{}
+		r.index.touch(e.path)
 	}
 }
 
@@ -41,20 +41,6 @@ func (r *Recorder) noteHolders(path string) {
 			r.index.set(dir, held{Base: Base{Version: Outline(staged)}, staged: staged.Stamp, hides: stage.Opaque(r.Stage.Files(), dir)})
 		}
 	}
-}
-
-// BringBack returns to an idle stage the scratch files that DropScratch set aside.
-func (r *Recorder) BringBack(paths []string) error {
-	if len(paths) == 0 {
-		return nil
-	}
-	if err := errors.Join(r.loadIndex(), r.Stage.BringBack(paths)); err != nil {
-		return err
-	}
-	for _, path := range paths {
-		r.noteHolders(path)
-	}
-	return nil
 }
 
 // replacesHolder reports whether the sandbox has put something of its own where entry was a directory. An inode's number may be used again.

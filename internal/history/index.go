@@ -15,12 +15,13 @@ const indexName = "index"
 // held is what the stage shows at a path where it does not show the host's own file.
 type held struct {
 	Base
-	staged tree.Stamp // of the stage's entry; zero for a deletion
-	hides  bool       // what the host has below this path
-	racy   bool       // written so lately that a second write could leave the stamp as it is
-	stale  bool       // not to be trusted: the stage must be written again
-	early  bool       // read while its writer was running, perhaps through a mapping
-	scan   uint32     // the last scan that saw it
+	staged  tree.Stamp // of the stage's entry; zero for a deletion
+	hides   bool       // what the host has below this path
+	racy    bool       // written so lately that a second write could leave the stamp as it is
+	stale   bool       // not to be trusted: the stage must be written again
+	early   bool       // read while its writer was running, perhaps through a mapping
+	updated bool       // as stored while a sandbox ran: it had been given a newer version of the host's
+	scan    uint32     // the last scan that saw it
 }
 
 // fromHost reports whether the entry is a version that the host had.
@@ -31,11 +32,13 @@ func (h *held) fromHost() bool { return h.Stamp != tree.Stamp{} }
 type index struct {
 	entries map[string]*held
 	dirty   bool
+	stored  bool            // it has a file
+	edited  map[string]bool // in a live stage, the paths that appendEdits has yet to store
 }
 
 func loadIndex(dir string) (*index, error) {
 	x := &index{entries: map[string]*held{}}
-	r, err := wire.ReadFile(filepath.Join(dir, indexName), indexName)
+	r, edits, err := wire.ReadFrames(filepath.Join(dir, indexName), indexName)
 	if errors.Is(err, wire.ErrNewer) {
 		return nil, err
 	} else if err != nil {
@@ -45,27 +48,82 @@ func loadIndex(dir string) (*index, error) {
 	// The stage is never synced, so after a reboot it is rebuilt from the history.
 	rebooted := r.String() != tree.BootID()
 	all := make([]held, r.Len())
-	x.entries, x.dirty = make(map[string]*held, len(all)), rebooted
+	x.entries, x.dirty, x.stored = make(map[string]*held, len(all)), rebooted || len(edits) > 0, true
 	for i := range all {
 		path := r.String()
-		all[i] = held{Base: decodeBase(r), staged: DecodeStamp(r), hides: r.Bool(), racy: r.Bool(), stale: rebooted}
+		all[i] = decodeHeld(r, rebooted)
 		x.entries[path] = &all[i]
 	}
 	if r.Err() != nil {
 		clear(x.entries)
+		return x, nil
+	}
+	for _, r := range edits {
+		for r.More() {
+			if path := r.String(); r.Bool() {
+				entry := decodeHeld(r, rebooted)
+				entry.updated = r.Bool()
+				x.entries[path] = &entry
+			} else {
+				delete(x.entries, path)
+			}
+		}
 	}
 	return x, nil
 }
 
+func decodeHeld(r *wire.Reader, stale bool) held {
+	return held{Base: decodeBase(r), staged: DecodeStamp(r), hides: r.Bool(), racy: r.Bool(), stale: stale}
+}
+
+func (h *held) encode(w *wire.Writer) {
+	h.Base.encode(w)
+	EncodeStamp(w, h.staged)
+	w.Bool(h.hides)
+	w.Bool(h.racy)
+}
+
 func (x *index) set(path string, entry held) {
-	x.entries[path], x.dirty = &entry, true
+	x.entries[path] = &entry
+	x.touch(path)
 }
 
 func (x *index) remove(path string) {
 	if x.entries[path] != nil {
 		delete(x.entries, path)
-		x.dirty = true
+		x.touch(path)
 	}
+}
+
+// touch follows a change to a path's entry.
+func (x *index) touch(path string) {
+	if x.dirty = true; x.edited != nil {
+		x.edited[path] = true
+	}
+}
+
+// appendEdits adds to the index's file the edited entries that matter.
+func (x *index) appendEdits(dir string, matters func(path string, entry *held) bool) error {
+	var w wire.Writer
+	for path := range x.edited {
+		entry := x.entries[path]
+		if entry != nil && !matters(path, entry) {
+			continue
+		}
+		w.String(path)
+		if w.Bool(entry != nil); entry != nil {
+			entry.encode(&w)
+			w.Bool(entry.updated)
+		}
+	}
+	if x.stored && len(w.Data) > 0 {
+		if err := wire.AppendFrame(filepath.Join(dir, indexName), w.Data); err != nil {
+			x.stored = false // what follows a torn frame is not read, so the file has to be written again
+			return err
+		}
+	}
+	clear(x.edited)
+	return nil
 }
 
 func (x *index) inodes() map[uint64]bool {
@@ -81,7 +139,7 @@ func (x *index) save(dir string) error {
 		return nil
 	}
 	err := x.write(filepath.Join(dir, indexName))
-	x.dirty = err != nil
+	x.dirty, x.stored = err != nil, err == nil && len(x.entries) > 0
 	return err
 }
 
@@ -98,9 +156,6 @@ func (x *index) write(path string) error {
 	for path, entry := range x.entries {
 		w.String(path)
 		entry.encode(&w)
-		EncodeStamp(&w, entry.staged)
-		w.Bool(entry.hides)
-		w.Bool(entry.racy)
 	}
 	return wire.WriteFile(path, indexName, w.Data)
 }

@@ -139,7 +139,7 @@ func (l *Ledger) apply(b batch) {
 		}
 		track.Class, track.Risk, track.Base = added.Class, added.Risk, added.Base
 		track.Links = track.Links[:track.Count(added.Links[0].Step-1)]
-		if len(added.Links) > 1 || !added.Head().Equal(track.At(added.Links[0].Step)) {
+		if len(added.Links) > 1 || !added.Head().identical(track.At(added.Links[0].Step)) {
 			track.Links = append(track.Links, added.Links...)
 		}
 		if len(track.Links) == 0 {
@@ -170,6 +170,11 @@ func (l *Ledger) add(step Step, tracks []*Track, checkout *gitrepo.State) error 
 	}
 	// Cut off a torn frame, this one or one that a crash left.
 	return errors.Join(err, l.file.Truncate(l.offset))
+}
+
+// replaceTracks gives tracks other bases and versions for the steps that they have.
+func (l *Ledger) replaceTracks(tracks []*Track) error {
+	return l.add(l.Steps[tracks[0].Links[0].Step], tracks, nil)
 }
 
 func (l *Ledger) create() error {

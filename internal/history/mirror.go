@@ -128,6 +128,25 @@ func (r *Recorder) Mirror() error {
 	return errors.Join(err, r.Stage.Finish())
 }
 
+// mirrorOnly is Mirror for some paths of a live copy. It makes no stand-ins.
+func (r *Recorder) mirrorOnly(paths []string) error {
+	m := &mirror{Recorder: r, links: map[string]bool{}}
+	for _, path := range paths {
+		stat, _ := r.Host.Stat(path)
+		entry, whole := r.index.entries[path], deepest(r.layout.whole, path) > 0
+		switch {
+		case entry != nil && !entry.follows(stat) || r.Ledger.Tracks[path].Differs():
+			m.behind = append(m.behind, path)
+		case entry == nil && stat.Type != tree.Absent && r.layout.Holds(path) && (whole || r.layout.ways[path]):
+			m.visitWhole(path, stat)
+		}
+		if isNew := entry == nil || entry.Stamp.Inode != stat.Inode; isNew && whole && stat.Type == tree.Dir && r.layout.Holds(path) && !r.hides(path, stat) {
+			_ = r.Host.Walk(path, func(path []byte, stat tree.Stat) bool { return m.visitWhole(string(path), stat) })
+		}
+	}
+	return r.rewriteCopy(m.behind, nil)
+}
+
 // Expel removes from a copy the scratch files at and below paths that are now
 // denied. They may be the host's, and Mirror does not keep track of them.
 func (r *Recorder) Expel(denied []string) (err error) {

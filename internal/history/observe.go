@@ -6,7 +6,6 @@ import (
 	"io/fs"
 
 	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -129,8 +128,8 @@ func (o *observer) classify(track *Track, staged, onHost tree.Stat) route {
 }
 
 // compare settles what the stage now holds at a path, and whether that is a change.
-func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) error {
-	entry, track := o.index.entries[s.path], o.Ledger.Tracks[s.path]
+func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) (err error) {
+	entry, track, write := o.index.entries[s.path], o.Ledger.Tracks[s.path], o.Write(s.path)
 	if onHost.Type == tree.Absent && !track.Differs() && o.replacesHolder(s, entry) {
 		entry = nil
 	}
@@ -142,7 +141,6 @@ func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) error {
 		unchanged = append(unchanged, entry.Base)
 	}
 	seen, hosts := Outline(s.stat), Base{Version: Outline(onHost), Stamp: onHost.Stamp}
-	var err error
 	link := o.linkForHost(s)
 	if link != nil {
 		seen.Size, seen.Digest = int64(len(link)), digestOf(link)
@@ -155,10 +153,20 @@ func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) error {
 		}
 		unchanged = append(unchanged, hosts)
 		if earlier, ok := o.earlierIndex(s.path, onHost); ok && entry == nil {
-			hosts = earlier
+			hosts, write.Found = earlier, nil
 			unchanged = append(unchanged, earlier)
 		} else if ok && !entry.Kept() && earlier.Equal(entry.Version) {
 			entry.Base = earlier
+		}
+	}
+	if !track.Differs() && entry == nil {
+		if original, ok, err := o.unchangedCopy(s, onHost, write); err != nil {
+			return err
+		} else if ok {
+			unchanged = append(unchanged, original)
+		}
+		if changed := o.contentsTime(s.path, onHost); changed >= o.Mounted && o.overlay != nil && seen.Type != tree.Dir && !isGitIndex(s.path) {
+			s.hostTime = changed
 		}
 	}
 	if s.held.Base, seen, err = o.match(s, seen, link, unchanged); err != nil {
@@ -174,26 +182,48 @@ func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) error {
 		return nil
 	}
 	s.held.Base = Base{Version: seen}
+	change.Links = []Link{{Version: seen}}
+	s.change = &change
+	o.chooseBase(s, entry, hosts, onHost, write)
+	s.contested = change.Base.Type == tree.File && change.Base.Stamp != onHost.Stamp
+	if s.route == toLedger {
+		return o.keepBase(&change, seen, onHost)
+	}
+	return nil
+}
+
+// chooseBase gives a sighting's change its base. hosts is the host's present version.
+func (o *observer) chooseBase(s *sighting, entry *held, hosts Base, onHost tree.Stat, write Write) {
+	change, track := s.change, o.Ledger.Tracks[s.path]
 	switch {
 	case track.Differs():
 	case entry != nil:
-		change.Base = entry.Base
+		change.Base = o.baseOf(o.host, s.path, entry)
 	default:
-		change.Base = hosts
-		change.Base.Unsure = hosts.Stamp == onHost.Stamp && o.unsure(s, onHost)
+		change.Base = o.firstBase(s, hosts, onHost, write)
 	}
+	unsure := change.Base.Unsure
 	// After a kill an entry may be older than the track, and says nothing of the host.
 	outdated := o.Recovering && entry != nil
-	s.restarts = track != nil && !track.Differs() && s.route == toLedger && !outdated && o.movedOn(track, &change.Base, onHost)
-	if track != nil && !s.restarts {
+	switch {
+	case track == nil:
+	case track.Differs() && track.Head().Type == tree.Absent && onHost.Type == tree.Absent:
+		s.restarts = true // both sides removed it, so whatever the sandbox puts there is new
+	case !track.Differs() && s.route == toLedger && !outdated && o.movedOn(track, &change.Base, onHost):
+		s.restarts = true
+	default:
 		change.Base = track.Base
+		change.Links[0].Clashes = unsure && onHost.Stamp != track.Base.Stamp && !change.Head().Equal(track.Base.Version)
 	}
-	if s.route == toLedger {
-		err = o.keepBase(&change, seen, onHost)
+	if s.route != toLedger {
+		return
 	}
-	change.Links = []Link{{Version: seen}}
-	s.change = &change
-	return err
+	if former, behind := o.formerBases.behind(s.path, write); entry == nil && behind && !former.Unsure {
+		change.Base.Unsure = false // the view's history knows what the host's times could not tell
+	}
+	if o.moveBaseBack(change, entry, write) && s.restarts && change.Base.Unsure {
+		s.restarts, change.Base, change.Links[0].Clashes = false, track.Base, true
+	}
 }
 
 // match returns the candidate that the stage's entry equals, and the entry's
@@ -251,7 +281,7 @@ func (o *observer) keepBase(change *Track, seen Version, onHost tree.Stat) error
 	if base.Kept() {
 		return nil
 	} else if base.Stamp != onHost.Stamp {
-		return o.keepBeginning(change)
+		return o.keepFormer(change)
 	}
 	mergeable := seen.HasContents() && (onHost.Size <= textdiff.MaxText || isGitIndex(change.Path))
 	cheap := o.small && change.Class == Project && onHost.Size <= tree.ChunkSize
@@ -268,33 +298,12 @@ func (o *observer) keepBase(change *Track, seen Version, onHost tree.Stat) error
 	return err
 }
 
-// unsure reports whether the host may have changed a path after the sandbox took it.
-func (o *observer) unsure(s *sighting, onHost tree.Stat) bool {
-	if o.copy != nil {
-		// The copy never had what the host has here.
-		return onHost.Type != tree.Absent && (onHost.Type != tree.Dir || s.stat.Type != tree.Dir)
+// keepFormer stores a base that the host no longer has, if it can still be found.
+func (o *observer) keepFormer(change *Track) (err error) {
+	data, ok := o.recent.get(change.Base.Digest)
+	if !ok {
+		return o.keepBeginning(change)
 	}
-	fresh := o.Fresh(s.path)
-	if onHost.Type != tree.Absent && (onHost.Type != tree.Dir || s.stat.Type != tree.Dir) {
-		fresh = o.taken(o.staged, s.path)
-	}
-	moved := func(dir tree.Stat) bool { return dir.StatusChange >= fresh && dir.StatusChange > dir.Modified }
-	switch {
-	case onHost.Type == tree.Absent:
-		// A copy of a host file, where the host has none: the host removed it.
-		return s.stat.Type == tree.File && !o.Renamed(s.path) && o.nearest.Modified >= fresh && stage.CopiedUp(o.staged, s.path)
-	case onHost.Type == tree.Dir && s.stat.Type == tree.Dir:
-		return moved(onHost)
-	case onHost.Type == tree.Dir:
-		return o.host.Born(s.path) >= fresh
-	case onHost.StatusChange >= fresh:
-		return true
-	}
-	// Moving a directory into place changes nothing about the files in it.
-	for dir := tree.Parent(s.path); tree.Within(dir, o.Policy.Root) && dir != o.Policy.Root; dir = tree.Parent(dir) {
-		if stat, _ := o.host.Stat(dir); moved(stat) {
-			return true
-		}
-	}
-	return false
+	change.Base.Version, err = o.Ledger.Store.keepBytes(change.Base.Version, change.Path, data)
+	return err
 }

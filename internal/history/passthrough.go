@@ -52,7 +52,7 @@ func (r *Recorder) passThrough(sightings []*sighting, how Recording) {
 			s.route = ignored
 		default:
 			if _, done := databases[database]; !done {
-				databases[database] = r.exportDatabase(database, how.Fresh(database))
+				databases[database] = r.exportDatabase(database, how.Mounted)
 			}
 			err = databases[database]
 		}

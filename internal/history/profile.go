@@ -30,7 +30,7 @@ func (r *Recorder) DropProfileScratch(next *policy.Policy) (err error) {
 	if err != nil || len(paths) == 0 {
 		return err
 	}
-	if _, err := r.DropScratch(paths); err != nil {
+	if _, err := r.DropScratch(paths, 0); err != nil {
 		return err
 	}
 	// That leaves the directories which may hold more than scratch.

@@ -24,6 +24,8 @@ type Recorder struct {
 
 	// Notify hears what the user should know but is no failure.
 	Notify func(message string)
+	// PauseWrites keeps a live sandbox from starting to write until resume, and waits for a write to path that it has just started.
+	PauseWrites func(path string) (resume func())
 
 	overlay   *stage.Overlay // the Stage, if it is one
 	copy      *stage.Copy    // likewise
@@ -32,6 +34,19 @@ type Recorder struct {
 	index     *index
 	loadIndex func() error // on first use: a review needs none
 	scans     uint32
+	unlinked  bool // the stage may have separate files for names that are hard links
+
+	liveState
+}
+
+// liveState is what a Recorder knows only while its sandbox runs.
+type liveState struct {
+	hostEdits    map[string]HostEdit
+	formerBases  formerBases
+	droppedBases map[string]Base // of the versions that are no longer pending, while the stage still has them
+	postponed    map[string]bool
+	recent       recentContents
+	news         News // that Follow is working on
 }
 
 // OpenRecorder opens the history and the stage in a session's directory.
@@ -40,7 +55,8 @@ func OpenRecorder(dir string, rules *policy.Policy) (*Recorder, error) {
 }
 
 func openRecorder(dir string, kind stage.Kind, rules *policy.Policy) (r *Recorder, err error) {
-	r = &Recorder{Policy: rules, Notify: func(string) {}}
+	r = &Recorder{Policy: rules, Notify: func(string) {}, PauseWrites: func(string) func() { return func() {} }}
+	r.hostEdits, r.formerBases, r.droppedBases, r.postponed = map[string]HostEdit{}, formerBases{}, map[string]Base{}, map[string]bool{}
 	r.loadIndex = sync.OnceValue(func() (err error) {
 		r.index, err = loadIndex(dir)
 		return err
@@ -85,6 +101,9 @@ func (r *Recorder) Save() error {
 	return r.index.save(r.Ledger.dir)
 }
 
+// GoLive says that the stage has been attached to a sandbox.
+func (r *Recorder) GoLive() { r.index.edited = map[string]bool{} }
+
 // Size is the number of paths that a full recording has to look at.
 func (r *Recorder) Size() int { return len(r.index.entries) }
 
@@ -112,12 +131,12 @@ func (r *Recorder) Wipe() error {
 type Recording struct {
 	// Step takes the changes. With Number 0 it is a new step; else it amends the last one.
 	Step Step
-	// Fresh is when the sandbox's view of a path was last known to match the host.
-	Fresh func(path string) int64
+	// Only, unless nil, is all that is recorded.
+	Only *Scope
+	// Write says what is known of the writes to a path.
+	Write func(path string) Write
 	// Mounted is when the sandbox started.
 	Mounted int64
-	// Renamed reports whether the sandbox is known to have moved something to path.
-	Renamed func(path string) bool
 	// Checkout is the project's repository as of the last refresh.
 	Checkout *gitrepo.State
 	// Index is that repository's index file, opened then.
@@ -130,27 +149,6 @@ type Recording struct {
 	Recovering bool
 
 	recorded func() map[uint64]bool // the stage's inodes that the index knows, by any name
-}
-
-// taken is when the sandbox last had the host's version of a path. An entry that is older than
-// the sandbox and was never recorded is an earlier policy's scratch, and so is what lies below it.
-func (how Recording) taken(staged *tree.Tree, path string) int64 {
-	entry, born := path, staged.Born(path)
-	for born == 0 && entry != "/" {
-		entry = tree.Parent(entry)
-		if stat, _ := staged.Stat(entry); stat.Type == tree.Dir && !stage.Opaque(staged, entry) {
-			break
-		}
-		born = staged.Born(entry)
-	}
-	if born == 0 || born >= how.Mounted || how.Renamed(path) {
-		return how.Fresh(path)
-	}
-	// Whiteouts share their inodes.
-	if stat, _ := staged.Stat(entry); !stat.Whiteout && how.recorded()[stat.Inode] {
-		return how.Fresh(path)
-	}
-	return born
 }
 
 // Record adds the stage's new changes to the ledger. It returns their step's
@@ -187,6 +185,7 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 	}
 	r.dropHolders(sightings)
 	r.dropCarriers(sightings)
+	r.noteHardLinks(sightings)
 	for _, s := range sightings {
 		if s.change == nil || s.route == toHost {
 			continue
@@ -204,12 +203,28 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 	r.passThrough(sightings, how)
 	for _, s := range sightings {
 		if s.route != ignored {
-			r.index.entries[s.path], r.index.dirty = &s.held, true
+			r.noteRecorded(s)
 		} else if s.guarded && r.copy != nil {
 			r.disown(s)
 		}
 	}
 	return step, changed, nil
+}
+
+func (r *Recorder) noteRecorded(s *sighting) {
+	r.index.entries[s.path], r.index.dirty = &s.held, true
+	if s.hostTime != 0 {
+		r.formerBases.add(s.path, formerBase{unknownBefore: s.hostTime})
+	}
+	if s.change != nil {
+		delete(r.droppedBases, s.path)
+	}
+	if s.contested {
+		r.postponed[s.path] = true
+	}
+	if s.hostTime != 0 || !r.Ledger.Tracks[s.path].Differs() {
+		r.index.touch(s.path)
+	}
 }
 
 func (r *Recorder) addStep(how Recording, changed []*Track) (int, error) {
@@ -223,11 +238,11 @@ func (r *Recorder) addStep(how Recording, changed []*Track) (int, error) {
 	step.Time = time.Now()
 	for _, track := range changed {
 		// The last link is the new one. Any before it replace the track's earlier ones.
-		head := track.Head()
+		head, clashes := track.Head(), track.Links[len(track.Links)-1].Clashes
 		track.Links = track.Links[:len(track.Links)-1]
 		// After a rewind, the sandbox may have built on a version that clashes.
 		earlier := r.Ledger.Tracks[track.Path]
-		clashes := earlier.Differs() && earlier.ClashesAt(step.Number) && !head.Equal(track.Base.Version)
+		clashes = clashes || earlier.Differs() && earlier.ClashesAt(step.Number) && !head.Equal(track.Base.Version)
 		track.Links = append(track.Links[:track.Count(step.Number-1)], Link{step.Number, head, clashes})
 	}
 	return step.Number, r.Ledger.add(step, changed, r.checkoutFor(how.Checkout, changed))

@@ -8,7 +8,6 @@ import (
 
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
-	"github.com/escrow/escrow/internal/tree"
 )
 
 // OpenRecorderFor is OpenRecorder for a sandbox that needs a stage of one kind.
@@ -19,49 +18,33 @@ func OpenRecorderFor(kind stage.Kind, dir string, rules *policy.Policy) (*Record
 	if _, err := os.Lstat(filepath.Join(dir, string(had))); had == kind || err != nil {
 		return openRecorder(dir, kind, rules)
 	}
-	scratch, err := retire(dir, had, rules)
-	if err != nil {
+	if err := retire(dir, had, rules); err != nil {
 		return nil, err
 	}
 	r, err := openRecorder(dir, kind, rules)
 	if err != nil {
 		return nil, err
 	}
-	err = r.BringBack(scratch)
-	if r.copy != nil {
-		err = errors.Join(err, r.dropWhiteouts())
-	}
-	if err = errors.Join(err, r.Stage.Finish()); err != nil {
+	if err := r.RestoreScratch(); err != nil {
 		r.Close()
 		return nil, err
 	}
 	return r, nil
 }
 
-// retire removes a stage, and returns the scratch paths that it set aside.
-func retire(dir string, kind stage.Kind, rules *policy.Policy) (scratch []string, err error) {
+// retire removes a stage, and sets its scratch files aside for RestoreScratch.
+func retire(dir string, kind stage.Kind, rules *policy.Policy) error {
 	old, err := openRecorder(dir, kind, rules)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer old.Close()
-	if scratch, err = old.DropScratch([]string{"/"}); err != nil {
-		return nil, err
+	if _, err := old.DropScratch([]string{"/"}, old.Ledger.Actions+1); err != nil {
+		return err
 	}
 	// The index goes first: with it, a missing stage would read as deletions.
 	if err := os.Remove(filepath.Join(dir, indexName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return err
 	}
-	return scratch, stage.Remove(dir, kind)
-}
-
-func (r *Recorder) dropWhiteouts() error {
-	return r.Stage.Walk("/", func(path []byte, stat tree.Stat) bool {
-		if stat.Whiteout {
-			own := r.Stage.Files().Fork()
-			defer own.Forget()
-			_ = own.Remove(string(path)) // one that stays is only an odd file
-		}
-		return stat.Type == tree.Dir
-	})
+	return stage.Remove(dir, kind)
 }

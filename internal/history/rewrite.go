@@ -2,8 +2,8 @@ package history
 
 import (
 	"errors"
-	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,16 +15,15 @@ import (
 // copyEdit is one path that a copy has to change.
 type copyEdit struct {
 	edit
-	staged tree.Stat // what it has there, and afterwards what it was given
-	done   bool
+	done bool // staged is then what it was given
 }
 
 // rewriteCopy makes a copy show, at each of paths, the pending version, or else
 // the host's, or nothing if that is unwanted.
 func (r *Recorder) rewriteCopy(paths []string, unwanted map[string]bool) (err error) {
-	defer func() { err = errors.Join(err, r.Stage.Finish()) }()
+	defer func() { err = errors.Join(err, r.Stage.Finish(), r.linkNames()) }()
 	slices.SortFunc(paths, tree.Compare)
-	var edits, files []*copyEdit
+	var edits, files, replacements []*copyEdit
 	for _, path := range slices.Compact(paths) {
 		if e := r.planCopy(path, unwanted[path]); e != nil {
 			edits = append(edits, e)
@@ -39,12 +38,18 @@ func (r *Recorder) rewriteCopy(paths []string, unwanted map[string]bool) (err er
 		case e.done:
 		case e.follows && e.want.Type == tree.File && e.staged.Type == tree.Absent:
 			err, files = errors.Join(err, r.explain(e.edit, r.Stage.MakeDirs(tree.Parent(e.path)))), append(files, e)
+		case e.want.Type == tree.File:
+			replacements = append(replacements, e)
 		default:
 			err = errors.Join(err, r.explain(e.edit, r.putInCopy(e)))
 		}
 	}
 	if err == nil {
 		err = r.copyNewFiles(files)
+	}
+	// These come last, so that a git that is running finds the objects before the refs that lead to them.
+	for _, e := range replacements {
+		err = errors.Join(err, r.explain(e.edit, r.putInCopy(e)))
 	}
 	for _, e := range edits {
 		if e.done && e.want.Type != tree.Absent {
@@ -60,6 +65,9 @@ func (r *Recorder) planCopy(path string, unwanted bool) *copyEdit {
 	e.staged, _ = r.Stage.Stat(path)
 	intact := entry == nil && e.staged.Type == tree.Absent || entry != nil && entry.describes(e.staged)
 	if r.Stage.Live() && !intact {
+		if entry != nil {
+			r.postponed[path] = true
+		}
 		return nil // written since the recording; the next one takes it
 	}
 	if track := r.Ledger.Tracks[path]; track.Differs() {
@@ -70,14 +78,19 @@ func (r *Recorder) planCopy(path string, unwanted bool) *copyEdit {
 		return e
 	}
 	e.follows = true
-	if e.onHost, _ = r.Host.Stat(path); unwanted || r.hides(path, e.onHost) || r.pendingAbove(path) {
+	if e.onHost, _ = r.Host.Stat(path); unwanted || r.hides(path, e.onHost) || r.pendingAbove(path) || isGitLock(path) && r.Stage.Live() {
 		e.onHost = tree.Stat{}
 	}
 	e.want = Base{Version: Outline(e.onHost), Stamp: e.onHost.Stamp}
 	switch {
+	case r.Stage.Live() && r.databaseInUse(path):
+		r.postponed[path] = true
+		return nil
 	case !intact || entry == nil || e.want.Type == tree.Absent:
 	case entry.follows(e.onHost) || e.want.CouldEqual(entry.Version, path) && r.hostHas(path, e.onHost, entry.Version):
-		entry.Stamp, entry.stale, r.index.dirty = e.onHost.Stamp, false, true
+		entry.Stamp, entry.stale = e.onHost.Stamp, false
+		r.index.touch(path)
+		delete(r.droppedBases, path)
 		return nil
 	case r.Stage.Live() && slices.Contains(r.Policy.Exempt, path):
 		return nil // it was spared for its contents, and the new ones may be a secret
@@ -85,10 +98,25 @@ func (r *Recorder) planCopy(path string, unwanted bool) *copyEdit {
 	return e
 }
 
+// databaseInUse reports whether path is a log of a SQLite database that the sandbox has its own version of, or has open.
+func (r *Recorder) databaseInUse(path string) bool {
+	database := DatabaseFor(path)
+	return string(database) != path && database.In(r.Stage.Files()) &&
+		(r.Ledger.Tracks[string(database)].Differs() || r.Stage.Files().OpenForWriting(string(database)))
+}
+
 // describes reports whether the stage's entry is as the index last saw it.
 func (h *held) describes(staged tree.Stat) bool {
 	seen := Outline(staged)
-	return h.Type == seen.Type && h.Mode == seen.Mode && (h.Type == tree.Absent || h.Type == tree.Dir || h.staged == staged.Stamp)
+	return h.Type == seen.Type && h.Mode == seen.Mode && (h.Type == tree.Absent || h.Type == tree.Dir || sameEntry(staged, tree.Stat{Stamp: h.staged, Names: h.names()}))
+}
+
+// names is more than one if the entry was recorded with hard links.
+func (h *held) names() uint32 {
+	if h.SameAs != "" {
+		return 2
+	}
+	return 1
 }
 
 // pendingAbove reports whether the sandbox has done away with a directory on the way to path.
@@ -106,7 +134,7 @@ func (r *Recorder) clearFor(e *copyEdit) error {
 	var err error
 	if e.want.Type == tree.Absent && e.staged.Type != tree.Absent || e.staged.Type == tree.Dir && e.want.Type != tree.Dir ||
 		e.want.Type != tree.Absent && r.copy.StandsIn(e.path) {
-		if err = r.Stage.Release(e.path); err != nil && !tree.NotEmpty(err) {
+		if err = r.followHost(e.edit, func() error { return r.Stage.Release(e.path) }); err != nil && !tree.NotEmpty(err) {
 			e.want.Type, e.done = tree.Absent, true
 			return err
 		}
@@ -136,14 +164,23 @@ func (r *Recorder) putInCopy(e *copyEdit) (err error) {
 		node, err = r.pendingNode(e.path, e.want.Version)
 	}
 	if err == nil {
-		err = r.Stage.Put(e.path, node)
+		err = r.followHost(e.edit, func() error { return r.place(e.path, node) })
 	}
 	if e.follows && unreadable(err) {
-		return r.Stage.Release(e.path)
+		return r.dropUnreadable(e)
 	} else if err == nil {
 		e.staged, err = r.Stage.Stat(e.path)
 	}
 	e.done = err == nil
+	return err
+}
+
+// dropUnreadable removes the copy of a file that the host has closed, or removed just now.
+func (r *Recorder) dropUnreadable(e *copyEdit) error {
+	err := r.followHost(e.edit, func() error { return r.Stage.Release(e.path) })
+	if err == nil {
+		r.index.remove(e.path)
+	}
 	return err
 }
 
@@ -220,17 +257,14 @@ func (r *Recorder) hostNode(host *tree.Tree, e *copyEdit) (node tree.Node, err e
 		// A keeper that is starting collects no garbage.
 		buffer, _ := buffers.Get().(*[]byte)
 		defer buffers.Put(buffer)
-		*buffer = slices.Grow((*buffer)[:0], int(e.onHost.Size))
-		data := (*buffer)[:e.onHost.Size]
-		shared := len(data) >= worthSharing && tree.Clone(file, source)
+		shared := e.onHost.Size >= worthSharing && tree.Clone(file, source)
 		if shared {
 			source = file
 		}
-		n, err := source.ReadAt(data, 0)
-		if err != nil && !errors.Is(err, io.EOF) {
+		if *buffer, err = readInto(*buffer, source, math.MaxInt); err != nil {
 			return err
 		}
-		data = relocated(e.path, data[:n])
+		data := relocated(e.path, *buffer)
 		if e.want.Version, err = nowhere.keepBytes(e.want.Version, e.path, data); err != nil || shared {
 			return err
 		}
@@ -251,6 +285,10 @@ func (r *Recorder) noteCopied(e *copyEdit) {
 	if !e.follows {
 		r.noteHolders(e.path)
 	}
+	if e.follows && r.Stage.Live() && r.index.entries[e.path] == nil && len(r.formerBases[e.path]) == 0 {
+		r.formerBases.add(e.path, formerBase{}) // a running command may have found nothing there
+	}
+	r.unlinked = r.unlinked || e.want.SameAs != ""
 	if !e.follows || !r.isScratch(e.path, e.staged) {
 		r.index.set(e.path, held{Base: e.want, staged: e.staged.Stamp, racy: !e.follows && e.want.Type != tree.Dir})
 	}

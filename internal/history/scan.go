@@ -13,11 +13,13 @@ type sighting struct {
 	path string
 	stat tree.Stat // of the stage's entry; absent if it has none
 
-	route    route
-	guarded  bool // the host has it, and a rule keeps it from being changed
-	held     held
-	change   *Track
-	restarts bool // its change has another base than the track so far
+	route     route
+	guarded   bool // the host has it, and a rule keeps it from being changed
+	held      held
+	change    *Track
+	hostTime  int64 // when the host changed the version that the stage has newly taken, if the sandbox was running
+	contested bool  // the host has edited the file too
+	restarts  bool  // its change has another base than the track so far
 }
 
 // scan lists, parents first, the entries of the stage that are new, changed or
@@ -33,6 +35,9 @@ func (r *Recorder) scan(how Recording) ([]*sighting, error) {
 	)
 	skipped, onlyScratch := map[string]bool{}, r.onlyScratch()
 	err := r.Stage.Walk("/", func(path []byte, stat tree.Stat) bool {
+		if how.Only != nil && !how.Only.reaches(string(path)) {
+			return false
+		}
 		entry := r.index.entries[string(path)]
 		if entry == nil && stat.Type == tree.Dir && onlyScratch(string(path)) {
 			return false
@@ -69,10 +74,11 @@ func (r *Recorder) scan(how Recording) ([]*sighting, error) {
 	byPath := func(a, b *sighting) int { return tree.Compare(a.path, b.path) }
 	slices.SortFunc(sightings, byPath)
 	deleted, err := r.deletions(how, sightings, skipped)
-	if len(deleted) > 0 {
-		for path := range deleted {
-			sightings = append(sightings, &sighting{path: path})
-		}
+	walked := len(sightings)
+	for path := range deleted {
+		sightings = append(sightings, &sighting{path: path})
+	}
+	if sightings = append(sightings, r.otherNames(sightings)...); len(sightings) > walked {
 		slices.SortFunc(sightings, byPath)
 	}
 	return sightings, err
@@ -82,7 +88,7 @@ func (r *Recorder) scan(how Recording) ([]*sighting, error) {
 func (r *Recorder) deletions(how Recording, sightings []*sighting, skipped map[string]bool) (map[string]bool, error) {
 	deleted := map[string]bool{}
 	for path, entry := range r.index.entries {
-		if entry.scan != r.scans && entry.Type != tree.Absent && !below(path, skipped) && (r.copy == nil || !entry.stale) {
+		if entry.scan != r.scans && entry.Type != tree.Absent && how.Only.reaches(path) && !below(path, skipped) && (r.copy == nil || !entry.stale) {
 			deleted[path] = true
 		}
 	}

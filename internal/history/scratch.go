@@ -97,32 +97,60 @@ func asOnHost(path string, staged tree.Stat) bool {
 	return Outline(onHost) == Outline(staged)
 }
 
-// DropScratch makes the stage show the host's files in place of the scratch
-// files at and below paths. It returns what BringBack can restore.
-func (r *Recorder) DropScratch(paths []string) (setAside []string, err error) {
+// DropScratch makes the stage show the host's files in place of the scratch files at and below paths, and
+// returns the topmost of those. Unless action is 0, they come back when the ledger no longer counts that action.
+func (r *Recorder) DropScratch(paths []string, action int) (tops []string, err error) {
 	defer func() { err = errors.Join(err, r.Stage.Finish()) }()
-	for _, path := range paths {
-		entries, err := r.Scratch(path, !r.Stage.Live())
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range entries {
-			setAside = append(setAside, entry.Path)
-		}
+	if tops, err = r.ScratchTops(paths); err != nil {
+		return nil, err
 	}
-	dropped := setAside
+	dropped := tops
+	if r.Stage.Live() {
+		dropped, err = r.scratchPaths(paths, false)
+	}
+	if err == nil {
+		err = r.Stage.SetAside(action, tops)
+	}
 	switch {
+	case err != nil:
+		return nil, err
 	case !r.Stage.Live():
-		err = r.Stage.SetAside(dropped)
 	case r.copy != nil:
-		setAside, err = nil, r.emptyScratch(dropped)
+		err = r.emptyScratch(dropped)
 	default:
-		setAside, err = nil, r.show(slices.Clone(dropped))
+		err = r.show(slices.Clone(dropped))
 	}
 	for _, path := range dropped {
 		r.dropCarriersOf(path)
 	}
-	return setAside, err
+	return tops, err
+}
+
+// ScratchTops lists the topmost scratch entries at and below paths.
+func (r *Recorder) ScratchTops(paths []string) ([]string, error) { return r.scratchPaths(paths, true) }
+
+func (r *Recorder) scratchPaths(below []string, topsOnly bool) (paths []string, err error) {
+	for _, path := range below {
+		entries, err := r.Scratch(path, topsOnly)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			paths = append(paths, entry.Path)
+		}
+	}
+	return paths, nil
+}
+
+// RestoreScratch brings back the scratch files of the discards that have been undone, or were never completed.
+func (r *Recorder) RestoreScratch() error {
+	restored, err := r.Stage.BringBack(r.Ledger.Actions)
+	if len(restored) > 0 && r.loadIndex() == nil {
+		for _, path := range restored {
+			r.noteHolders(path)
+		}
+	}
+	return errors.Join(err, r.Stage.Finish())
 }
 
 // emptyScratch removes scratch entries from a live copy. The topmost directories stay, since the walls name them.
@@ -140,7 +168,7 @@ func (r *Recorder) emptyScratch(paths []string) (err error) {
 func (r *Recorder) dropCarriersOf(path string) {
 	remove := r.Stage.Release
 	if r.overlay != nil && r.Stage.Live() {
-		remove = r.overlay.Hide
+		remove = func(dir string) error { return r.overlay.Remove(dir, false) }
 	}
 	for dir := tree.Parent(path); dir != "/" && r.index.entries[dir] == nil; dir = tree.Parent(dir) {
 		if onHost, err := r.Host.Stat(dir); err != nil || onHost.Type != tree.Absent || remove(dir) != nil {

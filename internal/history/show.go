@@ -79,22 +79,6 @@ func (r *Recorder) Distrust() error {
 	return errors.Join(err, r.Stage.Finish())
 }
 
-// Follow brings the host's changes into a live overlay, wherever nothing is pending.
-func (r *Recorder) Follow(paths []string) error {
-	return r.show(slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return r.Ledger.Tracks[path].Differs() }))
-}
-
-// Shadows lists the chosen paths at which the stage holds a copy and nothing is pending.
-func (r *Recorder) Shadows(chosen func(path string) bool) []string {
-	var paths []string
-	for path := range r.index.entries {
-		if chosen(path) && !r.Ledger.Tracks[path].Differs() {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
 // exposedBy lists what an idle stage must mark anew, because a directory above it will stop hiding the host's.
 func (r *Recorder) exposedBy(paths []string) []string {
 	opened := map[string]bool{}
@@ -134,10 +118,11 @@ type edit struct {
 	want    Base
 	follows bool      // the host, and not a pending version
 	onHost  tree.Stat // if it follows
+	staged  tree.Stat // what the stage has there
 }
 
 func (r *Recorder) show(paths []string) (err error) {
-	defer func() { err = errors.Join(err, r.Ledger.Store.Flush(), r.Stage.Finish()) }()
+	defer func() { err = errors.Join(err, r.Ledger.Store.Flush(), r.Stage.Finish(), r.linkNames()) }()
 	if r.Stage.Live() {
 		// What is bypassed waits until the stage is idle: an edit would be made on the host.
 		paths = slices.DeleteFunc(r.withHidden(paths), r.overlay.Bypassed)
@@ -197,6 +182,8 @@ func (r *Recorder) explain(e edit, err error) error {
 	switch {
 	case err == nil || tree.NotEmpty(err): // scratch files keep their directory
 		return nil
+	case errors.Is(err, errInUse): // it is tried again
+		return nil
 	case r.Stage.Live():
 		r.Notify(fmt.Sprintf("the sandbox still sees the old %s: %v", e.path, err))
 		return nil
@@ -217,11 +204,13 @@ func (r *Recorder) plan(path string) (e edit, needed bool) {
 		return e, true
 	}
 	entry := r.index.entries[path]
-	if staged, _ := r.Stage.Stat(path); entry != nil && staged.Type != tree.Dir && !staged.Whiteout && staged.Stamp != entry.staged {
+	e.staged, _ = r.Stage.Stat(path)
+	if entry != nil && e.staged.Type != tree.Dir && !entry.describes(e.staged) {
+		r.postponed[path] = true
 		return e, false // written since the recording; the next one takes it
 	} else if !e.follows {
 		return e, true
-	} else if entry == nil && staged.Type != tree.Absent && staged.Type != tree.Dir && !r.isScratch(path, staged) {
+	} else if entry == nil && e.staged.Type != tree.Absent && e.staged.Type != tree.Dir && !r.isScratch(path, e.staged) {
 		return e, false
 	}
 	return e, r.behindHost(&e, entry)
@@ -239,7 +228,7 @@ func (r *Recorder) behindHost(e *edit, entry *held) bool {
 		if parent, _ := r.overlay.Seen(tree.Parent(e.path)); parent.Type != tree.Dir && r.Ledger.Tracks[tree.Parent(e.path)].Differs() {
 			return false
 		}
-		return Outline(seen) != e.want.Version && r.Policy.Decide(policy.OpWrite, target).Decision == policy.Staged
+		return (Outline(seen) != e.want.Version || r.mustAnnounce(e)) && r.Policy.Decide(policy.OpWrite, target).Decision == policy.Staged
 	}
 	if entry.Stamp == e.onHost.Stamp && entry.Type == e.want.Type && entry.Mode == e.want.Mode {
 		return false
@@ -250,6 +239,8 @@ func (r *Recorder) behindHost(e *edit, entry *held) bool {
 	// An index that the host refreshed is left as it is.
 	if e.want.Equal(entry.Version) {
 		entry.Stamp = e.onHost.Stamp
+		r.index.touch(e.path)
+		delete(r.droppedBases, e.path)
 		return false
 	}
 	e.want.Version = Outline(e.onHost)
@@ -263,7 +254,7 @@ func (r *Recorder) takeAway(e edit) error {
 		if e.want.Type != tree.Absent {
 			return nil
 		}
-		if err := r.overlay.Hide(e.path); err != nil {
+		if err := r.followHost(e, func() error { return r.overlay.Remove(e.path, r.news.Watched[e.path]) }); err != nil {
 			return err
 		}
 		if !e.follows || !r.isScratch(e.path, e.onHost) {
@@ -275,8 +266,12 @@ func (r *Recorder) takeAway(e edit) error {
 		return nil
 	}
 	err := r.Stage.Release(e.path)
+	if tree.NotEmpty(err) && e.follows && e.onHost.Type != tree.Dir {
+		err = r.overlay.ReleaseDeletions(e.path)
+	}
 	if !tree.NotEmpty(err) || !e.follows {
 		if e.follows {
+			r.unlinked = r.unlinked || r.index.entries[e.path] != nil && r.index.entries[e.path].SameAs != ""
 			r.index.remove(e.path)
 		}
 		return err
@@ -304,7 +299,7 @@ func (r *Recorder) put(e edit) error {
 	}
 	node, err := r.node(&e)
 	if err == nil {
-		err = r.Stage.Put(e.path, node)
+		err = r.followHost(e, func() error { return r.place(e.path, node) })
 	}
 	isDir := e.want.Type == tree.Dir
 	if err == nil && isDir && !r.Stage.Live() {
@@ -322,6 +317,7 @@ func (r *Recorder) put(e edit) error {
 	if e.follows && r.isScratch(e.path, staged) {
 		return err
 	}
+	r.unlinked = r.unlinked || e.want.SameAs != ""
 	r.index.set(e.path, held{Base: e.want, staged: staged.Stamp, hides: hides, racy: !isDir})
 	return err
 }
@@ -331,15 +327,11 @@ func (r *Recorder) node(e *edit) (_ tree.Node, err error) {
 	if !e.follows {
 		return r.Ledger.Store.Node(e.want.Version)
 	}
-	// Kept, it can be the base of a merge even after the host has moved on.
-	if e.onHost.Size <= textdiff.MaxText && !r.isScratch(e.path, e.onHost) && r.Policy.Decide(policy.OpWrite, policy.Target{Path: e.path}).Decision == policy.Staged {
-		if e.want.Version, err = r.Ledger.Store.Keep(r.Host, e.path, e.onHost); err != nil {
-			return tree.Node{}, err
-		}
-		if err := r.Ledger.Store.Flush(); err != nil {
-			return tree.Node{}, err
-		}
-		return r.Ledger.Store.Node(e.want.Version)
+	if e.onHost.Type == tree.File && e.onHost.Size <= textdiff.MaxText {
+		// Read once, so that the index describes the very bytes that are staged.
+		data, err := readSmall(r.Host, e.path, textdiff.MaxText)
+		e.want.Version = versionOf(e.want.Version, e.path, data)
+		return tree.FileOf(data, e.want.Mode, e.want.Modified), err
 	}
 	if e.want.Version, err = Read(r.Host, e.path, e.onHost); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return tree.Node{}, err

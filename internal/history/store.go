@@ -72,7 +72,7 @@ func (s *Store) KeepBytes(path string, mode uint16, data []byte) (Version, error
 
 // keepBytes completes version from data. A nil Store only hashes.
 func (s *Store) keepBytes(version Version, path string, data []byte) (Version, error) {
-	version.Size, version.Digest, version.meaning = int64(len(data)), digestOf(data), meaningOf(path, data)
+	version = versionOf(version, path, data)
 	if s == nil {
 		return version, nil
 	}

@@ -28,6 +28,8 @@ type Version struct {
 	Size     int64
 	Modified int64
 	Digest   Digest
+	// SameAs is one of a file's names, if the sandbox had linked several to it. It does not count for Equal.
+	SameAs string
 
 	// meaning is the same for two git indexes that differ only by a refresh.
 	meaning uint64
@@ -43,6 +45,9 @@ func (v Version) Kept() bool { return !v.HasContents() || v.at != 0 }
 
 // Equal reports whether type, mode and contents are known to be the same.
 func (v Version) Equal(other Version) bool { return v.Mode == other.Mode && v.SameContents(other) }
+
+// identical is Equal with the same hard links.
+func (v Version) identical(other Version) bool { return v.Equal(other) && v.SameAs == other.SameAs }
 
 // SameContents is Equal but for the mode.
 func (v Version) SameContents(other Version) bool {
@@ -125,6 +130,12 @@ func read(files *tree.Tree, path string, stat tree.Stat, store *Store) (Version,
 	}
 }
 
+// versionOf completes an outline from its contents, without keeping them.
+func versionOf(outline Version, path string, data []byte) Version {
+	outline.Size, outline.Digest, outline.meaning = int64(len(data)), digestOf(data), meaningOf(path, data)
+	return outline
+}
+
 // digester hashes each chunk that is not all zeros with its offset, so that
 // holes cost nothing and equal contents hash alike however they are laid out.
 type digester struct{ hash.Hash }
@@ -171,12 +182,20 @@ func meaningOf(path string, data []byte) uint64 {
 	return binary.LittleEndian.Uint64(digest[:])
 }
 
+// hasSameAs is set in a stored mode that is followed by a SameAs.
+const hasSameAs = 1 << 16
+
 func (v Version) encode(w *wire.Writer) {
 	w.Int(int64(v.Type))
 	if v.Type == tree.Absent {
 		return
 	}
-	w.Int(int64(v.Mode))
+	if v.SameAs == "" {
+		w.Int(int64(v.Mode))
+	} else {
+		w.Int(int64(v.Mode) | hasSameAs)
+		w.String(v.SameAs)
+	}
 	if v.HasContents() {
 		w.Int(v.Size)
 		w.Int(v.Modified)
@@ -191,7 +210,10 @@ func decodeVersion(r *wire.Reader) Version {
 	if v.Type == tree.Absent {
 		return v
 	}
-	v.Mode = uint16(r.Int())
+	mode := r.Int()
+	if v.Mode = uint16(mode); mode&hasSameAs != 0 {
+		v.SameAs = r.String()
+	}
 	if v.HasContents() {
 		v.Size, v.Modified, v.meaning, v.at = r.Int(), r.Int(), uint64(r.Int()), r.Int()
 		copy(v.Digest[:], r.Bytes())

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,6 +36,27 @@ func (s Processes) Process(thread int) (p Process) {
 		}
 	}
 	return p
+}
+
+// Started returns a time at or just before a process's start, or 0 if it is gone.
+func (s Processes) Started(pid int) int64 {
+	const startField, tick = 19, 10 * time.Millisecond // counted from the state; USER_HZ is always 100
+	fd, err := unix.Openat(s.Proc, strconv.Itoa(pid)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	var buffer [1024]byte
+	n, _ := unix.Read(fd, buffer[:])
+	stat := buffer[:max(n, 0)]
+	// The process chooses its name, which may hold anything.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	var uptime unix.Timespec
+	if len(fields) <= startField || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+		return 0
+	}
+	ticks, _ := strconv.ParseInt(fields[startField], 10, 64)
+	return time.Now().UnixNano() - uptime.Nano() + ticks*int64(tick)
 }
 
 // Resolve follows a path argument as the calling thread would. The sandbox can

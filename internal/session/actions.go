@@ -10,6 +10,7 @@ import (
 	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -33,7 +34,7 @@ func (s *Session) act(action func(*held) (dropScratch []string, err error)) erro
 	}
 	// A keeper that ends first does the same as it leaves.
 	_, err = s.withKeeper(func(client *keeper.Client) error {
-		notices, err := client.Show(dropScratch)
+		notices, err := client.Show(dropScratch, h.Ledger.Actions)
 		for _, notice := range notices {
 			s.notify(notice)
 		}
@@ -148,13 +149,15 @@ func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commi
 			conflicts, err = s.undoCommit(h, action, progress)
 		} else {
 			overwritten := overwrittenSince(h.Review, action)
-			h.Ledger.Undo(action)
-			if err = h.Ledger.Save(); err == nil && overwritten != "" {
+			if err = h.Ledger.Undo(action); err == nil {
+				err = h.Ledger.Save()
+			}
+			if err == nil && overwritten != "" {
 				s.notify(overwritten)
 			}
 		}
-		if err == nil && !h.live {
-			err = h.BringBack(action.SetAside)
+		if err == nil && len(action.SetAside) > 0 {
+			err = stage.NumberFormerSetAside(s.Path(), h.Ledger.Actions+1)
 		}
 		if err == nil {
 			s.logAction("undo", len(action.Taken()))

@@ -46,10 +46,12 @@ func (s *Session) Discard(paths []string, approve func(*review.Review, []*histor
 			err = errors.Join(s.MarkEditing(), h.Wipe())
 			s.awaitRoom(0)
 		} else if !h.live {
-			action.SetAside, err = h.DropScratch(scratch)
+			action.SetAside, err = h.DropScratch(scratch, h.Ledger.Actions+1)
+		} else {
+			action.SetAside, err = h.ScratchTops(scratch) // the keeper drops them
 		}
 		if err != nil || len(tracks) == 0 && len(action.SetAside) == 0 {
-			return scratch, err
+			return nil, err
 		}
 		for _, track := range tracks {
 			h.Ledger.Drop(action, track, 0)

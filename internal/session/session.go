@@ -174,6 +174,9 @@ func (s *Session) hold(seal bool) (*held, error) {
 		recorder.Stage.LeaveAlone()
 	} else {
 		h.unrecorded = s.Recover(recorder)
+		if h.unrecorded == nil {
+			h.unrecorded = recorder.RestoreScratch() // of a discard that was killed, before its number is used again
+		}
 	}
 	return h, nil
 }

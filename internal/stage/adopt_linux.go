@@ -14,7 +14,8 @@ import (
 // that it can be renamed: an unprivileged overlay refuses to rename any other.
 // The sandbox sees the same tree before and after, and after a failure.
 // If the directory is a layer of its own, detach takes that away once it is empty.
-func (o *Overlay) AdoptDir(path string, detach func() error) error {
+// copying is told of each entry before anything is moved.
+func (o *Overlay) AdoptDir(path string, detach func() error, copying func(path string)) error {
 	defer o.Finish() //nolint:errcheck // a live stage has no modes to put back
 	if seen, err := o.view.Stat(path); err != nil || seen.Type != tree.Dir {
 		return err
@@ -25,7 +26,7 @@ func (o *Overlay) AdoptDir(path string, detach func() error) error {
 		return nil
 	}
 	// Check first: what cannot be moved must not be half moved.
-	if err := o.checkMovable(path, detach != nil); err != nil {
+	if err := o.checkMovable(path, detach != nil, copying); err != nil {
 		return err
 	}
 	parent, name := tree.Split(path)
@@ -48,7 +49,7 @@ func (o *Overlay) AdoptDir(path string, detach func() error) error {
 }
 
 // checkMovable fails if there is a mount, and so perhaps a mask, at or below path.
-func (o *Overlay) checkMovable(path string, ownLayer bool) error {
+func (o *Overlay) checkMovable(path string, ownLayer bool, visit func(path string)) error {
 	dir, name, err := o.view.At(path)
 	if err != nil {
 		return err
@@ -60,13 +61,14 @@ func (o *Overlay) checkMovable(path string, ownLayer bool) error {
 	if st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && !ownLayer {
 		return unix.EBUSY
 	}
+	visit(path)
 	if st.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return nil
 	}
 	names, err := o.view.Names(path)
 	for _, name := range names {
 		if err == nil {
-			err = o.checkMovable(tree.Join(path, name), false)
+			err = o.checkMovable(tree.Join(path, name), false, visit)
 		}
 	}
 	return err
@@ -153,6 +155,36 @@ func (o *Overlay) AdoptFile(path string) error {
 	// Somebody else's file stays read-only unless the user could write it.
 	if !own && unix.Faccessat(dir, name, unix.W_OK, 0) != nil {
 		return nil
+	}
+	node, err := o.view.CopyOf(path, stat)
+	if err != nil {
+		return err
+	}
+	return o.Put(path, node)
+}
+
+// OwnsInode reports whether the sandbox sees a file with the inode number of its staged copy. A
+// file that was copied up keeps the host's number for a while, but a new link to it has the copy's.
+// It may overlap any other method.
+func (o *Overlay) OwnsInode(path string) bool {
+	view, upper := o.view.Fork(), o.upper.Fork()
+	defer view.Forget()
+	defer upper.Forget()
+	staged, _ := upper.Stat(path)
+	return staged.Type == tree.File && (staged.Names > 1 || !CopiedUp(upper, path) || inode(view, path) == staged.Inode)
+}
+
+func inode(files *tree.Tree, path string) uint64 {
+	stat, _ := files.Stat(path)
+	return stat.Inode
+}
+
+// GiveOwnInode makes OwnsInode true, by replacing the file with a copy. One that is open for writing stays.
+func (o *Overlay) GiveOwnInode(path string) error {
+	defer o.Finish() //nolint:errcheck // a live stage has no modes to put back
+	stat, err := o.view.Stat(path)
+	if err != nil || stat.Type != tree.File || int(stat.UID) != os.Getuid() || o.upper.OpenForWriting(path) {
+		return err
 	}
 	node, err := o.view.CopyOf(path, stat)
 	if err != nil {

@@ -3,13 +3,13 @@ package stage
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/escrow/escrow/internal/tree"
 )
 
-func (o *area) edited() *tree.Tree {
+// View is the tree that a live sandbox sees, and else the staged files. Edits go to it.
+func (o *area) View() *tree.Tree {
 	if o.mounted() {
 		return o.view
 	}
@@ -21,7 +21,7 @@ func (o *area) Put(path string, node tree.Node) error {
 	if err := o.MakeDirs(tree.Parent(path)); err != nil {
 		return err
 	}
-	files := o.edited()
+	files := o.View()
 	existing, err := files.Stat(path)
 	if err != nil {
 		return err
@@ -39,9 +39,39 @@ func (o *area) Put(path string, node tree.Node) error {
 	return files.Replace(path, node)
 }
 
+// Overwrite gives the file at path the contents of node, and keeps its inode.
+func (o *area) Overwrite(path string, node tree.Node) error { return o.View().Overwrite(path, node) }
+
+// AddName makes path another name of the staged file at existing.
+func (o *area) AddName(existing, path string) error {
+	dir, name := tree.Split(path)
+	if err := o.MakeDirs(dir); err != nil {
+		return err
+	}
+	files, draft := o.View(), tree.Join(dir, tree.TemporaryName())
+	if _, err := o.Stat(existing); err != nil { // which opens the way to it
+		return err
+	} else if err := files.Link(existing, draft); err != nil {
+		return err
+	}
+	return errors.Join(files.Rename(draft, name), files.Remove(draft))
+}
+
+// ReleaseDeletions drops a directory from an idle stage if it holds only deletions. The host has no such directory any more.
+func (o *Overlay) ReleaseDeletions(dir string) error { return o.clear(dir) }
+
+// Remove makes a live sandbox see nothing at path. With announce, its file watchers hear of that even if it sees nothing there already.
+func (o *Overlay) Remove(path string, announce bool) error {
+	if seen, _ := o.view.Stat(path); announce && seen.Type == tree.Absent {
+		// Until it is removed again, opening this link fails as if nothing were there.
+		_ = o.view.Create(path, tree.Node{Type: tree.Symlink, Target: tree.TemporaryName()})
+	}
+	return o.view.Remove(path)
+}
+
 // clear removes path. In the upper layer, whiteouts do not count as a directory's contents.
 func (o *area) clear(path string) error {
-	err := o.edited().Remove(path)
+	err := o.View().Remove(path)
 	if o.mounted() || !tree.NotEmpty(err) {
 		return err
 	}
@@ -62,11 +92,8 @@ func (o *area) clear(path string) error {
 	return o.upper.Remove(path)
 }
 
-// Hide makes the sandbox see nothing at path. A directory must be empty.
+// Hide makes the next sandbox see nothing at path in an idle stage. A directory must be empty.
 func (o *Overlay) Hide(path string) error {
-	if o.mounted() {
-		return o.view.Remove(path)
-	}
 	staged, err := o.Stat(path)
 	if err != nil {
 		return err
@@ -105,7 +132,7 @@ func (o *area) MakeDirs(path string) error {
 	if path == "/" {
 		return nil
 	}
-	files := o.edited()
+	files := o.View()
 	stat, err := files.Stat(path)
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err
@@ -135,64 +162,13 @@ func (o *area) MakeDirs(path string) error {
 	return nil
 }
 
-const setAsideDir = "set-aside"
-
-// SetAside moves paths out of an idle stage, keeping them for BringBack until the next SetAside.
-func (o *area) SetAside(paths []string) error {
-	if len(paths) == 0 {
-		return nil
-	}
-	if err := o.dropSetAside(); err != nil {
-		return err
-	}
-	// On a full disk there is no room to keep them, and dropping them is the point.
-	for _, path := range paths {
-		if _, err := o.openUp(tree.Parent(path)); err != nil {
-			return err
-		}
-		if _, err := o.openUp(path); err != nil {
-			return err
-		}
-		delete(o.unlocked, path)
-		kept := filepath.Join(o.dir, setAsideDir, path)
-		if os.MkdirAll(filepath.Dir(kept), 0o700) != nil || o.upper.MoveOut(path, kept) != nil {
-			if err := o.upper.RemoveAll(path); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (o *area) dropSetAside() error { return RemoveAll(filepath.Join(o.dir, setAsideDir)) }
-
 // Empty removes everything from an idle stage.
 func (o *area) Empty() error {
 	names, err := o.upper.Names("/")
 	for _, name := range names {
 		err = errors.Join(err, o.upper.RemoveAll("/"+name))
 	}
-	return errors.Join(err, o.dropSetAside())
-}
-
-// BringBack returns to an idle stage what SetAside took, except where something else is staged now.
-func (o *area) BringBack(paths []string) error {
-	for _, path := range paths {
-		kept := filepath.Join(o.dir, setAsideDir, path)
-		if _, err := os.Lstat(kept); err != nil {
-			continue
-		}
-		if stat, err := o.Stat(path); err != nil || stat.Type != tree.Absent {
-			continue
-		}
-		if err := o.MakeDirs(tree.Parent(path)); err != nil {
-			return err
-		}
-		if err := o.upper.MoveIn(kept, path); err != nil {
-			return err
-		}
-	}
-	return nil
+	return errors.Join(err, RemoveAll(filepath.Join(o.dir, setAsideDir)), RemoveAll(filepath.Join(o.dir, formerSetAsideDir)))
 }
 
 // RemoveAll removes a directory of escrow's own, whatever modes the sandbox left in it.

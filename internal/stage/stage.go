@@ -19,15 +19,18 @@ import (
 // paths, and every path given or returned is the host's.
 type Stage interface {
 	Files() *tree.Tree
+	View() *tree.Tree
 	Walk(dir string, visit tree.Visitor) error
 	Stat(path string) (tree.Stat, error)
 	WatchActivity() *Activity
 
 	Put(path string, node tree.Node) error
+	Overwrite(path string, node tree.Node) error
+	AddName(existing, path string) error
 	MakeDirs(path string) error
 	Release(path string) error
-	SetAside(paths []string) error
-	BringBack(paths []string) error
+	SetAside(action int, paths []string) error
+	BringBack(actions int) ([]string, error)
 	Empty() error
 	Mend(recorded func(path string) bool) error
 	Finish() error

@@ -133,6 +133,8 @@ func (n *notifier) dispatch(id int32, mask uint32, name string, handle func(even
 		e.change = arrived
 	case mask&(unix.IN_DELETE|unix.IN_MOVED_FROM) != 0:
 		e.change = left
+	case mask&(unix.IN_MODIFY|unix.IN_CLOSE_WRITE) != 0:
+		e.change = written
 	}
 	for _, dir := range slices.Clone(n.paths[id]) {
 		e.dir, e.roles = dir, n.dirs[dir].roles

@@ -2,7 +2,6 @@ package survey
 
 import (
 	"cmp"
-	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -34,6 +33,7 @@ type Watcher struct {
 	protected map[string]bool // at launch
 
 	poke chan struct{}
+	news chan struct{}
 	stop chan struct{}
 	done sync.WaitGroup
 
@@ -46,7 +46,7 @@ type Watcher struct {
 	due      []plan.Mount    // to be handed to onDenied
 	spared   map[string]bool // files that were exempt when last judged
 	later    map[string]time.Time
-	changed  map[string]bool
+	changed  map[string]Change
 	lost     bool // changed is incomplete
 }
 
@@ -62,8 +62,8 @@ func Watch(p *policy.Policy, extraDirs []string, onDenied func([]plan.Mount), mo
 	unspared := p.WithFindings(nil, p.Linked)
 	w := &Watcher{
 		policy: unspared, judge: newJudge(unspared), extraDirs: extraDirs, onDenied: onDenied,
-		poke: make(chan struct{}, 1), stop: make(chan struct{}),
-		later: map[string]time.Time{}, changed: map[string]bool{}, spared: map[string]bool{}, protected: map[string]bool{},
+		poke: make(chan struct{}, 1), news: make(chan struct{}, 1), stop: make(chan struct{}),
+		later: map[string]time.Time{}, changed: map[string]Change{}, spared: map[string]bool{}, protected: map[string]bool{},
 	}
 	for _, path := range p.Exempt {
 		w.spared[path] = true
@@ -86,19 +86,29 @@ func Watch(p *policy.Policy, extraDirs []string, onDenied func([]plan.Mount), mo
 	return w
 }
 
-// Changed returns, sorted, what the host has created, replaced, modified or
-// removed since the last call. A directory stands for all that is below it.
-// When that is not known, as on the first call, all is true.
-func (w *Watcher) Changed() (paths []string, all bool) {
+// Changed returns what the host has done since the last call. A directory that
+// arrived or left stands for all that is below it. When the changes are not all
+// known, as on the first call, lost is true.
+func (w *Watcher) Changed() (changes map[string]Change, lost bool) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.drain()
-	if all = w.lost || w.degraded != nil; !all {
-		paths = slices.Sorted(maps.Keys(w.changed))
+	changes, lost = w.changed, w.lost || w.degraded != nil
+	w.changed, w.lost = map[string]Change{}, false
+	return changes, lost
+}
+
+// News receives a value when Changed has something to return.
+func (w *Watcher) News() <-chan struct{} { return w.news }
+
+// Closed is closed with the Watcher.
+func (w *Watcher) Closed() <-chan struct{} { return w.stop }
+
+func (w *Watcher) announce() {
+	select {
+	case w.news <- struct{}{}:
+	default:
 	}
-	clear(w.changed)
-	w.lost = false
-	return paths, all
 }
 
 // Still reports whether Changed would return nothing.
@@ -165,6 +175,7 @@ func (w *Watcher) deliver() {
 		w.mutex.Lock()
 		if w.degraded != nil {
 			w.due = append(w.due, poller.poll(w)...)
+			w.announce()
 		}
 		w.judgeLater()
 		due := w.due
@@ -194,6 +205,7 @@ func (w *Watcher) degrade(cause error) {
 // startOver places every watch and reports all that matches.
 func (w *Watcher) startOver() {
 	w.lost = true
+	w.announce()
 	w.notifier.forget("/")
 	for _, dir := range w.extraDirs {
 		w.notifier.add(dir, roleExtra)
@@ -290,23 +302,28 @@ func (w *Watcher) drain() {
 
 func (w *Watcher) note(e event, b *batch) {
 	path := filepath.Join(e.dir, e.name) // A change to a watched directory itself has no name.
-	if e.roles&(roleTree|roleExtra) != 0 && !w.lost {
-		w.changed[path] = true
-		w.lost = len(w.changed) > mostChanges
+	if e.roles&(roleTree|roleExtra) != 0 {
+		if earlier, known := w.changed[path]; known || len(w.changed) < mostChanges {
+			w.changed[path] = earlier.Then(e.asChange())
+		} else {
+			w.lost = true
+		}
+		w.announce()
 	}
 	if e.change == arrived && w.guards.cover(e.dir, e.name) {
 		b.guarded = true
 		for _, root := range w.judge.roots {
 			if tree.Within(root, path) {
 				b.arrived[root], w.lost = true, true
+				w.announce()
 			}
 		}
 	}
 	switch {
 	case e.roles&roleTree == 0:
 	case e.change == arrived,
-		e.change == altered && e.isDir && !w.notifier.watches(path), // It may have become readable.
-		e.change == altered && !e.isDir && w.spared[path]:
+		e.change >= altered && e.isDir && !w.notifier.watches(path), // It may have become readable.
+		e.change >= altered && !e.isDir && w.spared[path]:
 		b.arrived[path] = true
 	}
 }

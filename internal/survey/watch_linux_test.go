@@ -2,6 +2,7 @@ package survey
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -154,15 +155,17 @@ func TestChanged(t *testing.T) {
 	w.must(os.Chmod(w.path("chmod"), 0o600))
 	w.must(os.Remove(w.path("gone")))
 	w.must(os.Rename(w.path("dir/from"), w.path("to")))
-	var want []string
-	for _, name := range []string{"~/dotfile", "chmod", "dir/from", "dir/new", "edit", "gone", "to"} {
-		want = append(want, w.path(name))
+	want := map[string]Change{
+		w.path("~/dotfile"): {Written: true}, w.path("edit"): {Written: true}, w.path("chmod"): {Altered: true},
+		w.path("dir/from"): {Left: true}, w.path("gone"): {Left: true},
+		w.path("dir/new"): {Arrived: true, Written: true, New: true}, w.path("to"): {Arrived: true, New: true},
 	}
-	if got, all := w.Changed(); all || !slices.Equal(got, want) {
-		t.Errorf("changed %q, all %v; want %q", got, all, want)
+	<-w.News()
+	if got, all := w.Changed(); all || !maps.Equal(got, want) {
+		t.Errorf("changed %v, all %v; want %v", got, all, want)
 	}
 	if got, all := w.Changed(); all || len(got) > 0 {
-		t.Errorf("with no change: %q, all %v", got, all)
+		t.Errorf("with no change: %v, all %v", got, all)
 	}
 }
 

@@ -35,13 +35,14 @@ type Stat struct {
 	Whiteout bool   // the device node by which overlayfs marks a deletion
 	Mode     uint16 // permission, set-id and sticky bits
 	UID, GID uint32
+	Names    uint32 // how many hard links it has
 }
 
 //nolint:unconvert // the field types differ between platforms
 func fromSystem(st *unix.Stat_t) Stat {
 	stat := Stat{
 		Stamp: Stamp{st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano()},
-		Type:  Special, Mode: uint16(st.Mode & 0o7777), UID: st.Uid, GID: st.Gid,
+		Type:  Special, Mode: uint16(st.Mode & 0o7777), UID: st.Uid, GID: st.Gid, Names: uint32(st.Nlink),
 	}
 	switch uint32(st.Mode) & unix.S_IFMT {
 	case unix.S_IFREG:

@@ -169,3 +169,8 @@ func BootID() string {
 	id, _ := unix.Sysctl("kern.bootsessionuuid")
 	return id
 }
+
+// OpenForWriting reports false, because macOS gives leases only to Apple's programs.
+func (*Tree) OpenForWriting(string) bool { return false }
+
+func scratchFile() (*os.File, error) { return nil, errors.ErrUnsupported }

@@ -106,3 +106,24 @@ func BootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
 }
+
+// OpenForWriting reports whether any process has a file open, or mapped, for
+// writing. The kernel refuses a read lease on such a file.
+func (t *Tree) OpenForWriting(path string) bool {
+	file, _, err := t.OpenFile(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close() // which ends the lease
+	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	return errors.Is(err, unix.EAGAIN)
+}
+
+// scratchFile returns a file in memory.
+func scratchFile() (*os.File, error) {
+	fd, err := unix.MemfdCreate("escrow", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), "memory"), nil
+}

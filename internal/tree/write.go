@@ -3,6 +3,8 @@ package tree
 import (
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -17,6 +19,14 @@ type Node struct {
 	Modified int64                // 0 leaves the time of creation
 	Target   string               // of a link
 	Fill     func(*os.File) error // writes a file's contents
+}
+
+// FileOf returns the Node of a file that holds data.
+func FileOf(data []byte, mode uint16, modified int64) Node {
+	return Node{Type: File, Mode: mode, Modified: modified, Fill: func(file *os.File) error {
+		_, err := file.Write(data)
+		return err
+	}}
 }
 
 // Create makes node at path, where nothing may exist.
@@ -56,6 +66,35 @@ func (t *Tree) Replace(path string, node Node) error {
 		_ = t.Remove(draft)
 	}
 	return err
+}
+
+// Overwrite gives an existing small file the contents, mode and time of node. It is never empty meanwhile.
+func (t *Tree) Overwrite(path string, node Node) error {
+	draft, err := scratchFile()
+	if err != nil {
+		return err
+	}
+	defer draft.Close()
+	if err := node.Fill(draft); err != nil {
+		return err
+	}
+	data, err := io.ReadAll(io.NewSectionReader(draft, 0, math.MaxInt64))
+	if err != nil {
+		return err
+	}
+	err = t.do("overwrite", path, func(dir int, name string) error {
+		fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), name)
+		_, err = file.WriteAt(data, 0)
+		return errors.Join(err, file.Truncate(int64(len(data))), unix.Fchmod(fd, uint32(node.Mode)), file.Close())
+	})
+	if err != nil {
+		return err
+	}
+	return t.SetModified(path, node.Modified)
 }
 
 func createFile(dir int, name string, node Node) error {
@@ -191,11 +230,50 @@ func (t *Tree) CopyOf(path string, stat Stat) (node Node, err error) {
 			}
 			defer source.Close()
 			CopyACL(destination, source)
-			return CopySparse(destination, source, nil)
+			return ReadSteadily(source, func(Stat) error {
+				return errors.Join(emptyAgain(destination), CopySparse(destination, source, nil))
+			})
 		}
 	default:
 	}
 	return node, err
+}
+
+// emptyAgain truncates a file only if it has contents, since ext4 flushes a file that was truncated to nothing.
+func emptyAgain(file *os.File) error {
+	if stat, err := StatOpen(int(file.Fd())); err != nil || stat.Size == 0 {
+		return err
+	}
+	return file.Truncate(0)
+}
+
+// ReadSteadily calls read again if the file was written meanwhile, so that the
+// result is not part old and part new. It settles for the last of a few tries,
+// which of a file that keeps growing is a beginning.
+func ReadSteadily(file *os.File, read func(Stat) error) error {
+	const tries = 4
+	before, err := StatOpen(int(file.Fd()))
+	for try := 0; err == nil && try < tries; try++ {
+		if err := read(before); err != nil {
+			return err
+		}
+		var after Stat
+		if after, err = StatOpen(int(file.Fd())); after.Size == before.Size && after.Modified == before.Modified {
+			break
+		}
+		before = after
+	}
+	return err
+}
+
+// Move renames from to another path of the Tree, replacing what has it.
+func (t *Tree) Move(from, to string) error { return t.Between("move", from, to, unix.Renameat) }
+
+// Link gives the file at existing the name path too.
+func (t *Tree) Link(existing, path string) error {
+	return t.Between("link", existing, path, func(fromDir int, fromName string, toDir int, toName string) error {
+		return unix.Linkat(fromDir, fromName, toDir, toName, 0)
+	})
 }
 
 // Between runs a system call on the directories and names of two paths.
@@ -214,11 +292,6 @@ func (t *Tree) Between(op, from, to string, call func(fromDir int, fromName stri
 // MoveOut renames path to a trusted path outside the Tree.
 func (t *Tree) MoveOut(path, outside string) error {
 	return t.do("move", path, func(dir int, name string) error { return unix.Renameat(dir, name, unix.AT_FDCWD, outside) })
-}
-
-// MoveIn renames a trusted path outside the Tree to path.
-func (t *Tree) MoveIn(outside, path string) error {
-	return t.do("move", path, func(dir int, name string) error { return unix.Renameat(unix.AT_FDCWD, outside, dir, name) })
 }
 
 // TemporaryName is a hidden name that nothing else has.

@@ -81,17 +81,38 @@ func CutFrame(data []byte) (payload, rest []byte, err error) {
 
 // ReadFile reads a stored file that holds one frame.
 func ReadFile(path, kind string) (*Reader, error) {
+	r, _, err := ReadFrames(path, kind)
+	return r, err
+}
+
+// ReadFrames reads a stored file's first frame, and those that AppendFrame added, as far as they are whole.
+func ReadFrames(path, kind string) (first *Reader, appended []*Reader, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	var payload []byte
 	if data, err = CutHeader(data, kind); err == nil {
-		data, _, err = CutFrame(data)
+		payload, data, err = CutFrame(data)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", path, err)
+		return nil, nil, fmt.Errorf("cannot read %s: %w", path, err)
 	}
-	return NewReader(data), nil
+	first = NewReader(payload)
+	for payload, data, err = CutFrame(data); err == nil; payload, data, err = CutFrame(data) {
+		appended = append(appended, NewReader(payload))
+	}
+	return first, appended, nil
+}
+
+// AppendFrame adds a frame to a stored file, without making it durable.
+func AppendFrame(path string, payload []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(AppendFrameHeader(nil, payload), payload...))
+	return errors.Join(err, file.Close())
 }
 
 // WriteFile replaces a stored file with one frame, atomically and durably.

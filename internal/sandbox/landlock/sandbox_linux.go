@@ -124,6 +124,9 @@ func (s *Sandbox) Process(thread int) sandbox.Process {
 	return p
 }
 
+// Started returns a time at or just before a process's start, or 0 if it is gone.
+func (s *Sandbox) Started(pid int) int64 { return s.processes.Started(pid) }
+
 // Resolve follows a path argument as the calling thread would, and names the
 // place as the host does. Nothing may be enforced by it.
 func (s *Sandbox) Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool) {

@@ -72,6 +72,11 @@ func (s *Sandbox) Process(thread int) sandbox.Process {
 	return sandbox.Processes{Root: s.root, Proc: s.proc}.Process(thread)
 }
 
+// Started returns a time at or just before a process's start, or 0 if it is gone.
+func (s *Sandbox) Started(pid int) int64 {
+	return sandbox.Processes{Root: s.root, Proc: s.proc}.Started(pid)
+}
+
 // Resolve follows a path argument as the calling thread would. Nothing may be enforced by it.
 func (s *Sandbox) Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool) {
 	return sandbox.Processes{Root: s.root, Proc: s.proc}.Resolve(thread, arg)

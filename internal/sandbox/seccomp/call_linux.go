@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net/netip"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -71,13 +72,40 @@ func (c *Call) identify() bool {
 // passesCheck makes the checks that TrapFiles takes out of the filter, and that
 // of openat2, whose flags a filter cannot see.
 func (c *Call) passesCheck() bool {
-	switch {
-	case c.rule.effect == Opens:
-		return opensExisting(c.OpenFlags())
-	case c.rule.check == checkRemovesDir:
-		return uint32(c.arg(2)) == atRemoveDir
+	return c.rule.effect != Opens || opensExisting(c.OpenFlags())
+}
+
+// A Write says what a call that TrapWrite caught does to its file.
+type Write uint8
+
+// The kinds of Write.
+const (
+	Overwrites Write = iota // it may replace any of the contents
+	Unlinks
+	RemovesDir
+	Appends
+	SetsMode // also through an ACL
+	SetsTime
+	AddsName
+)
+
+// Write classifies a call that TrapWrite caught.
+func (c *Call) Write() Write {
+	switch name := c.rule.name; {
+	case name == "rmdir" || name == "unlinkat" && uint32(c.arg(2)) == atRemoveDir:
+		return RemovesDir
+	case c.rule.effect == Removes:
+		return Unlinks
+	case c.rule.effect == Opens && c.OpenFlags()&(unix.O_APPEND|unix.O_TRUNC) == unix.O_APPEND:
+		return Appends
+	case c.rule.effect == Chmods || strings.Contains(name, "xattr"):
+		return SetsMode
+	case strings.Contains(name, "utime"):
+		return SetsTime
+	case c.rule.effect == Links:
+		return AddsName
 	}
-	return true
+	return Overwrites
 }
 
 // OpenFlags returns the flags of a call that opens a file.
@@ -141,6 +169,8 @@ func (c *Call) Paths() ([]Path, error) {
 	case twoAts, twoAtsAndFlag:
 		places, noFollow = []place{{0, 1}, {2, 3}}, true
 	case at:
+	case atNoFollow:
+		noFollow = true
 	case atOpen, atOpenHow:
 		noFollow = c.OpenFlags()&conventions[c.convention].noFollow != 0
 	case atFlags2:

@@ -163,8 +163,6 @@ func (a *assembler) emitOutcome(o outcome) label {
 		return a.load(lowHalf(1), a.ifOpensExisting(caught, allowed))
 	case checkOpenFlags2:
 		return a.load(lowHalf(2), a.ifOpensExisting(caught, allowed))
-	case checkRemovesDir:
-		return a.load(lowHalf(2), a.oneOf(caught, allowed, atRemoveDir))
 	case checkOpenChanges1:
 		return a.load(lowHalf(1), a.branch(opAnyBit, openChanges, caught, allowed))
 	case checkOpenChanges2:

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/bpf"
 )
 
-const allTraps = TrapExec | TrapRename | TrapConnect | TrapPtrace | TrapWrite | TrapRemoveDir | TrapFiles | TrapLookups | TrapChanges
+const allTraps = TrapExec | TrapRename | TrapConnect | TrapPtrace | TrapWrite | TrapWatch | TrapFiles | TrapLookups | TrapChanges
 
 var goarchOf = map[convention]string{amd64: "amd64", i386: "amd64", arm64: "arm64", arm: "arm64"}
 
@@ -119,7 +119,7 @@ func TestVerdicts(t *testing.T) {
 		{calls: "mount umount umount2 pivot_root chroot open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick mount_setattr", want: eperm},
 		{calls: "setns io_uring_setup io_uring_enter io_uring_register bpf add_key request_key keyctl perf_event_open userfaultfd", want: eperm},
 		{calls: "open_by_handle_at kexec_load kexec_file_load init_module finit_module delete_module reboot", want: eperm},
-		{calls: "clone3", want: enosys},
+		{calls: "clone3 copy_file_range", want: enosys},
 		{calls: "read write process_vm_readv process_vm_writev personality seccomp landlock_restrict_self", want: allow},
 		{calls: "clone unshare", args: []uint64{0x10000000}, want: eperm},
 		{calls: "clone unshare", args: []uint64{0x00020000}, want: eperm},
@@ -144,8 +144,8 @@ func TestVerdicts(t *testing.T) {
 		{calls: "ioctl", args: []uint64{0x5412, 0x5413}, want: allow},
 		{calls: "execve execveat", want: notify, trap: TrapExec},
 		{calls: "rename renameat renameat2", want: notify, trap: TrapRename},
-		{calls: "rmdir unlinkat", args: []uint64{0, 0, 0x200}, want: notify, trap: TrapRemoveDir},
-		{calls: "unlinkat", args: []uint64{0, 0, 0}, want: allow},
+		{calls: "rmdir unlink unlinkat fchmod", want: notify, trap: TrapWrite},
+		{calls: "inotify_add_watch", want: notify, trap: TrapWatch},
 		{calls: "connect", want: notify, trap: TrapConnect},
 		{calls: "ptrace", args: []uint64{16}, want: notify, trap: TrapPtrace},
 		{calls: "ptrace", args: []uint64{0x4206}, want: notify, trap: TrapPtrace},
@@ -162,12 +162,12 @@ func TestVerdicts(t *testing.T) {
 		{calls: "utimensat utimensat_time64 futimesat", args: []uint64{3, 0x1000}, want: notify, trap: TrapWrite},
 		{calls: "utimensat", args: []uint64{3, high}, want: notify, trap: TrapWrite},
 		{calls: "utimensat utimensat_time64 futimesat", args: []uint64{3, 0}, want: allow},
-		{calls: "unlink mkdir mkdirat mknod mknodat symlink symlinkat fchmod", want: notify, trap: TrapFiles},
+		{calls: "mkdir mkdirat mknod mknodat symlink symlinkat", want: notify, trap: TrapFiles},
 		{calls: "stat lstat stat64 lstat64 newfstatat fstatat64 statx access faccessat faccessat2 chdir", args: []uint64{3}, want: notify, trap: TrapLookups},
 		{calls: "newfstatat fstatat64", args: []uint64{3, 0, 0, 0x1000}, want: allow},
 		{calls: "statx", args: []uint64{3, 0, 0x1000}, want: allow},
 	}
-	files := strings.Fields("open openat openat2 creat truncate truncate64 link linkat rmdir unlinkat rename renameat renameat2 chmod fchmodat fchmodat2")
+	files := strings.Fields("open openat openat2 creat truncate truncate64 link linkat rmdir unlink unlinkat rename renameat renameat2 chmod fchmod fchmodat fchmodat2")
 	known := kernelNumbers(t)
 	for traps := range allTraps + 1 {
 		evaluators := map[string]evaluator{"amd64": newEvaluator(t, "amd64", traps), "arm64": newEvaluator(t, "arm64", traps)}

@@ -18,10 +18,10 @@ const (
 	TrapConnect
 	// TrapPtrace reports PTRACE_ATTACH and PTRACE_SEIZE.
 	TrapPtrace
-	// TrapWrite reports calls that may change an existing file named by path.
+	// TrapWrite reports calls that may change or remove an existing file.
 	TrapWrite
-	// TrapRemoveDir reports rmdir, and unlinkat of a directory.
-	TrapRemoveDir
+	// TrapWatch reports inotify_add_watch.
+	TrapWatch
 	// TrapFiles reports every call that opens, makes, removes, renames or chmods a file.
 	TrapFiles
 	// TrapLookups reports calls that only look a path up: stat, access and chdir.
@@ -100,7 +100,6 @@ const (
 	checkAttach
 	checkOpenFlags1
 	checkOpenFlags2
-	checkRemovesDir
 	checkHasPath1
 	checkNamed2
 	checkNamed3
@@ -132,6 +131,7 @@ const (
 	pathOpen               // (path, open flags)
 	twoPaths               // (old, new)
 	at                     // (dirfd, path, ...)
+	atNoFollow             // (dirfd, path, ...), acting on a link itself
 	atOpen                 // (dirfd, path, open flags)
 	atOpenHow              // (dirfd, path, *open_how)
 	atFlags2               // (dirfd, path, AT_ flags)
@@ -208,6 +208,10 @@ var rules = [...]rule{
 	{name: "socketpair", numbers: numbers{53, 360, 199, 288}, action: eafnosupport, check: checkFamily},
 	{name: "socketcall", numbers: numbers{absent, 102, absent, absent}, action: enosys, check: checkSocketcall, trap: TrapConnect},
 
+	// On an overlay this call stops at the size that the file had when it was first
+	// looked up, and so cuts short a file that the host has made longer. Callers fall back to reading.
+	{name: "copy_file_range", numbers: numbers{326, 377, 285, 391}, action: enosys},
+
 	// Typing into a terminal.
 	{name: "ioctl", numbers: numbers{16, 54, 29, 54}, action: eperm, check: checkIoctl},
 
@@ -220,9 +224,10 @@ var rules = [...]rule{
 
 	{name: "connect", numbers: numbers{42, 362, 203, 283}, action: notify, trap: TrapConnect},
 
-	{name: "rmdir", numbers: numbers{84, 40, absent, 40}, action: notify, trap: TrapRemoveDir, operands: pathNoFollow, effect: Removes},
-	{name: "unlinkat", numbers: numbers{263, 301, 35, 328}, action: notify, check: checkRemovesDir, trap: TrapRemoveDir, operands: at, effect: Removes},
+	{name: "rmdir", numbers: numbers{84, 40, absent, 40}, action: notify, trap: TrapWrite, operands: pathNoFollow, effect: Removes},
+	{name: "unlinkat", numbers: numbers{263, 301, 35, 328}, action: notify, trap: TrapWrite, operands: atNoFollow, effect: Removes},
 
+	{name: "inotify_add_watch", numbers: numbers{254, 292, 27, 317}, action: notify, trap: TrapWatch, operands: secondPath},
 	{name: "ptrace", numbers: numbers{101, 26, 117, 26}, action: notify, check: checkAttach, trap: TrapPtrace},
 
 	{name: "open", numbers: numbers{2, 5, absent, 5}, action: notify, check: checkOpenFlags1, trap: TrapWrite, operands: pathOpen, effect: Opens},
@@ -245,14 +250,14 @@ var rules = [...]rule{
 	{name: "lsetxattr", numbers: numbers{189, 227, 6, 227}, action: notify, trap: TrapWrite, operands: pathNoFollow},
 	{name: "setxattrat", numbers: everywhere(463), action: notify, trap: TrapWrite, operands: atFlags2},
 
-	{name: "unlink", numbers: numbers{87, 10, absent, 10}, action: notify, trap: TrapFiles, operands: pathNoFollow, effect: Removes},
+	{name: "unlink", numbers: numbers{87, 10, absent, 10}, action: notify, trap: TrapWrite, operands: pathNoFollow, effect: Removes},
 	{name: "mkdir", numbers: numbers{83, 39, absent, 39}, action: notify, trap: TrapFiles, operands: pathNoFollow, effect: MakesDir},
 	{name: "mkdirat", numbers: numbers{258, 296, 34, 323}, action: notify, trap: TrapFiles, operands: at, effect: MakesDir},
 	{name: "mknod", numbers: numbers{133, 14, absent, 14}, action: notify, trap: TrapFiles, operands: pathNoFollow, effect: Makes},
 	{name: "mknodat", numbers: numbers{259, 297, 33, 324}, action: notify, trap: TrapFiles, operands: at, effect: Makes},
 	{name: "symlink", numbers: numbers{88, 83, absent, 83}, action: notify, trap: TrapFiles, operands: secondPath, effect: Makes},
 	{name: "symlinkat", numbers: numbers{266, 304, 36, 331}, action: notify, trap: TrapFiles, operands: secondAt, effect: Makes},
-	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, action: notify, trap: TrapFiles, operands: descriptor, effect: Chmods},
+	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, action: notify, trap: TrapWrite, operands: descriptor, effect: Chmods},
 
 	{name: "stat", numbers: numbers{4, 106, absent, 106}, action: notify, trap: TrapLookups, operands: path, effect: Stats},
 	{name: "lstat", numbers: numbers{6, 107, absent, 107}, action: notify, trap: TrapLookups, operands: pathNoFollow, effect: Stats},

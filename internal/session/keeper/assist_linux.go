@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,16 +12,40 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
+// places resolves the paths of a call that changes files, or gives none.
+func (t *trapper) places(call *seccomp.Call) (places []sandbox.Place) {
+	args, err := call.Paths()
+	if errors.Is(err, unix.EPERM) {
+		t.writes.addUnplaced(t.callers.writer(t, call.PID).began)
+	}
+	for _, arg := range args {
+		if isOwnDevice(arg.Name) {
+			return nil
+		}
+		// Few names end in a link, and not following one saves a third of the calls.
+		place, ok := t.sandbox.Resolve(call.PID, seccomp.Path{DirFD: arg.DirFD, Name: arg.Name, NoFollow: true})
+		if ok && place.Type == tree.Symlink && !arg.NoFollow {
+			place, ok = t.sandbox.Resolve(call.PID, arg)
+		}
+		if !ok {
+			return nil
+		}
+		places = append(places, place)
+	}
+	return places
+}
+
 func (t *trapper) rename(call *seccomp.Call) {
-	places := t.places(call, false)
+	places := t.places(call)
 	if len(places) != 2 || places[0].Type == tree.Absent || places[0].Mount != places[1].Mount {
 		return
 	}
 	from, to := places[0], places[1]
-	t.renames.add(to.Path)
+	exchanges := call.RenameFlags()&unix.RENAME_EXCHANGE != 0
+	t.noteWrite(call.PID, from, false, write{whole: from.Type == tree.Dir || exchanges, arrives: exchanges})
+	t.noteWrite(call.PID, to, !exchanges, write{whole: from.Type == tree.Dir || exchanges, arrives: true})
 	t.adopt(from)
-	if call.RenameFlags()&unix.RENAME_EXCHANGE != 0 {
-		t.renames.add(from.Path)
+	if exchanges {
 		t.adopt(to)
 	}
 	if verdict := t.policy.Load().Decide(policy.OpWrite, policy.Target{Path: to.Path}); verdict.Verb == policy.VerbPassthrough && from.Type == tree.File {
@@ -29,42 +54,91 @@ func (t *trapper) rename(call *seccomp.Call) {
 }
 
 func (t *trapper) write(call *seccomp.Call) {
-	if places := t.places(call, true); len(places) == 1 && places[0].Type != tree.Dir {
-		t.adopt(places[0])
+	places := t.places(call)
+	if len(places) != 1 {
+		return
+	}
+	place, kind := places[0], call.Write()
+	if place.Type == tree.Absent && kind != seccomp.Overwrites && kind != seccomp.Appends {
+		return
+	}
+	overwrites := kind == seccomp.Overwrites || kind == seccomp.Unlinks || kind == seccomp.RemovesDir || place.Type == tree.Absent
+	t.noteWrite(call.PID, place, overwrites, write{whole: kind == seccomp.RemovesDir, setMode: kind == seccomp.SetsMode})
+	switch {
+	case kind == seccomp.RemovesDir:
+		t.removeDir(place)
+	case kind == seccomp.AddsName && place.Type == tree.File:
+		t.link(call, place)
+	case kind != seccomp.Unlinks && place.Type != tree.Dir:
+		t.adopt(place)
 	}
 }
 
-func (t *trapper) removeDir(call *seccomp.Call) {
-	places := t.places(call, false)
-	if len(places) != 1 || !t.removable[places[0].Path] ||
-		t.policy.Load().Decide(policy.OpWrite, policy.Target{Path: places[0].Path, Dir: true}).Decision != policy.Staged {
+func (t *trapper) removeDir(place sandbox.Place) {
+	if !t.removable[place.Path] || !t.stages(place) {
 		return
 	}
 	view := t.mounts.View.Fork()
 	defer view.Forget()
-	if names, err := view.Names(places[0].Path); err == nil && len(names) == 0 {
-		_ = t.mounts.Detach(places[0].Path) // or else the call fails, as it would have
+	if names, err := view.Names(place.Path); err == nil && len(names) == 0 {
+		_ = t.mounts.Detach(place.Path) // or else the call fails, as it would have
+	}
+}
+
+// stages reports whether writes to a place go to an overlay.
+func (k *keeper) stages(place sandbox.Place) bool {
+	return k.overlay != nil && k.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir}).Decision == policy.Staged
+}
+
+// link sees to it that the new name will be the same file as the old one, inode number and all.
+func (t *trapper) link(call *seccomp.Call, source sandbox.Place) {
+	if !t.stages(source) || t.overlay.OwnsInode(source.Path) {
+		return
+	}
+	// git takes a source whose number has changed for an attack. Across file systems it copies, which is no slower here.
+	if t.callers.find(t.keeper, call.PID).name == "git" {
+		call.Refuse(unix.EXDEV)
+		return
+	}
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if !t.steps.finished {
+		defer t.writes.pause("")()
+		_ = t.overlay.GiveOwnInode(source.Path) // or else the link is made as the overlay makes it
 	}
 }
 
 // adopt does for the kernel the copying up that it would refuse. If that fails, so will the call.
 func (k *keeper) adopt(place sandbox.Place) {
 	isDir := place.Type == tree.Dir
-	if k.overlay == nil || place.Type == tree.Absent || !isDir && !k.plan.ForeignFiles ||
-		k.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: isDir}).Decision != policy.Staged {
+	if place.Type == tree.Absent || !isDir && !k.plan.ForeignFiles || !k.stages(place) {
 		return
 	}
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
+	var detach func() error
+	if k.removable[place.Path] {
+		detach = func() error { return k.mounts.Detach(place.Path) }
+	}
 	switch {
 	case k.steps.finished:
-	case k.removable[place.Path]:
-		_ = k.overlay.AdoptDir(place.Path, func() error { return k.mounts.Detach(place.Path) })
 	case isDir:
-		_ = k.overlay.AdoptDir(place.Path, nil)
+		defer k.reads.ignore()()
+		_ = k.overlay.AdoptDir(place.Path, detach, k.noteAdopted)
 	default:
 		_ = k.overlay.AdoptFile(place.Path)
 	}
+}
+
+// noteAdopted logs that a file is about to be copied up, which is no change if the rename then fails.
+func (k *keeper) noteAdopted(path string) {
+	k.writes.add(path, func(first bool) write {
+		w := write{since: time.Now().UnixNano()}
+		if first {
+			w.found = k.recorder.Peek(path, k.view.fresh.Load())
+		}
+		return w
+	})
 }
 
 // passThrough copies out a login that was just saved, without waiting for the step to end.
@@ -77,7 +151,7 @@ func (k *keeper) passThrough(path string) {
 	unlock, err := k.dir.Lock(k.notices.add)
 	if err == nil {
 		defer unlock()
-		err = k.recorder.PassThrough(path, k.recording())
+		err = k.recorder.PassThrough(path, k.recording(k.steps.current()))
 	}
 	k.report(err)
 }

@@ -37,7 +37,7 @@ func (k *keeper) still() bool {
 	k.steps.lull.wanted = true
 	activity := k.watchActivity()
 	return activity != nil && activity.Still() && k.steps.lull.recorded &&
-		maps.Equal(before, shadows) && !k.view.outdated && k.view.hostStill()
+		maps.Equal(before, shadows) && !k.view.outdated && k.hostStill()
 }
 
 // rememberShadows keeps the stamps from before the checkpoint, so that a change during it is seen next time.
@@ -46,7 +46,7 @@ func (k *keeper) rememberShadows() error {
 		return nil // a copy follows only the project
 	}
 	shadows := map[string]tree.Stamp{}
-	for _, path := range k.recorder.Shadows(func(path string) bool { return !tree.Within(path, k.view.root) }) {
+	for _, path := range k.recorder.Shadows(func(path string) bool { return !k.view.watches(path) }) {
 		shadows[path] = k.steps.lull.shadows[path]
 	}
 	k.steps.lull.shadows = shadows
@@ -58,8 +58,7 @@ func hostStamp(path string) tree.Stamp {
 	return stat.Stamp
 }
 
-func (v *viewState) hostStill() bool {
-	v.watching.Lock()
-	defer v.watching.Unlock()
-	return v.watcher != nil && v.watcher.Still()
+func (k *keeper) hostStill() bool {
+	watcher := k.host.watcher.Load()
+	return watcher != nil && watcher.Still() && !k.news.sinceCheckpoint && !k.news.lost
 }

@@ -165,8 +165,12 @@ func (c *Client) Record(seal bool) error {
 }
 
 // Show makes the sandbox see the history as it is now, without the scratch files below dropScratch.
-func (c *Client) Show(dropScratch []string) (notices []string, err error) {
-	reply, err := c.call(kindShow, func(w *wire.Writer) { w.Strings(dropScratch) })
+// Those are kept for undoing the action with the given number.
+func (c *Client) Show(dropScratch []string, action int) (notices []string, err error) {
+	reply, err := c.call(kindShow, func(w *wire.Writer) {
+		w.Strings(dropScratch)
+		w.Int(int64(action))
+	})
 	return reply.Strings(), err
 }
 

@@ -56,6 +56,10 @@ func (k *keeper) openCopy(spec Spec) error {
 	for _, grant := range k.plan.CopyGrants {
 		layout.Granted = append(layout.Granted, grant.Path)
 	}
+	// With the watcher first, the copy misses nothing that the host does while it is made.
+	if watcher := k.watch(); watcher != nil {
+		watcher.Changed()
+	}
 	err = k.openStage(stage.CopyKind, func() error {
 		k.recorder.SetLayout(layout)
 		return k.mirrorWithout(k.plan.Mounts)
@@ -138,7 +142,7 @@ func (c *copied) SetPolicy(encoded []byte) error {
 // Cover has nothing to do: a denied file is never copied, and checkReload refuses the rest.
 func (*copied) Cover([]plan.Mount) error { return nil }
 
-// Refresh has nothing to do: see catchUpCopy.
+// Refresh has nothing to do: a copy follows the host only when it is told to.
 func (*copied) Refresh() error { return nil }
 
 // GuardStreams replaces none: the walls keep the host's modes and times however a file is reached.
@@ -160,19 +164,6 @@ func (c *copied) checkReload(next *plan.Plan) error {
 			return hint.Wrap(fmt.Errorf("the %s isolation cannot take %s away from running commands, so the session keeps its old policy", c.plan.Isolation, mount.Path),
 				"end the session's runs, and start them again with the new rule")
 		}
-	}
-	return nil
-}
-
-// catchUpCopy is catchUp for a copy, which follows the host only when it is told to.
-func (k *keeper) catchUpCopy(r refreshed) error {
-	outdated := k.view.outdated
-	if k.view.outdated = false; r.at != 0 {
-		k.view.fresh = r.at
-		k.view.readCheckout()
-		return k.recorder.Mirror()
-	} else if outdated {
-		return k.recorder.Show()
 	}
 	return nil
 }

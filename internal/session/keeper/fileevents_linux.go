@@ -139,6 +139,7 @@ type caller struct {
 	pid     int
 	name    string
 	command *command
+	writer  writer // once asked for
 }
 
 func (c *callers) find(k *keeper, thread int) caller {
@@ -150,10 +151,19 @@ func (c *callers) find(k *keeper, thread int) caller {
 	found, ok := c.byThread[thread]
 	if !ok {
 		process := k.sandbox.Process(thread)
-		found = caller{process.PID, process.Name, k.commandOf(process.PID)}
+		found = caller{pid: process.PID, name: process.Name, command: k.commandOf(process.PID)}
 		c.byThread[thread] = found
 	}
 	return found
+}
+
+func (c *callers) writer(t *trapper, thread int) writer {
+	found := c.find(t.keeper, thread)
+	if found.writer.began == 0 {
+		found.writer = t.writerOf(found.pid)
+		c.byThread[thread] = found
+	}
+	return found.writer
 }
 
 func (c *callers) forget() { c.byThread = nil }

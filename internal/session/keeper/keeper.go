@@ -74,10 +74,12 @@ type keeper struct {
 	members  int
 	closed   bool
 	view     viewState
+	news     hostNews
 	steps    stepState
 
 	unmarking sync.WaitGroup
-	renames   renameLog
+	host      hostWatch
+	writes    writeLog
 	notices   noticeList
 }
 
@@ -129,14 +131,18 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 		return err
 	}
 	k.view.begin(rules.Root)
+	k.host.begin()
+	k.steps.atBoundary = func() { k.ignoreReads()() } // which takes in the reads so far
+	k.writes.untrapped.Store(k.plan.Unsupervised || k.plan.Isolation == plan.Seatbelt)
 	if err := build(spec); err != nil {
 		return err
 	}
 	if err := k.listen(); err != nil {
 		return err
 	}
+	k.recorder.GoLive()
 	k.view.settle()
-	time.AfterFunc(watchDelay, k.settleIn)
+	time.AfterFunc(settleDelay, k.settleIn)
 	return explainFull(k.dir, state.Mark{Boot: tree.BootID(), Mounted: k.view.mounted, Label: spec.Label}.Write(k.live))
 }
 
@@ -145,6 +151,7 @@ func (k *keeper) setPolicy(rules *policy.Policy) error {
 	if err == nil {
 		k.log.SetRules(alerts)
 		k.policy.Store(rules)
+		k.view.watchedTrees, k.view.watchedDirs = rules.SearchRoots(), watchedDirs(rules)
 	}
 	return err
 }
@@ -160,17 +167,17 @@ func (k *keeper) openStage(kind stage.Kind, show func() error) (err error) {
 	if err != nil {
 		return err
 	}
-	k.recorder.Notify = k.notices.add
+	k.recorder.Notify, k.recorder.PauseWrites = k.notices.add, k.writes.pause
 	if k.recorder.Ledger.Lost() {
 		if err := k.dir.Recover(k.recorder); err != nil {
 			return err
 		}
 	}
 	if err = errors.Join(k.dir.MarkEditing(), k.recorder.NoteMissing()); err == nil {
-		_, err = k.recorder.RebaseIndex()
+		err = k.recorder.MergeHostEdits(func(string) bool { return true })
 	}
 	// What is rewritten must be in the index before the sandbox can change it again.
-	return explainFull(k.dir, errors.Join(err, show(), k.recorder.Save()))
+	return explainFull(k.dir, errors.Join(err, show(), k.recorder.RestoreScratch(), k.recorder.Save()))
 }
 
 func explainFull(dir state.Dir, err error) error {
@@ -217,7 +224,10 @@ func (k *keeper) shutDown(owner *command) (Status, error) {
 	if k.steps.finished = true; k.dir.IsTrial() {
 		return Status{}, nil // recording would pass files through to the host
 	}
-	if err := k.record(owner, true); err != nil {
+	if err := k.readLedger(owner); err != nil {
+		return Status{}, err
+	}
+	if err := k.record(owner, nil, true); err != nil {
 		return Status{}, err
 	}
 	// Nothing looks through the mounts any more, so the upper layers can be tidied.

@@ -19,7 +19,7 @@ func (k *keeper) lentTraps() seccomp.Traps {
 	if len(k.plan.Lent) == 0 {
 		return 0
 	}
-	return seccomp.TrapChanges | seccomp.TrapWrite
+	return seccomp.TrapChanges
 }
 
 // misusesLentRights reports whether a call would change, by lent rights alone, what no rule lets it change.

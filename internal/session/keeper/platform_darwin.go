@@ -10,6 +10,7 @@ import (
 
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -64,4 +65,20 @@ func peerPID(conn *wire.Conn) (pid int) {
 		_ = raw.Control(func(fd uintptr) { pid, _ = unix.GetsockoptInt(int(fd), unix.SOL_LOCAL, unix.LOCAL_PEERPID) })
 	}
 	return pid
+}
+
+// A Mac has no traps, so nothing is known of the sandbox's reads and file watchers.
+
+func (*keeper) ignoreReads() (done func()) { return func() {} }
+
+func (*keeper) pinWatched(map[string]survey.Change) (unpin func()) { return func() {} }
+
+func (*keeper) afterCatchUp(map[string]survey.Change, map[string]bool) {}
+
+func (*keeper) watchedAmong(map[string]survey.Change) (watched, inPlace map[string]bool) {
+	return nil, nil
+}
+
+func (*keeper) addWatchedChanges(changes map[string]survey.Change) map[string]survey.Change {
+	return changes
 }

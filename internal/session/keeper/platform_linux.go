@@ -27,6 +27,7 @@ type (
 		isolation
 		Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool)
 		OpenFile(path string) (*os.File, error)
+		Started(pid int) int64
 	}
 	network interface {
 		carrier
@@ -36,7 +37,9 @@ type (
 
 // platform is the part of a keeper that only Linux has.
 type platform struct {
-	reaper *sandbox.Reaper
+	reaper       *sandbox.Reaper
+	reads        readLog
+	innerWatches innerWatches
 
 	// These are set in the namespaces isolation.
 	mounts  *namespaces.Sandbox
@@ -105,6 +108,7 @@ func (k *keeper) startTrapped(r *run, command sandbox.Command) (int, error) {
 	if errors.Is(err, seccomp.ErrListenerBusy) && k.mounts != nil {
 		k.notices.add("another program holds the seccomp listener, so this run had no network, no shell steps and no renaming of existing directories")
 		command.Traps = 0
+		k.writes.untrapped.Store(true)
 		pid, err = k.sandbox.Start(command)
 	}
 	return pid, err

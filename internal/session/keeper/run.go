@@ -40,6 +40,7 @@ func (c *client) start(spec Command, files []*os.File) {
 	r.own = &command{label: text.ShellJoin(spec.Argv...), run: r}
 	if spec.ShellSteps {
 		r.own.label, r.own.idle = "edits by "+filepath.Base(spec.Argv[0]), true
+		r.own.lingers.Store(!InteractiveShell(spec.Argv))
 	}
 	c.mutex.Lock()
 	// The first run starts on a view that was built for it.
@@ -52,6 +53,7 @@ func (c *client) start(spec Command, files []*os.File) {
 	files, returnStreams := c.sandbox.GuardStreams(files)
 	pid, status, err := c.reaper.Adopt(func() (int, error) { return c.spawn(r, files) })
 	r.pid, c.run = pid, r
+	go c.watch()
 	c.reply(nil, err)
 	if err != nil {
 		returnStreams()

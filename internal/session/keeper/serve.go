@@ -107,7 +107,7 @@ func (c *client) answer(request wire.Message) (func(*wire.Writer), error) {
 		return nil, err
 	case kindShow:
 		err := c.checkpoint(c.steps.current(), func() error {
-			_, err := c.recorder.DropScratch(request.Strings())
+			_, err := c.recorder.DropScratch(request.Strings(), int(request.Int()))
 			return err
 		})
 		return func(w *wire.Writer) { w.Strings(c.notices.take()) }, err
@@ -142,7 +142,7 @@ func (k *keeper) reload(spec Spec) (err error) {
 		return err
 	}
 	k.launch, k.recorder.Policy = spec.Launch, rules
-	k.view.stopWatching()
+	k.host.stop()
 	covered := errors.Join(k.setPolicy(rules), k.sandbox.Cover(spec.Plan.Mounts))
 	k.watch()
 	_, err = k.dir.SetPolicy(spec.Policy)

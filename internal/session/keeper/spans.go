@@ -53,6 +53,16 @@ func (r *roster) list() []*command {
 	return nil
 }
 
+// find returns the shell step or the run whose first process is pid, or nil.
+func (r *roster) find(pid int) *command {
+	for _, c := range slices.Backward(r.list()) {
+		if c.pid == pid || c.pid == 0 && int(c.run.program.Load()) == pid {
+			return c
+		}
+	}
+	return nil
+}
+
 // logEvent records an event as part of the command that its process belongs to.
 func (k *keeper) logEvent(event audit.Event) { k.logAs(k.commandOf(event.PID), event) }
 

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +27,10 @@ type command struct {
 	overlapped bool
 	step       int // that it last recorded into, and may amend
 	span       span
+
+	// The traps read these: see writer.
+	began   atomic.Int64
+	lingers atomic.Bool
 }
 
 // stepState says whose the next changes are: the command that started last,
@@ -39,6 +45,11 @@ type stepState struct {
 	activity  *stage.Activity
 	thorough  bool // the next recording is for a review, and looks at everything
 	lull      lull
+
+	// boundary is when a step last began or ended. The traps read it.
+	boundary atomic.Int64
+	// atBoundary is called just after each.
+	atBoundary func()
 }
 
 func (s *stepState) current() *command {
@@ -59,6 +70,7 @@ func (s *stepState) begin(next *command) {
 		}
 	}
 	s.active = append(s.active, next)
+	next.began.Store(s.markBoundary())
 	next.span.restart(0)
 	s.roster.set(s.active)
 }
@@ -73,12 +85,29 @@ func (s *stepState) beginRun(own *command) {
 
 func (s *stepState) end(ended *command) {
 	s.active = slices.DeleteFunc(s.active, func(c *command) bool { return c == ended })
+	s.markBoundary()
 	s.roster.set(s.active)
 }
 
 func (s *stepState) endRun(ended *run) {
 	s.active = slices.DeleteFunc(s.active, func(c *command) bool { return c.run == ended })
+	s.markBoundary()
 	s.roster.set(s.active)
+}
+
+func (s *stepState) markBoundary() int64 {
+	now := time.Now().UnixNano()
+	s.boundary.Store(now)
+	s.atBoundary()
+	return now
+}
+
+// since is when a command can first have read a file that it wrote without a trap seeing that.
+func (s *stepState) since(c *command) int64 {
+	if began := c.began.Load(); began != 0 && !c.idle && !c.lingers.Load() {
+		return began
+	}
+	return s.boundary.Load()
 }
 
 // seal makes whatever changes next a new step.
@@ -94,7 +123,9 @@ func (s *stepState) seal() {
 // announce gives the changes from now on a label from outside.
 func (s *stepState) announce(label string) {
 	s.seal()
+	now := s.markBoundary()
 	if len(s.active) > 0 {
+		s.current().began.Store(now) // a server that takes one request after another
 		s.current().label = label
 		s.current().span.restart(0)
 		return
@@ -109,44 +140,28 @@ func (s *stepState) shell(pid int) *command {
 	return nil
 }
 
-// checkpoint records the changes so far as owner's, and then brings the
-// sandbox up to date with the host and the history. The caller holds k.mutex.
-func (k *keeper) checkpoint(owner *command, then func() error) error {
-	if k.steps.finished {
-		return nil
-	}
-	unlock, err := k.dir.Lock(k.notices.add)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	// What was copied up before the refresh is judged by the refresh before it.
-	refresh, err := k.refresh()
-	if err = errors.Join(err, k.record(owner, false)); err != nil {
-		return err
-	}
-	if err := k.catchUp(refresh); err != nil || then == nil {
-		return err
-	}
-	return then()
-}
-
-// record needs both of checkpoint's locks.
-func (k *keeper) record(owner *command, final bool) error {
-	ledger := k.recorder.Ledger
-	replaced, err := ledger.Refresh()
-	if err != nil {
-		return err
-	}
+// readLedger takes in a commit, discard, rewind or undo. It needs k.mutex and the session's lock.
+func (k *keeper) readLedger(owner *command) error {
+	replaced, err := k.recorder.Refresh()
 	if replaced {
 		k.steps.seal()
 		owner.step, k.view.outdated = 0, true
 	}
-	how := k.recording()
-	if how.Final = final; !final && !k.steps.thorough {
-		how.Activity = k.watchActivity()
+	return err
+}
+
+// record follows readLedger, and takes what has changed in a scope as owner's.
+func (k *keeper) record(owner *command, scope *history.Scope, final bool) error {
+	ledger, started := k.recorder.Ledger, time.Now()
+	how := k.recording(owner)
+	how.Only, how.Final = scope, final
+	if scope == nil {
+		if !final && !k.steps.thorough {
+			how.Activity = k.watchActivity()
+		}
+		k.steps.thorough = false
 	}
-	k.steps.thorough, k.steps.lull.recorded = false, false
+	k.steps.lull.recorded = false
 	how.Step = history.Step{Label: text.Shorten(audit.Redact(owner.label), longestLabel), Overlapped: owner.overlapped}
 	if owner.step == ledger.LastStep {
 		how.Step.Number = owner.step
@@ -159,7 +174,7 @@ func (k *keeper) record(owner *command, final bool) error {
 		}
 		return err
 	}
-	k.renames.age()
+	k.writes.recorded(started, changed, scope == nil)
 	k.logStep(owner, step, changed)
 	if step != 0 {
 		owner.step = step
@@ -176,9 +191,18 @@ func (k *keeper) watchActivity() *stage.Activity {
 	return k.steps.activity
 }
 
-func (k *keeper) recording() history.Recording {
+func (k *keeper) recording(owner *command) history.Recording {
+	// Without traps, any command that is running may have made a write.
+	since := k.steps.since(owner)
+	for i := 0; i < len(k.steps.active) && k.writes.untrapped.Load(); i++ {
+		since = min(since, k.steps.since(k.steps.active[i]))
+	}
 	found := k.view.checkout()
-	return history.Recording{Fresh: k.view.freshAt, Mounted: k.view.mounted, Renamed: k.renames.covers, Checkout: found.state, Index: found.index}
+	return history.Recording{Mounted: k.view.mounted, Checkout: found.state, Index: found.index, Write: func(path string) history.Write {
+		write := k.writes.describe(path, since)
+		write.Fresh = k.view.freshAt(path, write.Since)
+		return write
+	}}
 }
 
 // relabel starts a new step of the command that pid belongs to.
@@ -192,6 +216,11 @@ func (k *keeper) relabel(pid int, label string) error {
 	err := k.checkpoint(owner, nil)
 	k.steps.seal()
 	owner.label, owner.overlapped = label, false
+	if now := k.steps.markBoundary(); owner.run != nil && owner.pid == 0 && InteractiveShell(owner.run.Argv) {
+		owner.began.Store(now)
+	} else {
+		owner.lingers.Store(true)
+	}
 	owner.span.restart(0)
 	if owner.run != nil && owner.pid == 0 {
 		owner.run.hooked.Store(true)
@@ -203,10 +232,8 @@ func (k *keeper) relabel(pid int, label string) error {
 func (k *keeper) ownerOf(pid int) *command {
 	const deepest = 1000
 	for depth := 0; pid > 1 && depth < deepest; depth++ {
-		for _, c := range slices.Backward(k.steps.roster.list()) {
-			if c.pid == pid || c.pid == 0 && int(c.run.program.Load()) == pid {
-				return c
-			}
+		if owner := k.steps.roster.find(pid); owner != nil {
+			return owner
 		}
 		pid = k.sandbox.Process(pid).Parent
 	}

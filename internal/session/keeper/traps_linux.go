@@ -2,7 +2,9 @@ package keeper
 
 import (
 	"cmp"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,20 +23,14 @@ type trapper struct {
 	run *run
 
 	callers  callers
-	programs map[int]bool // the processes that have an exec event
+	programs map[int]int64 // when each process that has an exec event had its last
 }
 
 // traps are the calls that a run needs trapped.
 func (k *keeper) traps(r *run) seccomp.Traps {
-	traps := seccomp.TrapExec | seccomp.TrapRename | seccomp.TrapConnect
+	traps := seccomp.TrapExec | seccomp.TrapRename | seccomp.TrapWrite | seccomp.TrapWatch | seccomp.TrapConnect
 	if r.ShellSteps {
 		traps |= seccomp.TrapPtrace
-	}
-	if len(k.removable) > 0 {
-		traps |= seccomp.TrapRemoveDir
-	}
-	if k.plan.ForeignFiles {
-		traps |= seccomp.TrapWrite
 	}
 	return traps | k.auditTraps() | k.lentTraps()
 }
@@ -54,8 +50,8 @@ func (t *trapper) handle(call *seccomp.Call) {
 		t.rename(call)
 	case seccomp.TrapWrite:
 		t.write(call)
-	case seccomp.TrapRemoveDir:
-		t.removeDir(call)
+	case seccomp.TrapWatch:
+		t.addWatch(call)
 	case seccomp.TrapPtrace:
 		t.reaper.Release(call.TracedPID())
 	case seccomp.TrapConnect:
@@ -66,19 +62,6 @@ func (t *trapper) handle(call *seccomp.Call) {
 			t.logSocket(call.PID, socket)
 		}
 	}
-}
-
-func (t *trapper) places(call *seccomp.Call, follow bool) (places []sandbox.Place) {
-	args, _ := call.Paths()
-	for _, arg := range args {
-		arg.NoFollow = arg.NoFollow || !follow
-		place, ok := t.sandbox.Resolve(call.PID, arg)
-		if !ok {
-			return nil
-		}
-		places = append(places, place)
-	}
-	return places
 }
 
 func (t *trapper) exec(call *seccomp.Call) {
@@ -111,6 +94,12 @@ func (t *trapper) exec(call *seccomp.Call) {
 	} else if !first && t.run.ShellSteps && program != sandbox.Executable {
 		t.noteShell(process, program, argv)
 	}
+	if !first {
+		t.followBeforeExec(filepath.Base(program) == "git")
+	}
+	// The program starts with the view as it is now, and the reads so far are not its own.
+	t.programs[process.PID] = time.Now().UnixNano()
+	t.reads.drain()
 	t.logEvent(event)
 }
 
@@ -164,11 +153,11 @@ func (t *trapper) interpreterOf(script string) string {
 func (t *trapper) adoptProgram(pid, parent int) int {
 	const most, deepest = 1 << 17, 100
 	if t.programs == nil || len(t.programs) >= most {
-		t.programs = map[int]bool{}
+		t.programs = map[int]int64{}
 	}
-	t.programs[pid] = true
+	t.programs[pid] = time.Now().UnixNano()
 	for depth := 0; parent > 1 && depth < deepest; depth++ {
-		if t.programs[parent] {
+		if t.programs[parent] != 0 {
 			return parent
 		}
 		parent = t.sandbox.Process(parent).Parent

@@ -2,42 +2,44 @@ package keeper
 
 import (
 	"os"
+	"slices"
+	"sort"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/sandbox"
-	"github.com/escrow/escrow/internal/stage"
-	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/tree"
 )
-
-// A run that is over by then never pays for watching the host.
-const watchDelay = 40 * time.Millisecond
 
 // viewState says how far the sandbox's view may lag behind the host. An overlay
 // caches names, so it can show, and copy up, a file that the host has replaced.
 type viewState struct {
 	root     string
 	mounted  int64 // before the view was built
-	fresh    int64 // when the project's part was last refreshed
 	checkout func() checkout
 	outdated bool // another process has changed the history
 
-	watching sync.Mutex
-	watcher  *survey.Watcher
+	// These are the places that the watcher covers: the trees, and the entries of the directories.
+	watchedTrees, watchedDirs []string
+
+	fresh     atomic.Int64 // when the watched part last matched the host
+	refreshes []refresh    // oldest first
 }
 
+// refresh says that from done on, the view has shown all that the host did before began.
+type refresh struct{ began, done int64 }
+
 func (v *viewState) begin(root string) {
-	v.root, v.fresh = root, v.mounted
+	v.root = root
+	v.fresh.Store(v.mounted)
 	v.readCheckout()
 }
 
-// checkout is the project's repository at a refresh. Git replaces its index
-// by rename, so an open descriptor is as good as a copy.
+// checkout is the project's repository at the start of a step. Git replaces its
+// index by rename, so an open descriptor is as good as a copy.
 type checkout struct {
 	state *gitrepo.State
 	index *os.File
@@ -62,99 +64,31 @@ func (v *viewState) readCheckout() {
 // after the last refresh. File times come from a clock that ticks every few milliseconds.
 func (v *viewState) settle() {
 	v.checkout()
-	tree.AwaitClock(v.fresh)
+	tree.AwaitClock(v.fresh.Load())
 }
 
-// freshAt is when path was last known to match the host. Only the project is watched.
-func (v *viewState) freshAt(path string) int64 {
-	if tree.Within(path, v.root) {
-		return v.fresh
+// refreshed notes that the view now shows all that the host did before began.
+func (v *viewState) refreshed(began int64) {
+	const most = 50_000
+	v.fresh.Store(began)
+	v.settle()
+	if len(v.refreshes) >= most {
+		// Without them a writer only seems to have seen less.
+		v.refreshes = slices.Delete(v.refreshes, most/4, most/2)
 	}
-	return v.mounted
+	v.refreshes = append(v.refreshes, refresh{began, time.Now().UnixNano()})
 }
 
-func (v *viewState) stopWatching() {
-	v.watching.Lock()
-	defer v.watching.Unlock()
-	if v.watcher != nil {
-		_ = v.watcher.Close()
-		v.watcher = nil
+// freshAt is when path was last known to match the host, as of a moment.
+func (v *viewState) freshAt(path string, moment int64) int64 {
+	done := sort.Search(len(v.refreshes), func(i int) bool { return v.refreshes[i].done > moment })
+	if done == 0 || !v.watches(path) {
+		return v.mounted
 	}
+	return v.refreshes[done-1].began
 }
 
-// watch starts watching the host, to keep denies true and to know when to refresh.
-func (k *keeper) watch() {
-	k.view.watching.Lock()
-	defer k.view.watching.Unlock()
-	// Seatbelt matches patterns itself, and polling a Mac's files would cost more than a look at each step.
-	if k.view.watcher != nil || k.plan.Isolation == plan.Seatbelt {
-		return
-	}
-	rules := k.policy.Load()
-	k.view.watcher = survey.Watch(rules, []string{rules.Home}, k.deny, k.plan.Mounts...)
-	k.report(k.view.watcher.Degraded())
-}
-
-// settleIn does what a short run can do without.
-func (k *keeper) settleIn() {
-	k.watch()
-	k.sandbox.StartCollecting()
-	_ = stage.EmptyTrash(k.dir.Path()) // what is left goes next time
-}
-
-func (k *keeper) deny(mounts []plan.Mount) { k.failClosed(k.sandbox.Cover(mounts)) }
-
-// failClosed ends every command if a wall could not go up.
-func (k *keeper) failClosed(err error) {
-	if err != nil {
-		k.notices.add("stopped the sandbox: " + err.Error())
-		sandbox.SignalAll(unix.SIGKILL)
-	}
-}
-
-// refreshed is what the host changed before a refresh.
-type refreshed struct {
-	at    int64 // 0 if it changed nothing
-	paths []string
-	all   bool
-}
-
-// refresh drops the view's cached names, if the host has changed anything.
-func (k *keeper) refresh() (r refreshed, err error) {
-	k.watch()
-	if k.view.watcher == nil {
-		r.all = true
-	} else if r.paths, r.all = k.view.watcher.Changed(); len(r.paths) == 0 && !r.all {
-		return r, nil
-	}
-	r.at = time.Now().UnixNano()
-	return r, k.sandbox.Refresh()
-}
-
-// catchUp follows a recording. It mends what a refresh cannot: copies in the
-// stage with nothing pending, and names that a process was holding.
-func (k *keeper) catchUp(r refreshed) error {
-	if r.at != 0 {
-		rebased, err := k.recorder.RebaseIndex()
-		if k.view.outdated = k.view.outdated || rebased; err != nil {
-			return err
-		}
-	}
-	if k.copied != nil {
-		return k.catchUpCopy(r)
-	}
-	stale := k.recorder.Shadows(func(path string) bool { return r.at != 0 || !tree.Within(path, k.view.root) })
-	if r.at != 0 {
-		k.view.fresh = r.at
-		k.view.readCheckout()
-		defer k.view.settle()
-		stale = append(stale, r.paths...)
-	}
-	if k.view.outdated {
-		k.view.outdated = false
-		if err := k.recorder.Show(); err != nil {
-			return err
-		}
-	}
-	return k.recorder.Follow(stale)
+// watches reports whether the watcher tells of the host's changes to path.
+func (v *viewState) watches(path string) bool {
+	return slices.ContainsFunc(v.watchedTrees, func(dir string) bool { return tree.Within(path, dir) }) || slices.Contains(v.watchedDirs, tree.Parent(path))
 }

@@ -50,7 +50,7 @@ func (d Dir) MarkEditing() error { return os.Truncate(d.Path(liveFile), 1) }
 func (d Dir) Show(recorder *history.Recorder) {
 	err := d.MarkEditing()
 	if err == nil {
-		err = errors.Join(recorder.Show(), recorder.Save())
+		err = errors.Join(recorder.Show(), recorder.RestoreScratch(), recorder.Save())
 	}
 	if err == nil {
 		err = os.Truncate(d.Path(liveFile), 0)
@@ -100,7 +100,7 @@ func (d Dir) Recover(recorder *history.Recorder) error {
 	case mark.Boot != tree.BootID():
 		recorder.Notify(fmt.Sprintf("a restart cut session %s short: check its last step, whose files may be incomplete; its scratch files were dropped", d.Name))
 		recorder.Ledger.DropDamaged()
-		_, err = recorder.DropScratch([]string{"/"})
+		_, err = recorder.DropScratch([]string{"/"}, 0)
 		if err = errors.Join(err, recorder.Forget(), recorder.Ledger.Save()); err == nil {
 			err = d.recordLeftovers(recorder, mark)
 		}
@@ -118,7 +118,7 @@ func (d Dir) Recover(recorder *history.Recorder) error {
 func (d Dir) recordLeftovers(recorder *history.Recorder, mark Mark) error {
 	step, changed, err := recorder.Record(history.Recording{
 		Step:  history.Step{Label: strings.TrimSpace(mark.Label + " (recovered)")},
-		Fresh: func(string) int64 { return mark.Mounted }, Mounted: mark.Mounted, Renamed: func(string) bool { return false },
+		Write: func(string) history.Write { return history.Write{Since: mark.Mounted, Fresh: mark.Mounted} }, Mounted: mark.Mounted,
 		Final: true, Recovering: true,
 	})
 	if err != nil {

@@ -116,7 +116,7 @@ func prefixed(text, prefix, dir string) string {
 // pendingNode gives what creates a pending version in a copy.
 func (r *Recorder) pendingNode(path string, version Version) (tree.Node, error) {
 	node, err := r.Ledger.Store.Node(version)
-	if err != nil || !r.isLink(path, version) {
+	if err != nil || r.copy == nil || !r.isLink(path, version) {
 		return node, err
 	}
 	link, err := r.Ledger.Store.Bytes(version)

@@ -1,0 +1,222 @@
+package history
+
+import (
+	"time"
+
+	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// A write's base is the oldest version of the host's file that its writer could have read.
+// The sandbox's view follows the host while commands run, so that is not always the version
+// which the write replaced. This file works the base out, or finds that it is unknown.
+
+// Write is what is known of the sandbox's unrecorded writes to one path.
+// Its zero value, but for the times, assumes nothing.
+type Write struct {
+	// Since is the earliest moment at which a writer could have read the path.
+	Since int64
+	// Fresh is when, before that moment, the sandbox's view was last known to match the host.
+	Fresh int64
+	// Renamed says that the sandbox moved something to the path, or to a directory above it.
+	Renamed bool
+	// KeptMode says that the sandbox has not set the path's mode.
+	KeptMode bool
+	// Found is the host's file as an overlay showed it just before the first write, or nil.
+	Found *Base
+}
+
+// HostEdit says when the sandbox's view last took each kind of change that the host made to a path.
+type HostEdit struct {
+	Contents   int64 // written, replaced or removed
+	Removed    int64
+	Attributes int64 // its mode, owner or times
+}
+
+// formerBase is the base of what the view showed at a path until it moved on to a newer version.
+type formerBase struct {
+	until int64
+	Base
+	// unknownBefore, unless zero, stands for Base: all that is known is that the host changed the file at this time.
+	unknownBefore int64
+}
+
+// formerBases holds those of each path, oldest first, for as long as a sandbox runs.
+type formerBases map[string][]formerBase
+
+func (f formerBases) add(path string, former formerBase) {
+	const most = 8
+	former.until = time.Now().UnixNano()
+	list := f[path]
+	if len(list) == most {
+		// An older base can only turn a merge into a conflict, so it may stand for the next one too.
+		list[1].until = list[2].until
+		list = append(list[:2], list[3:]...)
+	}
+	f[path] = append(list, former)
+}
+
+// behind reports whether a writer could have read a version of path from before the view's last update.
+// If so, it returns that version's base, which is Unsure if unknown.
+func (f formerBases) behind(path string, write Write) (Base, bool) {
+	for _, former := range f[path] {
+		switch {
+		case former.until <= write.Since:
+		case former.unknownBefore == 0:
+			return former.Base, true
+		case former.unknownBefore >= write.Fresh:
+			return Base{Unsure: true}, true
+		}
+	}
+	return Base{}, false
+}
+
+// baseOf is the base of a write to what the stage shows at a path that is not pending.
+func (r *Recorder) baseOf(host *tree.Tree, path string, entry *held) Base {
+	dropped, ok := r.droppedBases[path]
+	if !ok || entry.fromHost() {
+		return entry.Base
+	}
+	// The stage still has a version that was discarded, so a write to it starts where that version did.
+	onHost, _ := host.Stat(path)
+	if onHost.Stamp == dropped.Stamp {
+		return dropped
+	} else if now, err := Read(host, path, onHost); err == nil && now.Equal(dropped.Version) {
+		return Base{Version: now, Stamp: onHost.Stamp}
+	}
+	return entry.Base
+}
+
+// moveBaseBack gives a change the base that its writer could have read, if the view has been updated since.
+func (o *observer) moveBaseBack(change *Track, entry *held, write Write) (moved bool) {
+	former, behind := o.formerBases.behind(change.Path, write)
+	if o.Recovering && entry != nil && entry.updated {
+		former, behind = Base{Unsure: true}, true
+	}
+	head := &change.Links[0]
+	switch {
+	case !behind || former.Type == tree.Dir && head.Type == tree.Dir || !former.Unsure && former.Equal(change.Base.Version):
+		return false
+	case !former.Unsure && (!former.Equal(head.Version) || isGitIndex(change.Path)):
+		change.Base = former
+	case o.Ledger.Tracks[change.Path].Differs():
+		head.Clashes = true
+	default:
+		// If it put the former version back, nothing says whether it meant to undo the host's edit.
+		change.Base.Unsure = true
+	}
+	return true
+}
+
+// firstBase is the base of a write to a path of which the stage had no entry. hosts is the host's present version.
+func (o *observer) firstBase(s *sighting, hosts Base, onHost tree.Stat, write Write) Base {
+	if found := write.Found; found != nil && found.Stamp != onHost.Stamp {
+		base := *found
+		base.Unsure = o.unsure(s, tree.Stat{Stamp: found.Stamp, Type: found.Type}, write)
+		return base
+	}
+	hosts.Unsure = hosts.Stamp == onHost.Stamp && o.unsure(s, onHost, write)
+	return hosts
+}
+
+// unchangedCopy returns what the stage's entry is a mere copy of, if the host has changed its own since.
+// An overlay copies a file up when it is opened for writing, and a directory when anything below it is.
+func (o *observer) unchangedCopy(s *sighting, onHost tree.Stat, write Write) (_ Base, ok bool, err error) {
+	seen, found := Outline(s.stat), write.Found
+	switch {
+	case o.overlay == nil:
+		return Base{}, false, nil
+	case found != nil && found.Stamp != onHost.Stamp && found.Digest == Digest{}:
+		if seen != found.Version || write.Renamed && seen.HasContents() {
+			return Base{}, false, nil
+		}
+		seen, err = Read(o.staged, s.path, s.stat)
+		return Base{Version: seen, Stamp: found.Stamp}, true, err
+	case found != nil && found.Stamp != onHost.Stamp:
+		return *found, true, nil
+	case seen.Type != tree.Dir || write.Renamed || seen == Outline(onHost) || !stage.CopiedUp(o.staged, s.path):
+		return Base{}, false, nil
+	case onHost.Type != tree.Dir:
+		return Base{Version: seen}, true, nil // it only holds what is in it
+	}
+	return Base{Version: seen, Stamp: onHost.Stamp}, write.KeptMode, nil
+}
+
+// contentsTime is the latest time at which the host can have given a path its present contents.
+func (o *observer) contentsTime(path string, onHost tree.Stat) int64 {
+	edit := o.hostEdits[path]
+	if onHost.Type == tree.Absent {
+		return edit.Removed
+	} else if edit.Attributes <= onHost.StatusChange {
+		return onHost.StatusChange
+	}
+	// The last change was seen to be one of mode, owner or times. A refresh is later than the changes that it took.
+	return min(onHost.StatusChange, max(onHost.Modified, edit.Contents-1))
+}
+
+// unsure reports whether the host may have changed a path after the sandbox took it.
+func (o *observer) unsure(s *sighting, onHost tree.Stat, write Write) bool {
+	if o.copy != nil {
+		// The copy never had what the host has here.
+		return onHost.Type != tree.Absent && (onHost.Type != tree.Dir || s.stat.Type != tree.Dir)
+	}
+	fresh := write.Fresh
+	if onHost.Type != tree.Absent && (onHost.Type != tree.Dir || s.stat.Type != tree.Dir) {
+		fresh = o.taken(o.staged, s.path)
+	}
+	switch {
+	case onHost.Type == tree.Absent && s.stat.Type != tree.Dir && o.hostEdits[s.path].Removed > fresh:
+		return true
+	case onHost.Type == tree.Absent:
+		// A copy of a host file, where the host has none: the host removed it.
+		return s.stat.Type == tree.File && !write.Renamed && o.nearest.Modified >= fresh && stage.CopiedUp(o.staged, s.path)
+	case onHost.Type == tree.Dir && s.stat.Type == tree.Dir:
+		return o.movedIntoPlace(s.path, fresh)
+	case onHost.Type == tree.Dir:
+		return o.host.Born(s.path) >= fresh
+	case o.contentsTime(s.path, onHost) >= fresh:
+		return true
+	}
+	// Moving a directory into place changes nothing about the files in it.
+	for dir := tree.Parent(s.path); tree.Within(dir, o.Policy.Root) && dir != o.Policy.Root; dir = tree.Parent(dir) {
+		if o.movedIntoPlace(dir, fresh) {
+			return true
+		}
+	}
+	return false
+}
+
+// movedIntoPlace reports whether the host may have given a directory its name since fresh.
+// That sets its status change time, as a chmod does, but also its parent's modification time.
+func (o *observer) movedIntoPlace(dir string, fresh int64) bool {
+	stat, _ := o.host.Stat(dir)
+	edit := o.hostEdits[dir]
+	if stat.Type != tree.Dir || stat.StatusChange < fresh {
+		return false
+	} else if edit.Contents > fresh {
+		return o.host.Born(dir) < fresh // in a new directory each file has a time of its own
+	}
+	parent, _ := o.host.Stat(tree.Parent(dir))
+	return stat.StatusChange > stat.Modified && parent.Modified >= fresh && edit.Attributes <= stat.StatusChange
+}
+
+// taken is when the sandbox last had the host's version of a path. An entry that is older than
+// the sandbox and was never recorded is an earlier policy's scratch, and so is what lies below it.
+func (how Recording) taken(staged *tree.Tree, path string) int64 {
+	entry, born, write := path, staged.Born(path), how.Write(path)
+	for born == 0 && entry != "/" {
+		entry = tree.Parent(entry)
+		if stat, _ := staged.Stat(entry); stat.Type == tree.Dir && !stage.Opaque(staged, entry) {
+			break
+		}
+		born = staged.Born(entry)
+	}
+	if born == 0 || born >= how.Mounted || write.Renamed {
+		return write.Fresh
+	}
+	// Whiteouts share their inodes.
+	if stat, _ := staged.Stat(entry); !stat.Whiteout && how.recorded()[stat.Inode] {
+		return write.Fresh
+	}
+	return born
+}

@@ -1,0 +1,110 @@
+package history
+
+import (
+	"errors"
+	"time"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// errInUse reports an entry of a live stage that must stay, because a write to it would be lost.
+var errInUse = errors.New("the sandbox is writing to it")
+
+// editStage makes one edit of the stage, where planned is the entry that the edit was chosen for. A live
+// stage is left alone if the sandbox has written there since, or has the file open for writing.
+func (r *Recorder) editStage(path string, planned tree.Stat, edit func() error) error {
+	if !r.Stage.Live() {
+		return edit()
+	}
+	defer r.PauseWrites(path)()
+	if now, _ := r.Stage.Stat(path); !sameEntry(now, planned) || now.Type == tree.File && r.Stage.Files().OpenForWriting(path) {
+		r.postponed[path] = true
+		return errInUse
+	}
+	return edit()
+}
+
+// sameEntry reports whether a stage's entry is unwritten. What is in a directory does not count.
+func sameEntry(now, before tree.Stat) bool {
+	switch {
+	case now.Type == tree.Dir:
+		// An overlay copies a directory up when escrow edits what is in it.
+		return before.Type == tree.Absent || before.Type == tree.Dir && now.Mode == before.Mode
+	case now.Whiteout || now.Type == tree.Absent:
+		return before.Whiteout || before.Type == tree.Absent && !now.Whiteout
+	case before.Names > 1:
+		now.StatusChange = before.StatusChange // replacing another of its names sets that
+	}
+	return now.Stamp == before.Stamp
+}
+
+// followHost is editStage for an edit that shows the host's present version. It
+// remembers what the view had until then, which a running command may have read.
+func (r *Recorder) followHost(e edit, change func() error) error {
+	if !e.follows || !r.Stage.Live() || r.isScratch(e.path, e.onHost) {
+		return r.editStage(e.path, e.staged, change)
+	}
+	var former formerBase
+	switch entry := r.index.entries[e.path]; {
+	case entry != nil:
+		if former.Base = r.baseOf(r.Host, e.path, entry); !former.Kept() && former.Equal(entry.Version) {
+			r.recent.remember(r.Stage.Files(), e.path, e.staged)
+		}
+	case r.overlay != nil && e.onHost.Type == tree.Absent:
+		former.unknownBefore = r.hostEdits[e.path].Removed - 1
+	case r.overlay != nil:
+		former.unknownBefore = e.onHost.StatusChange
+	}
+	err := r.editStage(e.path, e.staged, change)
+	if err == nil {
+		delete(r.droppedBases, e.path)
+		if former.Stamp != e.onHost.Stamp || former.Type != e.onHost.Type || former.Mode != e.onHost.Mode {
+			r.formerBases.add(e.path, former)
+		}
+	}
+	return err
+}
+
+// Refresh catches up with a commit, discard, rewind or undo, and reports whether there was one.
+func (r *Recorder) Refresh() (replaced bool, err error) {
+	before := r.Ledger.Tracks
+	if replaced, err = r.Ledger.Refresh(); !replaced {
+		return false, err
+	}
+	for path, track := range before {
+		if track.Differs() && !r.Ledger.Tracks[path].Differs() {
+			r.droppedBases[path] = track.Base
+		}
+	}
+	return true, err
+}
+
+// NoteHostEdit takes in that the view is about to show a change that the host made to path.
+func (r *Recorder) NoteHostEdit(path string, edit HostEdit) {
+	const most = 200_000
+	if len(r.hostEdits) >= most {
+		clear(r.hostEdits)
+	}
+	known := r.hostEdits[path]
+	r.hostEdits[path] = HostEdit{max(known.Contents, edit.Contents), max(known.Removed, edit.Removed), max(known.Attributes, edit.Attributes)}
+}
+
+// SaveProgress stores what a live stage has been given since the last call, so that
+// after a kill it does not pass for the sandbox's work. That need not survive a reboot.
+func (r *Recorder) SaveProgress() error {
+	if len(r.index.edited) == 0 {
+		return nil
+	}
+	if !r.index.stored {
+		r.index.dirty = true
+		if err := r.Save(); err != nil {
+			return err
+		}
+	}
+	return r.index.appendEdits(r.Ledger.dir, func(path string, entry *held) bool {
+		entry.updated = len(r.formerBases[path]) > 0
+		return entry.updated || !r.Ledger.Tracks[path].Differs()
+	})
+}
+
+func now() int64 { return time.Now().UnixNano() }

@@ -1,0 +1,219 @@
+package keeper
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/survey"
+)
+
+// The sandbox's view catches up with the host in two ways. A checkpoint, between steps, records all of the
+// stage and compares all of it with the host. While commands run, only what the host has changed is looked at.
+
+// hostNews is what the host has changed, and the view has yet to show.
+type hostNews struct {
+	changes map[string]survey.Change
+	lost    bool // there may be more
+	// sinceCheckpoint says that the host has changed anything at all since the last checkpoint.
+	sinceCheckpoint bool
+	// notBefore keeps a busy host from taking more than a part of the keeper's time.
+	notBefore atomic.Int64
+}
+
+// followHost brings the host's changes into the view as they happen, until the watcher is closed.
+func (k *keeper) followHost(watcher *survey.Watcher) {
+	const saving = 25 * time.Millisecond // an editor's save is several calls
+	<-k.host.settled
+	for {
+		select {
+		case <-watcher.Closed():
+			return
+		case <-watcher.News():
+			time.Sleep(max(saving, time.Until(time.Unix(0, k.news.notBefore.Load()))))
+			k.follow()
+		}
+	}
+}
+
+// followBeforeExec spares a program that is about to start the wait for followHost.
+// A git never waits: with the user's new commit and the old files, it would revert that commit.
+func (k *keeper) followBeforeExec(isGit bool) {
+	select {
+	case <-k.host.settled:
+	default:
+		return
+	}
+	if watcher := k.host.watcher.Load(); watcher != nil && (isGit || time.Now().UnixNano() >= k.news.notBefore.Load()) && !watcher.Still() {
+		k.follow()
+	}
+}
+
+// follow catches up with what the host has changed, if it has.
+func (k *keeper) follow() {
+	const polling = 300 * time.Millisecond
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	began := time.Now()
+	if k.gatherNews(); k.closed || len(k.news.changes) == 0 && !k.news.lost {
+		return
+	}
+	k.report(k.synchronize(k.steps.current(), false, nil))
+	rest := 3 * time.Since(began)
+	if watcher := k.host.watcher.Load(); watcher != nil && watcher.Degraded() != nil {
+		rest = max(rest, polling)
+	}
+	k.news.notBefore.Store(time.Now().Add(rest).UnixNano())
+}
+
+// gatherNews adds what the watcher has seen to k.news.
+func (k *keeper) gatherNews() {
+	news := &k.news
+	var changes map[string]survey.Change
+	lost := true
+	if watcher := k.watch(); watcher != nil {
+		changes, lost = watcher.Changed()
+	}
+	news.lost, news.sinceCheckpoint = news.lost || lost, news.sinceCheckpoint || lost || len(changes) > 0
+	for path, change := range changes {
+		// Where writes pass through, the sandbox has the host's own files.
+		if above := k.plan.Above(path); above.Kind != plan.Pass || above.Path == path {
+			if news.changes == nil {
+				news.changes = map[string]survey.Change{}
+			}
+			news.changes[path] = news.changes[path].Then(change)
+		}
+	}
+}
+
+// checkpoint records the changes so far as owner's, and then brings the
+// sandbox up to date with the host and the history. The caller holds k.mutex.
+func (k *keeper) checkpoint(owner *command, then func() error) error {
+	return k.synchronize(owner, true, then)
+}
+
+// synchronize is a checkpoint if whole, and else looks only at what the host has changed.
+func (k *keeper) synchronize(owner *command, whole bool, then func() error) error {
+	if k.steps.finished {
+		return nil
+	}
+	unlock, err := k.dir.Lock(k.notices.add)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	defer k.ignoreReads()()
+	if err := k.readLedger(owner); err != nil {
+		return err
+	}
+	k.gatherNews()
+	c := k.beginCatchUp(whole || k.view.outdated)
+	defer c.unpin()
+	// What was copied up before the refresh is judged by the refresh before it.
+	if err = errors.Join(c.refresh(), k.record(owner, c.scope, false)); err == nil {
+		err = c.show()
+	}
+	if err != nil {
+		k.news.lost = true // so that the next one looks at everything
+		return err
+	}
+	if then != nil {
+		err = then()
+	}
+	k.report(k.recorder.SaveProgress())
+	return err
+}
+
+// catchUp is one round of bringing the view up to date.
+type catchUp struct {
+	*keeper
+	changes map[string]survey.Change
+	scope   *history.Scope // nil in a checkpoint
+	// everything says that any path may differ from the host, and not only those in changes.
+	everything bool
+	began      int64 // 0 if the host has changed nothing
+	unpin      func()
+}
+
+func (k *keeper) beginCatchUp(whole bool) *catchUp {
+	news := &k.news
+	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || whole && (news.sinceCheckpoint || k.view.outdated), unpin: func() {}}
+	if len(c.changes) > 0 || c.everything {
+		c.began = time.Now().UnixNano()
+	}
+	if news.lost {
+		c.changes = k.addWatchedChanges(c.changes)
+	}
+	if !whole {
+		c.scope = history.NewScope()
+		for path, change := range c.changes {
+			c.scope.Add(path, change.Arrived || change.Left)
+		}
+		if news.lost {
+			k.recorder.AddSuspects(c.scope)
+		}
+	}
+	news.changes, news.lost, news.sinceCheckpoint = nil, false, news.sinceCheckpoint && !whole
+	return c
+}
+
+// refresh drops the view's cached names, if the host has changed any.
+func (c *catchUp) refresh() error {
+	if c.began == 0 {
+		return nil
+	}
+	needed := c.everything
+	for path, change := range c.changes {
+		var edit history.HostEdit
+		if change.Altered {
+			edit.Attributes = c.began
+		}
+		if change.Arrived || change.Left || change.Written {
+			edit.Contents = c.began
+		}
+		if change.Left && !change.New {
+			edit.Removed = c.began
+		}
+		c.recorder.NoteHostEdit(path, edit)
+		needed = needed || change != survey.Change{Written: true}
+	}
+	c.unpin = c.pinWatched(c.changes)
+	if !needed {
+		return nil
+	}
+	return c.sandbox.Refresh()
+}
+
+// show follows a recording. It mends what a refresh cannot: copies in the
+// stage, pending files that the host has edited, and names that a process was holding.
+func (c *catchUp) show() error {
+	news := history.News{Changed: slices.Collect(maps.Keys(c.changes)), Everything: c.everything, Recorded: c.scope}
+	news.Watched, news.InPlace = c.watchedAmong(c.changes)
+	switch {
+	case c.scope != nil:
+		news.Suspect = c.scope.Has
+	case c.copied == nil:
+		news.Suspect = func(path string) bool { return !c.view.watches(path) }
+	}
+	if c.scope == nil && c.began != 0 {
+		if index := c.view.checkout().index; index != nil {
+			c.recorder.RememberIndex(index)
+		}
+		c.view.readCheckout()
+	}
+	replaced, err := c.recorder.ReplaceStaleDirs(news.Changed)
+	news.Changed = append(news.Changed, replaced...)
+	if c.view.outdated && err == nil {
+		err = errors.Join(c.recorder.Show(), c.recorder.RestoreScratch())
+		c.view.outdated = err != nil
+	}
+	if err = errors.Join(err, c.recorder.Follow(news)); c.began != 0 {
+		c.afterCatchUp(c.changes, news.InPlace)
+		c.view.refreshed(c.began)
+	}
+	return err
+}

@@ -1,0 +1,123 @@
+package keeper
+
+import (
+	"encoding/binary"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/survey"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// readLog knows when the sandbox last read the files that the host has changed
+// during its life. A program that reads a file and then writes it has seen the host's edit.
+type readLog struct {
+	mutex   sync.Mutex
+	fd      int // 0 until something is watched
+	watches map[string]int
+	read    map[int]int64 // by watch: a time at or before the latest read
+	drained int64
+	ignored int // while above 0, the reads may be escrow's own
+}
+
+// watch starts noting the reads of the changed files, as view has them now.
+func (l *readLog) watch(view *tree.Tree, changes map[string]survey.Change) {
+	const most, mostAtOnce = 2000, 300 // watches are the user's to spare
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if len(changes) > mostAtOnce {
+		return
+	}
+	for path := range changes {
+		if stat, _ := view.Stat(path); stat.Type != tree.File || !l.open() {
+			continue
+		}
+		for other := range l.watches {
+			if len(l.watches) < most {
+				break
+			}
+			l.remove(other)
+		}
+		if dir, name, err := view.At(path); err == nil {
+			if watch, err := unix.InotifyAddWatch(l.fd, tree.ShortPath(dir, name), unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE|unix.IN_DONT_FOLLOW); err == nil {
+				l.watches[path], l.read[watch] = watch, 0
+			}
+		}
+	}
+}
+
+func (l *readLog) open() bool {
+	if l.fd == 0 {
+		if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
+			l.fd, l.watches, l.read = fd, map[string]int{}, map[int]int64{}
+		}
+	}
+	return l.fd != 0
+}
+
+// unwatch forgets a file that the host has changed again. A watch would keep an overlay from renewing its inode.
+func (l *readLog) unwatch(path string) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.remove(path)
+}
+
+func (l *readLog) remove(path string) {
+	if watch, ok := l.watches[path]; ok {
+		_, _ = unix.InotifyRmWatch(l.fd, uint32(watch)) // it has gone if its file has
+		delete(l.watches, path)
+		delete(l.read, watch)
+	}
+}
+
+// drain takes in the reads so far. Events carry no time, so they count as being from the drain before.
+func (l *readLog) drain() {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.drainLocked()
+}
+
+func (l *readLog) drainLocked() {
+	var buffer [4 << 10]byte
+	for len(l.watches) > 0 {
+		n, _ := unix.Read(l.fd, buffer[:])
+		if n <= 0 {
+			break
+		}
+		for events := buffer[:n]; len(events) >= unix.SizeofInotifyEvent; events = events[unix.SizeofInotifyEvent:] {
+			watch := int(int32(binary.NativeEndian.Uint32(events)))
+			if _, watched := l.read[watch]; watched && l.ignored == 0 && binary.NativeEndian.Uint32(events[4:])&unix.IN_IGNORED == 0 {
+				l.read[watch] = l.drained
+			}
+		}
+	}
+	l.drained = time.Now().UnixNano()
+}
+
+// lastRead returns a time at or before the latest read of path, or 0.
+func (l *readLog) lastRead(path string) int64 {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	watch, watched := l.watches[path]
+	if !watched {
+		return 0
+	}
+	l.drainLocked()
+	return l.read[watch]
+}
+
+// ignore drops the reads from now until done.
+func (l *readLog) ignore() (done func()) {
+	add := func(n int) {
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.drainLocked()
+		l.ignored += n
+	}
+	add(1)
+	return func() { add(-1) }
+}
+
+func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }

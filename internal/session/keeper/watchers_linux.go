@@ -1,0 +1,150 @@
+package keeper
+
+import (
+	"maps"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/survey"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// innerWatches are the paths that programs in the sandbox have asked inotify to watch.
+// A watch hears only of what is done to its own inode, and in an overlay that is not the host's.
+type innerWatches struct {
+	mutex sync.Mutex
+	paths map[string]tree.Type
+
+	// pins keep the names of files that were written in place from leaving the
+	// overlay's cache, after which it would give them new inodes. k.mutex guards them.
+	pins map[string]int
+}
+
+func (t *trapper) addWatch(call *seccomp.Call) {
+	const most = 500_000
+	args, _ := call.Paths()
+	if len(args) != 1 {
+		return
+	}
+	args[0].NoFollow = false
+	place, ok := t.sandbox.Resolve(call.PID, args[0])
+	w := &t.innerWatches
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if w.paths == nil {
+		w.paths = map[string]tree.Type{}
+	}
+	if ok && place.Type != tree.Absent && len(w.paths) < most {
+		w.paths[place.Path] = place.Type
+	}
+}
+
+func (w *innerWatches) at(path string) tree.Type {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.paths[path]
+}
+
+func (w *innerWatches) all() map[string]tree.Type {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return maps.Clone(w.paths)
+}
+
+// watchedAmong gives history.News its Watched and InPlace.
+func (k *keeper) watchedAmong(changes map[string]survey.Change) (watched, inPlace map[string]bool) {
+	watched, inPlace = map[string]bool{}, map[string]bool{}
+	for path, change := range changes {
+		own := k.innerWatches.at(path)
+		if own == tree.File && !change.Arrived && !change.Left {
+			inPlace[path] = true
+		}
+		if passing := change.New && change.Left && hostStamp(path) == (tree.Stamp{}); !passing && (own != tree.Absent || k.innerWatches.at(tree.Parent(path)) == tree.Dir) {
+			watched[path] = true
+		}
+	}
+	return watched, inPlace
+}
+
+// addWatchedChanges looks for the host's changes to watched paths, when the watcher has lost track of them.
+func (k *keeper) addWatchedChanges(changes map[string]survey.Change) map[string]survey.Change {
+	if changes == nil {
+		changes = map[string]survey.Change{}
+	}
+	host, since := k.recorder.Host, k.view.fresh.Load()
+	defer host.Forget()
+	note := func(path string) {
+		if stat, _ := host.Stat(path); stat.Type != tree.Dir && stat.StatusChange >= since && k.view.watches(path) {
+			changes[path] = changes[path].Then(survey.Change{Written: true, Arrived: host.Born(path) >= since})
+		}
+	}
+	for path := range k.innerWatches.all() {
+		note(path)
+		names, _ := host.Names(path) // it may be a file
+		for _, name := range names {
+			note(tree.Join(path, name))
+		}
+	}
+	return changes
+}
+
+// pinWatched keeps the changed paths that are watched in the overlay's cache during a
+// refresh, so that they are then edited through the very inodes that have the watches.
+func (k *keeper) pinWatched(changes map[string]survey.Change) (unpin func()) {
+	var pinned []int
+	for path, change := range changes {
+		k.reads.unwatch(path)
+		if k.overlay == nil || k.innerWatches.at(path) == tree.Absent {
+			continue
+		}
+		if fd, err := k.openInView(path); err == nil {
+			pinned = append(pinned, fd)
+		}
+		if fd, ok := k.innerWatches.pins[path]; ok && (change.Arrived || change.Left) {
+			pinned = append(pinned, fd)
+			delete(k.innerWatches.pins, path)
+		}
+	}
+	return func() {
+		for _, fd := range pinned {
+			_ = unix.Close(fd)
+		}
+	}
+}
+
+// afterCatchUp prepares for the host's next change, and for writes to what it has changed.
+func (k *keeper) afterCatchUp(changes map[string]survey.Change, inPlace map[string]bool) {
+	const mostPins = 1000
+	view, w := k.recorder.Stage.View(), &k.innerWatches
+	defer view.Forget()
+	k.reads.watch(view, changes)
+	if k.overlay == nil {
+		return
+	}
+	if w.pins == nil {
+		w.pins = map[string]int{}
+	}
+	for path := range inPlace {
+		if _, pinned := w.pins[path]; !pinned && len(w.pins) < mostPins {
+			if fd, err := k.openInView(path); err == nil {
+				w.pins[path] = fd
+			}
+		}
+	}
+	// The refresh dropped these names, and once the host has replaced a file nothing else leads to its watched inode.
+	for path := range w.all() {
+		_, _ = view.Stat(path)
+	}
+}
+
+func (k *keeper) openInView(path string) (int, error) {
+	view := k.recorder.Stage.View().Fork()
+	defer view.Forget()
+	dir, name, err := view.At(path)
+	if err != nil {
+		return -1, err
+	}
+	return unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+}

@@ -1,0 +1,91 @@
+package keeper
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// writer says since when a process can have known the sandbox's files.
+type writer struct {
+	// began is the start of its command, which may have handed it anything that it read.
+	began int64
+	// executed is the start of its program, or 0 if that is its parent's.
+	executed int64
+	// lingers says that its command waits between steps, as an agent does, and looks at a file again before it edits it.
+	lingers bool
+}
+
+// writerOf follows a process's ancestors up to its command.
+func (t *trapper) writerOf(pid int) writer {
+	const deepest = 1000
+	w, top := writer{executed: t.programs[pid]}, 0
+	var owner *command
+	for depth := 0; pid > 1 && depth < deepest; depth++ {
+		if owner = t.steps.roster.find(pid); owner != nil {
+			break
+		}
+		top, pid = pid, t.sandbox.Process(pid).Parent
+	}
+	if owner != nil {
+		w.began, w.lingers = owner.began.Load(), owner.lingers.Load()
+	}
+	// What an agent or an interactive shell starts is a command of its own, and so is what outlives its command.
+	if top != 0 && (owner == nil || owner.idle) {
+		w.began = cmp.Or(t.programs[top], t.sandbox.Started(top))
+	}
+	w.began = max(w.began, t.view.mounted)
+	return w
+}
+
+// readableSince is the earliest moment at which a thread that overwrites a place can have read what it writes there.
+func (t *trapper) readableSince(thread int, place sandbox.Place) int64 {
+	w := t.callers.writer(t, thread)
+	if _, _, internal := gitrepo.Split(place.Path); internal {
+		return max(w.began, w.executed) // git reads its own files afresh
+	}
+	switch read, boundary := t.reads.lastRead(place.Path), t.steps.boundary.Load(); {
+	case w.lingers && place.Type == tree.Absent:
+		return max(w.began, boundary)
+	case w.lingers && read >= boundary:
+		return max(w.began, read)
+	case w.executed > 0 && read >= w.executed:
+		return max(w.began, w.executed) // as with `sed -i`
+	}
+	return w.began
+}
+
+// noteWrite logs what a thread is about to do to a place. Only a write that overwrites can undo an edit of the host's.
+func (t *trapper) noteWrite(thread int, place sandbox.Place, overwrites bool, w write) {
+	if sandboxOwn(place.Path) {
+		return
+	}
+	verdict := t.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir})
+	if verdict.Verb == policy.VerbScratch && !w.whole || verdict.Decision == policy.Denied && place.Type != tree.Absent {
+		return
+	}
+	// A login that was refreshed inside must replace the host's, so what passes through is taken at its word.
+	if overwrites = overwrites && verdict.Decision != policy.Allowed; overwrites {
+		w.since = t.readableSince(thread, place)
+	}
+	t.writes.add(place.Path, func(first bool) write {
+		if !overwrites {
+			w.since = time.Now().UnixNano()
+		}
+		if first && place.Type != tree.Absent && verdict.Decision == policy.Staged {
+			defer t.reads.ignore()()
+			w.found = t.recorder.Peek(place.Path, t.view.fresh.Load())
+		}
+		return w
+	})
+}
+
+// isOwnDevice spares the most common write of all the search for its place.
+func isOwnDevice(name string) bool {
+	return name == "/dev/null" || name == "/dev/tty" || strings.HasPrefix(name, "/dev/pts/")
+}

@@ -1,0 +1,130 @@
+package keeper
+
+import (
+	"cmp"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// write is what the traps have seen the sandbox do to one path.
+type write struct {
+	since   int64 // the earliest moment at which a writer could have read the path
+	trapped time.Time
+	whole   bool // it concerns all that is below the path too
+	arrives bool // by a rename
+	setMode bool
+	found   *history.Base
+}
+
+// writeLog holds the writes that no recording has taken yet. A call is trapped
+// before it happens, so those from before the last recording count too.
+type writeLog struct {
+	// gate is held while a write is noted, and while escrow edits the stage.
+	gate sync.Mutex
+	// untrapped says that a command has run without traps, so that the log is incomplete.
+	untrapped atomic.Bool
+
+	mutex         sync.Mutex
+	recent, older writeBatch
+}
+
+type writeBatch struct {
+	byPath map[string]write
+	// unplaced is the earliest since of the writes whose path is not in byPath, or 0.
+	unplaced int64
+}
+
+// add notes a write that is about to happen. describe is told whether it is the first to path.
+func (l *writeLog) add(path string, describe func(first bool) write) {
+	const most = 200_000
+	l.gate.Lock()
+	defer l.gate.Unlock()
+	l.mutex.Lock()
+	_, again := l.recent.byPath[path]
+	l.mutex.Unlock()
+	w := describe(!again)
+	w.trapped = time.Now()
+
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if earlier, again := l.recent.byPath[path]; again {
+		w.since, w.found = min(w.since, earlier.since), earlier.found
+		w.whole, w.arrives, w.setMode = w.whole || earlier.whole, w.arrives || earlier.arrives, w.setMode || earlier.setMode
+	} else if len(l.recent.byPath) >= most {
+		l.recent.addUnplaced(w.since)
+		return
+	} else if l.recent.byPath == nil {
+		l.recent.byPath = map[string]write{}
+	}
+	l.recent.byPath[path] = w
+}
+
+// addUnplaced notes a write whose path could not be read.
+func (l *writeLog) addUnplaced(since int64) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.recent.addUnplaced(since)
+}
+
+func (b *writeBatch) addUnplaced(since int64) { b.unplaced = min(cmp.Or(b.unplaced, since), since) }
+
+// latest needs the mutex.
+func (l *writeLog) latest(path string) (write, bool) {
+	if w, ok := l.recent.byPath[path]; ok {
+		return w, true
+	}
+	w, ok := l.older.byPath[path]
+	return w, ok
+}
+
+// describe gives what is known of the writes to path, but for Fresh. If no trap has seen one, Since is otherwise.
+func (l *writeLog) describe(path string, otherwise int64) history.Write {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	own, _ := l.latest(path)
+	complete := !l.untrapped.Load() && l.recent.unplaced == 0
+	described := history.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
+	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
+		if above, _ := l.latest(dir); above.whole {
+			described.Since, described.Renamed = cmp.Or(described.Since, above.since), described.Renamed || above.arrives
+		}
+	}
+	if described.Since == 0 || l.untrapped.Load() {
+		described.Since = min(cmp.Or(described.Since, otherwise), otherwise)
+	}
+	described.Since = min(described.Since, cmp.Or(l.recent.unplaced, described.Since))
+	return described
+}
+
+// recorded follows a recording that began at started, and found the given changes. whole says that it looked everywhere.
+func (l *writeLog) recorded(started time.Time, changed []*history.Track, whole bool) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if whole {
+		l.older, l.recent = l.recent, writeBatch{}
+	}
+	for _, batch := range []map[string]write{l.recent.byPath, l.older.byPath} {
+		for i := 0; i < len(changed) && len(batch) > 0; i++ {
+			if w, ok := batch[changed[i].Path]; ok && w.trapped.Before(started.Add(-inFlight)) {
+				delete(batch, changed[i].Path)
+			}
+		}
+	}
+}
+
+// inFlight is how long a call may take from its trap to its file.
+const inFlight = 5 * time.Millisecond
+
+// pause is history.Recorder.PauseWrites.
+func (l *writeLog) pause(path string) (resume func()) {
+	l.gate.Lock()
+	l.mutex.Lock()
+	w, _ := l.latest(path)
+	l.mutex.Unlock()
+	time.Sleep(inFlight - time.Since(w.trapped))
+	return l.gate.Unlock
+}

@@ -1,0 +1,209 @@
+package stage
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// Scratch files have no history, so a discard keeps the files themselves: in a
+// directory named after its number, below setAsideDir, that mirrors the host's paths.
+const (
+	setAsideDir = "discarded"
+	// formerSetAsideDir is where format 1 first kept those of the last discard alone.
+	formerSetAsideDir = "set-aside"
+)
+
+// NumberFormerSetAside gives the files in formerSetAsideDir to an action that is being undone, if it has none.
+func NumberFormerSetAside(sessionDir string, action int) error {
+	former, numbered := filepath.Join(sessionDir, formerSetAsideDir), filepath.Join(sessionDir, setAsideDir, strconv.Itoa(action))
+	if _, err := os.Lstat(former); err != nil {
+		return nil //nolint:nilerr // there are none
+	} else if _, err := os.Lstat(numbered); err == nil {
+		return nil
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(numbered), 0o700), os.Rename(former, numbered))
+}
+
+// SetAside keeps paths for BringBack under an action's number, or with 0 does not keep them.
+// They leave an idle stage. A live one keeps them too, for the caller to remove.
+func (o *area) SetAside(action int, paths []string) error {
+	for _, path := range paths {
+		if _, err := o.openUp(tree.Parent(path)); err != nil {
+			return err
+		}
+		kept := filepath.Join(o.dir, setAsideDir, strconv.Itoa(action), path)
+		// On a full disk there is no room to keep them, and dropping them is the point.
+		keeps := action != 0 && os.MkdirAll(filepath.Dir(kept), 0o700) == nil
+		var err error
+		if o.live && keeps {
+			err = o.linkOut(path, kept)
+		} else if !o.live {
+			err = o.moveOut(path, kept, keeps)
+		}
+		if err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *area) moveOut(path, kept string, keeps bool) error {
+	if _, err := o.openUp(path); err != nil {
+		return err
+	}
+	delete(o.unlocked, path)
+	if keeps && o.upper.MoveOut(path, kept) == nil {
+		return nil
+	}
+	return o.upper.RemoveAll(path)
+}
+
+// linkOut gives each file at and below path a second name below kept. That takes no space, and keeps later writes to an open file.
+func (o *area) linkOut(path, kept string) error {
+	session, err := tree.Open(filepath.Dir(kept))
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	return o.linkTree(path, session, "/"+filepath.Base(kept))
+}
+
+func (o *area) linkTree(path string, to *tree.Tree, kept string) error {
+	stat, err := o.openUp(path)
+	switch {
+	case err != nil || stat.Type == tree.Absent:
+		return err
+	case stat.Type != tree.Dir:
+		err = across(o.upper, path, to, kept, func(fromDir int, from string, toDir int, to string) error {
+			return unix.Linkat(fromDir, from, toDir, to, 0)
+		})
+		if tree.Missing(err) || errors.Is(err, fs.ErrExist) {
+			return nil
+		}
+		return err
+	}
+	if err := to.Create(kept, tree.Node{Type: tree.Dir, Mode: stat.Mode | 0o700}); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	names, _ := o.upper.Names(path) // the sandbox may have removed it just now
+	for _, name := range names {
+		if err := o.linkTree(tree.Join(path, name), to, tree.Join(kept, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// across runs a system call on a path of one tree and a path of another.
+func across(from *tree.Tree, fromPath string, to *tree.Tree, toPath string, call func(fromDir int, fromName string, toDir int, toName string) error) error {
+	fromDir, fromName, err := from.At(fromPath)
+	if err != nil {
+		return err
+	}
+	toDir, toName, err := to.At(toPath)
+	if err != nil {
+		return err
+	}
+	if err := call(fromDir, fromName, toDir, toName); err != nil {
+		return &fs.PathError{Op: "move", Path: fromPath, Err: err}
+	}
+	return nil
+}
+
+// BringBack returns to the stage what was set aside under any number above actions, and lists
+// the topmost paths that came back. Where the sandbox has since written the same file, that one stays.
+func (o *area) BringBack(actions int) (restored []string, err error) {
+	entries, _ := os.ReadDir(filepath.Join(o.dir, setAsideDir)) // most sessions have none
+	var undone []int
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil && number > actions {
+			undone = append(undone, number)
+		}
+	}
+	slices.Sort(undone)
+	for _, number := range slices.Backward(undone) {
+		dir := filepath.Join(o.dir, setAsideDir, strconv.Itoa(number))
+		kept, err := tree.Open(dir)
+		if err != nil {
+			return restored, err
+		}
+		err = o.restoreEntries(kept, "/", &restored)
+		if kept.Close(); err != nil {
+			return restored, err
+		} else if err := RemoveAll(dir); err != nil {
+			return restored, err
+		}
+	}
+	return restored, nil
+}
+
+func (o *area) restoreEntries(kept *tree.Tree, dir string, restored *[]string) error {
+	names, err := kept.Names(dir)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = o.restore(kept, tree.Join(dir, names[i]), restored)
+	}
+	return err
+}
+
+func (o *area) restore(kept *tree.Tree, path string, restored *[]string) error {
+	stat, err := kept.Stat(path)
+	if err != nil {
+		return err
+	}
+	staged, err := o.Stat(path)
+	if err != nil {
+		return err
+	}
+	onHost, _ := o.host.Stat(path)
+	// A live discard leaves copies of the host's files, and a copy has those anyway.
+	vacant := staged.Type == tree.Absent || staged.Type == onHost.Type && staged.Size == onHost.Size && staged.Modified == onHost.Modified
+	switch {
+	case stat.Type == tree.Dir && (staged.Type == tree.Dir || staged.Type == tree.Absent):
+		return o.restoreDir(kept, path, stat, staged.Type == tree.Absent, restored)
+	case !vacant || stat.Type == tree.Dir:
+		return nil
+	case stat.Whiteout && o.mounted():
+		return o.view.RemoveAll(path)
+	case staged.Type == tree.Dir || stat.Whiteout && o.kind == CopyKind || stat.Type == tree.Special && !stat.Whiteout:
+		return nil
+	}
+	*restored = append(*restored, path)
+	if err := o.MakeDirs(tree.Parent(path)); err != nil {
+		return err
+	} else if !o.mounted() {
+		return across(kept, path, o.upper, path, unix.Renameat)
+	}
+	// The kernel would not notice a file that was moved into a mounted layer.
+	node, err := kept.CopyOf(path, stat)
+	if err != nil {
+		return err
+	}
+	return o.Put(path, node)
+}
+
+func (o *area) restoreDir(kept *tree.Tree, path string, stat tree.Stat, isNew bool, restored *[]string) error {
+	if err := kept.Chmod(path, stat.Mode|0o700); err != nil {
+		return err
+	}
+	if onHost, _ := o.host.Stat(path); isNew && !o.mounted() && o.kind == OverlayKind && (onHost.Type != tree.Dir || Opaque(kept, path)) {
+		*restored = append(*restored, path)
+		if err := o.MakeDirs(tree.Parent(path)); err != nil {
+			return err
+		}
+		return errors.Join(across(kept, path, o.upper, path, unix.Renameat), o.upper.Chmod(path, stat.Mode))
+	} else if isNew && onHost.Type != tree.Dir {
+		*restored = append(*restored, path)
+		if err := o.Put(path, tree.Node{Type: tree.Dir, Mode: stat.Mode | 0o700}); err != nil {
+			return err
+		}
+	}
+	return o.restoreEntries(kept, path, restored)
+}
