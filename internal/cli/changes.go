@@ -132,7 +132,9 @@ func (l changeList) printChange(change *review.Change) {
 	if change.Risk != "" {
 		notes = append(notes, piece{yellow, "RISKY: " + change.Risk})
 	}
-	if change.BothSides {
+	if change.Conflict != "" {
+		notes = append(notes, piece{red, "CONFLICT: " + change.Conflict})
+	} else if change.BothSides {
 		notes = append(notes, piece{yellow, "changed on the host too"})
 	}
 	if note := l.Note(change); note != "" {
@@ -191,6 +193,7 @@ type changeJSON struct {
 	Outside    bool   `json:"outside,omitempty"`
 	Risk       string `json:"risk,omitempty"`
 	BothSides  bool   `json:"both_sides,omitempty"`
+	Conflict   bool   `json:"conflict,omitempty"`
 	Directory  bool   `json:"directory,omitempty"`
 	Repository string `json:"repository,omitempty"`
 	PathBase64 string `json:"path_base64,omitempty"`
@@ -206,7 +209,7 @@ func changesJSON(changes []*review.Change) []changeJSON {
 	}
 	list := make([]changeJSON, len(changes))
 	for i, c := range changes {
-		list[i] = changeJSON{c.Path, c.Kind, c.From, c.Class == history.Outside, c.Risk, c.BothSides, c.IsDir(), c.Repository, exact(c.Path), exact(c.From)}
+		list[i] = changeJSON{c.Path, c.Kind, c.From, c.Class == history.Outside, c.Risk, c.BothSides, c.Conflict != "", c.IsDir(), c.Repository, exact(c.Path), exact(c.From)}
 	}
 	return list
 }

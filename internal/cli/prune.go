@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,22 +24,48 @@ func pruneCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		removed := []string{}
+		removed, dropped := []string{}, []droppedJSON{}
 		for _, s := range sessions {
 			if pruned, pruneErr := s.Prune(); pruneErr != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", s.Name, pruneErr))
-			} else if pruned {
+			} else if pruned != nil {
 				removed = append(removed, s.Name)
+				dropped = append(dropped, droppedJSON{s.Name, append([]string{}, pruned.Scratch...), pruned.ScratchFiles, pruned.Undoable})
 			}
 		}
 		if *asJSON {
 			return errors.Join(err, printJSON(struct {
-				Version int      `json:"version"`
-				Removed []string `json:"removed"`
-			}{jsonVersion, removed}))
+				Version int           `json:"version"`
+				Removed []string      `json:"removed"`
+				Dropped []droppedJSON `json:"dropped"`
+			}{jsonVersion, removed, dropped}))
+		}
+		for _, d := range dropped {
+			d.announce()
 		}
 		notify("removed %s, kept %d", text.Count(len(removed), "session"), len(sessions)-len(removed))
 		return err
 	}
 	return cmd
+}
+
+// droppedJSON is what went with one session.
+type droppedJSON struct {
+	Session      string   `json:"session"`
+	Scratch      []string `json:"scratch"`
+	ScratchFiles int      `json:"scratch_files"`
+	Undoable     int      `json:"undoable"`
+}
+
+func (d droppedJSON) announce() {
+	var lost []string
+	if d.ScratchFiles > 0 {
+		lost = append(lost, text.Count(d.ScratchFiles, "scratch file")+" in "+somePlaces(d.Scratch))
+	}
+	if d.Undoable > 0 {
+		lost = append(lost, "the undo of "+text.Count(d.Undoable, "action"))
+	}
+	if len(lost) > 0 {
+		notify("%s: dropped %s", d.Session, strings.Join(lost, ", and "))
+	}
 }

@@ -158,15 +158,19 @@ func driftNotice(drift string) string {
 }
 
 func scratchNotice(snapshot *session.Snapshot) string {
-	const most = 3
 	var places []string
-	for _, path := range snapshot.Scratch[:min(len(snapshot.Scratch), most)] {
+	for _, path := range snapshot.Scratch {
 		places = append(places, snapshot.Display(path))
 	}
-	if len(snapshot.Scratch) > most {
-		places = append(places, "...")
+	return fmt.Sprintf("Scratch, committed only by name: %s in %s", text.Count(snapshot.ScratchFiles, "file"), somePlaces(places))
+}
+
+func somePlaces(places []string) string {
+	const most = 3
+	if len(places) > most {
+		return strings.Join(places[:most], ", ") + ", ..."
 	}
-	return fmt.Sprintf("Scratch, committed only by name: %s in %s", text.Count(snapshot.ScratchFiles, "file"), strings.Join(places, ", "))
+	return strings.Join(places, ", ")
 }
 
 func (s sessionStatus) printJSON() error {

@@ -145,6 +145,9 @@ func (p *Plan) write(lock *Lock, progress Progress) error {
 		err = build(interrupted, p.review, built, progress)
 	}
 	if err == nil {
+		err = buildLinks(p.review.Ledger.Store, p.review.Host, built)
+	}
+	if err == nil {
 		tree.AwaitClock(p.newest)
 		err = j.ready(built)
 	}
@@ -239,7 +242,7 @@ func build(interrupted context.Context, r *review.Review, built []placed, progre
 			if interrupted.Err() != nil {
 				return errors.New("interrupted")
 			}
-			if b.after.Type != tree.Dir {
+			if b.after.Type != tree.Dir && b.link == nil {
 				if err := b.create(r.Ledger.Store, host); err != nil {
 					return b.explain(err)
 				}

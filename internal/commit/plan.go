@@ -64,6 +64,7 @@ type Plan struct {
 	writes       []*write
 	newest       int64 // the latest time given to a file
 	losesHistory bool
+	onlyLooks    bool // it will never be applied
 	guarded      bool // a conflict is with the policy, and not with an edit
 	selectedSet  map[*history.Track]bool
 	// takenRefs are the sandbox's, if the project's repository gets its internals.
@@ -79,6 +80,7 @@ type write struct {
 	after  history.Version
 	data   []byte // the contents, if they are not stored yet
 	merged bool
+	link   *hardLink // nil unless it is one
 	// had is the ownership of the host's entry, and gets that of the new one. Either may be nil.
 	had, gets *tree.Ownership
 }
@@ -94,28 +96,35 @@ func NewPlan(r *review.Review, request Request) (*Plan, error) {
 	if err := p.selectTracks(); err != nil {
 		return nil, err
 	}
-	r.Host.Forget()
+	if err := p.planSelected(); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Plan) planSelected() error {
+	p.review.Host.Forget()
 	var files []*history.Track
 	repositories := map[string][]*history.Track{}
 	for _, track := range p.Selected {
-		if gitDir, _, ok := r.Internal(track); ok {
+		if gitDir, _, ok := p.review.Internal(track); ok {
 			repositories[gitDir] = append(repositories[gitDir], track)
 		} else {
 			files = append(files, track)
 		}
 	}
 	if err := p.planFiles(files); err != nil {
-		return nil, err
+		return err
 	}
 	for _, gitDir := range slices.Sorted(maps.Keys(repositories)) {
 		if err := p.planRepository(gitDir, repositories[gitDir]); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := p.keepDatabasesWhole(); err != nil {
-		return nil, err
+		return err
 	}
-	return p, p.fitDirectories()
+	return p.fitDirectories()
 }
 
 func (p *Plan) selectTracks() error {

@@ -63,7 +63,7 @@ func (p *Plan) awaitGit(tracks []*history.Track) error {
 	for _, track := range tracks {
 		_, rel, _ := p.review.Internal(track)
 		lockable := []gitrepo.Part{gitrepo.Index, gitrepo.Ref, gitrepo.PackedRefs, gitrepo.Config}
-		if p.Branch || rel == "" || !slices.Contains(lockable, gitrepo.Classify(rel)) || track.At(p.UpTo).Equal(track.Base.Version) {
+		if p.Branch || p.onlyLooks || rel == "" || !slices.Contains(lockable, gitrepo.Classify(rel)) || track.At(p.UpTo).Equal(track.Base.Version) {
 			continue
 		}
 		lock := track.Path + ".lock"

@@ -70,6 +70,8 @@ func (r *Review) Note(change *Change) string {
 	case change.New.Type == tree.Symlink:
 		target, _ := r.Ledger.Store.Bytes(change.New)
 		return "link to " + string(target)
+	case change.New.SameAs != "" && change.New.SameAs != change.Path && change.Kind != Renamed:
+		return "hard link to " + r.Display(change.New.SameAs)
 	case change.Kind == Mode:
 		return fmt.Sprintf("%03o -> %03o", change.Old.Mode, change.New.Mode)
 	}

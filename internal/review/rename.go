@@ -119,32 +119,11 @@ func (r *Review) renamePartners(upTo int) map[string][]string {
 	return partners
 }
 
-// RenamedTo follows a file of the host that is gone after a step through its renames, to the track
-// that then has it. It gives nil unless each was the only way to pair those contents in its step.
+// RenamedTo follows a file of the host that is gone after a step through its renames, to the track that then has it, or gives nil.
 func (r *Review) RenamedTo(track *history.Track, upTo int) *history.Track {
-	for from, born := track, 0; ; {
-		// It must have stayed a file, but for a last deletion, which may be a rename.
-		since := from.Links[from.Count(born):from.Count(upTo)]
-		end := slices.IndexFunc(since, func(link history.Link) bool { return link.Type != tree.File })
-		if end < 0 {
-			return from
-		} else if end < len(since)-1 || since[end].Type != tree.Absent {
-			return nil
-		}
-		born = since[end].Step
-		moved := from.At(born - 1)
-		var sources, targets []*history.Track
-		for _, other := range r.Tracks() {
-			switch before, after := other.At(born-1), other.At(born); {
-			case after.Type == tree.Absent && before.SameContents(moved):
-				sources = append(sources, other)
-			case before.Type == tree.Absent && after.SameContents(moved):
-				targets = append(targets, other)
-			}
-		}
-		if moved.Type != tree.File || moved.Size == 0 || len(sources) != 1 || len(targets) != 1 || targets[0].Class != track.Class || r.InRepository(targets[0].Path) {
-			return nil
-		}
-		from = targets[0]
+	names := r.Ledger.Renames(track, upTo)
+	if len(names) == 0 || r.InRepository(names[len(names)-1].Track.Path) {
+		return nil
 	}
+	return names[len(names)-1].Track
 }

@@ -54,6 +54,8 @@ type Change struct {
 	Risk       string
 	// BothSides says that the host has changed the path too.
 	BothSides bool
+	// Conflict is why a commit would stop here. Only commit.MarkConflicts sets it.
+	Conflict string
 	// Repository sums up the internals of the repository at Path, which this change stands for.
 	Repository string
 

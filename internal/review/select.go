@@ -38,10 +38,11 @@ func (r *Review) Names(selector, path string, isDir bool) bool {
 
 type selector struct {
 	*Review
-	chosen   map[*history.Track]bool
-	partners map[string][]string
-	moved    []*history.Track // chosen as the other end of a rename
-	upTo     int
+	chosen    map[*history.Track]bool
+	partners  map[string][]string
+	hardLinks map[string][]*history.Track // by SameAs
+	moved     []*history.Track            // chosen as the other end of a rename
+	upTo      int
 }
 
 // Select returns the tracks that a selection names and those that must go
@@ -51,6 +52,9 @@ func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Tr
 	s := selector{Review: r, chosen: map[*history.Track]bool{}, upTo: selection.UpTo}
 	if len(selection.Paths) > 0 {
 		s.partners = r.renamePartners(selection.UpTo)
+	}
+	if len(selection.Paths) > 0 && !undoing {
+		s.hardLinks = r.hardLinks(selection.UpTo)
 	}
 	for _, track := range r.Tracks() {
 		if len(selection.Paths) == 0 && (selection.All || track.Class == history.Project) {
@@ -79,6 +83,17 @@ func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Tr
 	return tracks, unmatched
 }
 
+// hardLinks lists the names of each file that has several after a step.
+func (r *Review) hardLinks(step int) map[string][]*history.Track {
+	names := map[string][]*history.Track{}
+	for _, track := range r.Tracks() {
+		if sameAs := track.At(step).SameAs; sameAs != "" {
+			names[sameAs] = append(names[sameAs], track)
+		}
+	}
+	return names
+}
+
 func (s *selector) choose(track *history.Track) {
 	if track == nil || s.chosen[track] {
 		return
@@ -87,6 +102,11 @@ func (s *selector) choose(track *history.Track) {
 	if gitDir, _, ok := s.Internal(track); ok {
 		for _, internal := range s.Below(gitDir) {
 			s.chosen[internal] = true
+		}
+	}
+	for _, name := range s.hardLinks[track.At(s.upTo).SameAs] {
+		if name.Class == track.Class {
+			s.choose(name)
 		}
 	}
 	database := history.DatabaseFor(track.Path)

@@ -235,34 +235,15 @@ func (s *Session) Snapshot(options Options) (*Snapshot, error) {
 	return snapshot, nil
 }
 
+// Steps lists the pending steps that have something to show at a level, with their conflicts.
+func (s *Snapshot) Steps(level review.Level) []review.Step {
+	steps := s.Review.Steps(level)
+	commit.MarkConflicts(s.Review, steps)
+	return steps
+}
+
 // Pending counts the changes that a commit with --all would make.
 func (s *Snapshot) Pending() int { return len(s.Net(s.Tracks(), review.Latest)) }
-
-// Prune removes the session if it is idle and has nothing pending, and reports whether it did.
-func (s *Session) Prune() (bool, error) {
-	if s.Live() {
-		return false, nil
-	}
-	h, err := s.hold(false)
-	if errors.Is(err, ErrEmpty) {
-		h = &held{}
-		h.unlock, err = s.lock()
-	}
-	if err != nil {
-		return false, err
-	}
-	defer h.unlock()
-	if h.Review != nil {
-		defer h.Close()
-		if h.unrecorded != nil || (&Snapshot{Review: h.Review}).Pending() > 0 {
-			return false, h.unrecorded
-		}
-	}
-	if s.Live() {
-		return false, nil
-	}
-	return true, s.Remove()
-}
 
 // Stages reports whether the stage has an entry of its own at path.
 func (s *Session) Stages(path string) bool { return stage.Holds(s.Path(), path) }

@@ -69,7 +69,9 @@ func (z *itemizer) item(change *review.Change, countLines bool) Item {
 	if change.Risk != "" {
 		item.Warning = "risky: " + change.Risk
 	}
-	if change.BothSides {
+	if change.Conflict != "" {
+		item.Warning = join(item.Warning, "conflict: "+change.Conflict)
+	} else if change.BothSides {
 		item.Warning = join(item.Warning, "changed on the host too")
 	}
 	return item
