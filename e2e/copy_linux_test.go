@@ -102,19 +102,19 @@ func TestACopyLosesNoEditOfTheHosts(t *testing.T) {
 	m := harness.New(t)
 	m.Sh("seq 20 | tee edited appended removed >dropped").Want(0)
 	run := m.Start(m.LikeDocker(harness.RealEscrow(), "run", "--", "sh", "-ec",
-		"echo ready; read _; sed -i s/^3$/agent/ edited dropped; echo agent | tee -a appended >added; rm removed"))
+		"sed s/^3$/agent/ edited >$TMPDIR/draft; echo ready; read _; tee edited <$TMPDIR/draft >dropped; echo agent | tee -a appended >added; rm removed"))
 	run.Expect("ready")
 	m.Sh("sed -i s/^10$/user/ edited appended removed; echo user >added; rm dropped").Want(0)
 	run.Send("go")
 	run.Wait().Want(0)
 	unchanged := m.Snapshot("~")
 	stopped := m.Escrow("commit").Want(3)
-	for _, name := range []string{"edited", "added", "removed", "dropped"} {
+	for _, name := range []string{"added", "removed", "dropped"} {
 		stopped.WantStderr("conflict: " + name)
 	}
 	unchanged()
 	m.Escrow("commit", "--on-conflict", "host").Want(0)
-	m.Sh("grep -E 'user|agent' *").WantStdout("added:user\nappended:user\nappended:agent\nedited:user\nremoved:user\n")
+	m.Sh("grep -E 'user|agent' *").WantStdout("added:user\nappended:user\nappended:agent\nedited:agent\nedited:user\nremoved:user\n")
 }
 
 func TestACopyLeavesOutWhatCannotBeRead(t *testing.T) {

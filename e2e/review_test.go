@@ -136,7 +136,7 @@ func TestReviewOverwritesOnlyTheConflictsShown(t *testing.T) {
 	m.Inside("echo staged | tee a b").Want(0)
 	m.Write("a", "mine\n")
 	s.Enter("escrow review")
-	s.Expect("changed on the host too")
+	s.Expect("conflict: the same lines")
 	overwrite := func(conflicts string) {
 		s.Type("c")
 		s.Expect(conflicts)

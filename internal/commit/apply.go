@@ -37,6 +37,7 @@ func (p *Plan) Apply(lock *Lock, progress Progress) error {
 		return notWritten(err)
 	}
 	p.assignOwnership()
+	p.joinHardLinks()
 	action := ledger.Begin(history.Commit)
 	action.Written = make([]history.Replacement, len(p.writes))
 	for i, w := range p.writes {

@@ -124,7 +124,7 @@ func (p *Plan) planSelected() error {
 	if err := p.keepDatabasesWhole(); err != nil {
 		return err
 	}
-	return p.fitDirectories()
+	return p.fitKeepingMovedFiles()
 }
 
 func (p *Plan) selectTracks() error {

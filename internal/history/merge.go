@@ -103,14 +103,20 @@ func (r *Recorder) mergeHostEdit(track *Track, onHost tree.Stat) ([]*Track, erro
 	} else if err := store.Flush(); err != nil {
 		return nil, err
 	}
-	if outcome == overlaps {
+	if outcome == overlaps || last == track && r.committedWithout(track, onHost) {
 		return r.mergeIntoHead(track, hosts)
 	}
 	return r.rebaseNames(names, Base{Version: hosts, Stamp: onHost.Stamp})
 }
 
-// mergeIntoHead is for a host that has made some of the sandbox's edits too, perhaps only to
-// try them. The base stays, so that those edits are still pending if the user takes them out again.
+// committedWithout reports whether the sandbox may have made a git commit on top of one that has the host's edit to a file.
+func (r *Recorder) committedWithout(edited *Track, onHost tree.Stat) bool {
+	return !isGitIndex(edited.Path) && r.anyDiffers(func(t *Track) bool { return t.Base.Stamp.StatusChange >= onHost.StatusChange && movesRefs(t) })
+}
+
+// mergeIntoHead gives only the latest version the host's edit, and leaves the base. If the host has made some
+// of the sandbox's edits too, perhaps only to try them, those are then still pending when the user takes them
+// out again. And if a git commit lacks the host's edit, the old base lets escrow's commit notice that.
 func (r *Recorder) mergeIntoHead(track *Track, hosts Version) ([]*Track, error) {
 	merged := *track
 	merged.Links = slices.Clone(track.Links)

@@ -76,7 +76,7 @@ func (o *observer) observe(s *sighting) error {
 	err = o.compare(s, template, onHost)
 	if tree.Missing(err) {
 		// It is being replaced right now; the next recording sees the outcome.
-		s.route, s.change = ignored, nil
+		s.route, s.change, s.vanished = ignored, nil, true
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", s.path, err)

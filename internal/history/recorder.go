@@ -186,6 +186,7 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 	r.dropHolders(sightings)
 	r.dropCarriers(sightings)
 	r.noteHardLinks(sightings)
+	recheckHiding(sightings)
 	for _, s := range sightings {
 		if s.change == nil || s.route == toHost {
 			continue

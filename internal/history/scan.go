@@ -1,6 +1,7 @@
 package history
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -13,13 +14,15 @@ type sighting struct {
 	path string
 	stat tree.Stat // of the stage's entry; absent if it has none
 
-	route     route
-	guarded   bool // the host has it, and a rule keeps it from being changed
-	held      held
-	change    *Track
-	hostTime  int64 // when the host changed the version that the stage has newly taken, if the sandbox was running
-	contested bool  // the host has edited the file too
-	restarts  bool  // its change has another base than the track so far
+	route      route
+	guarded    bool // the host has it, and a rule keeps it from being changed
+	held       held
+	change     *Track
+	hostTime   int64 // when the host changed the version that the stage has newly taken, if the sandbox was running
+	vanished   bool  // it was gone by the time that it was read
+	newlyHides bool  // the host's directory
+	contested  bool  // the host has edited the file too
+	restarts   bool  // its change has another base than the track so far
 }
 
 // scan lists, parents first, the entries of the stage that are new, changed or
@@ -29,6 +32,7 @@ func (r *Recorder) scan(how Recording) ([]*sighting, error) {
 		return nil, err
 	}
 	r.scans++
+	r.widenScope(how.Only)
 	var (
 		mutex     sync.Mutex
 		sightings []*sighting
@@ -84,6 +88,32 @@ func (r *Recorder) scan(how Recording) ([]*sighting, error) {
 	return sightings, err
 }
 
+// widenScope adds to a scope all that is in a directory which has come to hide the host's.
+// From its first recording on, only the index knows what the sandbox can delete there.
+func (r *Recorder) widenScope(scope *Scope) {
+	if scope == nil || r.overlay == nil {
+		return
+	}
+	for _, path := range slices.AppendSeq(slices.Collect(maps.Keys(scope.paths)), maps.Keys(scope.ways)) {
+		if entry := r.index.entries[path]; (entry == nil || !entry.hides) && stage.Opaque(r.Stage.Files(), path) {
+			scope.Add(path, true)
+		}
+	}
+}
+
+// recheckHiding has the next recording look again at what some directories hide, if a
+// file was removed under this one's eyes. Neither the stage nor the index has that file now.
+func recheckHiding(sightings []*sighting) {
+	if !slices.ContainsFunc(sightings, func(s *sighting) bool { return s.vanished }) {
+		return
+	}
+	for _, s := range sightings {
+		if s.newlyHides && s.stat.Type == tree.Dir {
+			s.held.hides, s.held.racy = false, true
+		}
+	}
+}
+
 // deletions finds the paths that are gone without an entry of their own in the stage.
 func (r *Recorder) deletions(how Recording, sightings []*sighting, skipped map[string]bool) (map[string]bool, error) {
 	deleted := map[string]bool{}
@@ -103,7 +133,7 @@ func (r *Recorder) deletions(how Recording, sightings []*sighting, skipped map[s
 		}
 		onHost, err := r.Host.Stat(s.path)
 		if entry := r.index.entries[s.path]; onHost.Type == tree.Dir && s.held.hides && (entry == nil || !entry.hides) {
-			settled = s.path
+			settled, s.newlyHides = s.path, true
 			if err := r.hidden(s.path, how.taken(r.Stage.Files(), s.path), deleted); err != nil {
 				return nil, err
 			}

@@ -1,0 +1,76 @@
+package commit
+
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// fitKeepingMovedFiles is fitDirectories that loses no file to --on-conflict host. If the sandbox
+// moved a file to a path whose change is left out, the file must stay under its old name.
+func (p *Plan) fitKeepingMovedFiles() error {
+	if p.OnConflict != Host {
+		return p.fitDirectories()
+	}
+	for {
+		trial := *p
+		trial.writes, trial.Selected = slices.Clone(p.writes), slices.Clone(p.Selected)
+		trial.Resolved, trial.Stays = slices.Clone(p.Resolved), slices.Clone(p.Stays)
+		if err := trial.fitDirectories(); err != nil {
+			return err
+		}
+		sources := trial.movedToLeftOut()
+		if len(sources) == 0 {
+			*p = trial
+			return nil
+		}
+		p.writes = slices.DeleteFunc(p.writes, func(w *write) bool { return sources[w] != "" })
+		for _, w := range trial.writes {
+			if sources[w] != "" {
+				p.Resolved = append(p.Resolved, Finding{w.path, "stays, as its move to " + p.review.Display(sources[w]) + " is left out"})
+			}
+		}
+	}
+}
+
+// movedToLeftOut finds the writes that remove a file whose contents the same step gave to a path that is not written.
+func (p *Plan) movedToLeftOut() map[*write]string {
+	type move struct {
+		step int
+		size int64
+	}
+	written, targets := map[string]bool{}, map[move][]*history.Track{}
+	for _, w := range p.writes {
+		written[w.path] = true
+	}
+	for _, track := range p.Selected {
+		want := track.At(p.UpTo)
+		if written[track.Path] || want.Type != tree.File || want.Equal(track.Base.Version) {
+			continue
+		} else if onHost, _, _ := p.review.OnHost(track, want); onHost.Equal(want) {
+			continue
+		}
+		for _, link := range track.Links[:track.Count(p.UpTo)] {
+			targets[move{link.Step, link.Size}] = append(targets[move{link.Step, link.Size}], track)
+		}
+	}
+	sources := map[*write]string{}
+	for _, w := range p.writes {
+		if len(targets) == 0 || w.track == nil || w.host.Type != tree.File || w.after.Type == tree.File {
+			continue
+		}
+		for _, link := range w.track.Links {
+			moved := w.track.At(link.Step - 1)
+			for _, target := range targets[move{link.Step, moved.Size}] {
+				if moved.Digest == (history.Digest{}) {
+					moved, _ = history.Read(p.review.Host, w.path, w.host)
+				}
+				if link.Type != tree.File && target.At(link.Step).SameContents(moved) {
+					sources[w] = target.Path
+				}
+			}
+		}
+	}
+	return sources
+}
