@@ -144,7 +144,7 @@ func (r *Recorder) scratchPaths(below []string, topsOnly bool) (paths []string, 
 
 // RestoreScratch brings back the scratch files of the discards that have been undone, or were never completed.
 func (r *Recorder) RestoreScratch() error {
-	restored, err := r.Stage.BringBack(r.Ledger.Actions)
+	restored, err := r.Stage.BringBack(r.Ledger.Actions, func(dir string) bool { return r.isScratch(dir, tree.Stat{Type: tree.Dir}) })
 	if len(restored) > 0 && r.loadIndex() == nil {
 		for _, path := range restored {
 			r.noteHolders(path)

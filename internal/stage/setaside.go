@@ -120,7 +120,8 @@ func across(from *tree.Tree, fromPath string, to *tree.Tree, toPath string, call
 
 // BringBack returns to the stage what was set aside under any number above actions, and lists
 // the topmost paths that came back. Where the sandbox has since written the same file, that one stays.
-func (o *area) BringBack(actions int) (restored []string, err error) {
+// isScratch tells a directory that was set aside from one that only leads to some.
+func (o *area) BringBack(actions int, isScratch func(dir string) bool) (restored []string, err error) {
 	entries, _ := os.ReadDir(filepath.Join(o.dir, setAsideDir)) // most sessions have none
 	var undone []int
 	for _, entry := range entries {
@@ -135,7 +136,9 @@ func (o *area) BringBack(actions int) (restored []string, err error) {
 		if err != nil {
 			return restored, err
 		}
-		err = o.restoreEntries(kept, "/", &restored)
+		r := restorer{area: o, kept: kept, isScratch: isScratch}
+		err = r.restoreEntries("/")
+		restored = append(restored, r.restored...)
 		if kept.Close(); err != nil {
 			return restored, err
 		} else if err := RemoveAll(dir); err != nil {
@@ -145,65 +148,74 @@ func (o *area) BringBack(actions int) (restored []string, err error) {
 	return restored, nil
 }
 
-func (o *area) restoreEntries(kept *tree.Tree, dir string, restored *[]string) error {
-	names, err := kept.Names(dir)
+// restorer brings back what one action set aside.
+type restorer struct {
+	*area
+	kept      *tree.Tree
+	isScratch func(dir string) bool
+	restored  []string
+}
+
+func (r *restorer) restoreEntries(dir string) error {
+	names, err := r.kept.Names(dir)
 	for i := 0; i < len(names) && err == nil; i++ {
-		err = o.restore(kept, tree.Join(dir, names[i]), restored)
+		err = r.restore(tree.Join(dir, names[i]))
 	}
 	return err
 }
 
-func (o *area) restore(kept *tree.Tree, path string, restored *[]string) error {
-	stat, err := kept.Stat(path)
+func (r *restorer) restore(path string) error {
+	stat, err := r.kept.Stat(path)
 	if err != nil {
 		return err
 	}
-	staged, err := o.Stat(path)
+	staged, err := r.Stat(path)
 	if err != nil {
 		return err
 	}
-	onHost, _ := o.host.Stat(path)
+	onHost, _ := r.host.Stat(path)
 	// A live discard leaves copies of the host's files, and a copy has those anyway.
 	vacant := staged.Type == tree.Absent || staged.Type == onHost.Type && staged.Size == onHost.Size && staged.Modified == onHost.Modified
 	switch {
 	case stat.Type == tree.Dir && (staged.Type == tree.Dir || staged.Type == tree.Absent):
-		return o.restoreDir(kept, path, stat, staged.Type == tree.Absent, restored)
+		return r.restoreDir(path, stat, staged.Type == tree.Absent)
 	case !vacant || stat.Type == tree.Dir:
 		return nil
-	case stat.Whiteout && o.mounted():
-		return o.view.RemoveAll(path)
-	case staged.Type == tree.Dir || stat.Whiteout && o.kind == CopyKind || stat.Type == tree.Special && !stat.Whiteout:
+	case stat.Whiteout && r.mounted():
+		return r.view.RemoveAll(path)
+	case staged.Type == tree.Dir || stat.Whiteout && r.kind == CopyKind || stat.Type == tree.Special && !stat.Whiteout:
 		return nil
 	}
-	*restored = append(*restored, path)
-	if err := o.MakeDirs(tree.Parent(path)); err != nil {
+	r.restored = append(r.restored, path)
+	if err := r.MakeDirs(tree.Parent(path)); err != nil {
 		return err
-	} else if !o.mounted() {
-		return across(kept, path, o.upper, path, unix.Renameat)
+	} else if !r.mounted() {
+		return across(r.kept, path, r.upper, path, unix.Renameat)
 	}
 	// The kernel would not notice a file that was moved into a mounted layer.
-	node, err := kept.CopyOf(path, stat)
+	node, err := r.kept.CopyOf(path, stat)
 	if err != nil {
 		return err
 	}
-	return o.Put(path, node)
+	return r.Put(path, node)
 }
 
-func (o *area) restoreDir(kept *tree.Tree, path string, stat tree.Stat, isNew bool, restored *[]string) error {
-	if err := kept.Chmod(path, stat.Mode|0o700); err != nil {
+func (r *restorer) restoreDir(path string, stat tree.Stat, isNew bool) error {
+	if err := r.kept.Chmod(path, stat.Mode|0o700); err != nil {
 		return err
 	}
-	if onHost, _ := o.host.Stat(path); isNew && !o.mounted() && o.kind == OverlayKind && (onHost.Type != tree.Dir || Opaque(kept, path)) {
-		*restored = append(*restored, path)
-		if err := o.MakeDirs(tree.Parent(path)); err != nil {
+	isNew = isNew && r.isScratch(path)
+	if onHost, _ := r.host.Stat(path); isNew && !r.mounted() && r.kind == OverlayKind && (onHost.Type != tree.Dir || Opaque(r.kept, path)) {
+		r.restored = append(r.restored, path)
+		if err := r.MakeDirs(tree.Parent(path)); err != nil {
 			return err
 		}
-		return errors.Join(across(kept, path, o.upper, path, unix.Renameat), o.upper.Chmod(path, stat.Mode))
+		return errors.Join(across(r.kept, path, r.upper, path, unix.Renameat), r.upper.Chmod(path, stat.Mode))
 	} else if isNew && onHost.Type != tree.Dir {
-		*restored = append(*restored, path)
-		if err := o.Put(path, tree.Node{Type: tree.Dir, Mode: stat.Mode | 0o700}); err != nil {
+		r.restored = append(r.restored, path)
+		if err := r.Put(path, tree.Node{Type: tree.Dir, Mode: stat.Mode | 0o700}); err != nil {
 			return err
 		}
 	}
-	return o.restoreEntries(kept, path, restored)
+	return r.restoreEntries(path)
 }

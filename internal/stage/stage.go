@@ -30,7 +30,7 @@ type Stage interface {
 	MakeDirs(path string) error
 	Release(path string) error
 	SetAside(action int, paths []string) error
-	BringBack(actions int) ([]string, error)
+	BringBack(actions int, isScratch func(dir string) bool) ([]string, error)
 	Empty() error
 	Mend(recorded func(path string) bool) error
 	Finish() error
