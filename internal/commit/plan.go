@@ -103,6 +103,7 @@ func NewPlan(r *review.Review, request Request) (*Plan, error) {
 }
 
 func (p *Plan) planSelected() error {
+	p.leaveHalfPushes()
 	p.review.Host.Forget()
 	var files []*history.Track
 	repositories := map[string][]*history.Track{}
@@ -121,6 +122,7 @@ func (p *Plan) planSelected() error {
 			return err
 		}
 	}
+	p.checkPushes()
 	if err := p.keepDatabasesWhole(); err != nil {
 		return err
 	}

@@ -29,7 +29,8 @@ const (
 func (p Part) HoldsRefs() bool { return p == Ref || p == PackedRefs }
 
 // Split splits an absolute path at its first .git component. For the .git
-// entry itself rel is "". Case is ignored, as some filesystems do.
+// entry itself rel is "". Case is ignored, as some filesystems do. A git directory
+// of another name counts once it is recognized: see RecognizeProject.
 func Split(path string) (gitDir, rel string, ok bool) {
 	end := 0
 	for name := range strings.SplitSeq(path, "/") {
@@ -39,7 +40,7 @@ func Split(path string) (gitDir, rel string, ok bool) {
 		}
 		end++
 	}
-	return "", "", false
+	return splitAtOther(path)
 }
 
 // Classify gives the role of a regular file at rel in a git directory, or in

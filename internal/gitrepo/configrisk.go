@@ -31,7 +31,11 @@ func ConfigRisk(before, after []byte) string {
 	case len(nowRisky) > 0:
 		return configReason("sets", nowRisky[0].key)
 	}
-	if key := repointedRemote(old, now); key != "" {
+	// Without its last "false", an earlier "true" would count.
+	if isBare(now) && !isBare(old) {
+		return configReason("changes", "core.bare")
+	}
+	if key := redirection(old, now, nil); key != "" {
 		return configReason("changes", key)
 	}
 	return ""
@@ -41,19 +45,19 @@ func configReason(verb, key string) string {
 	return "git config " + verb + " " + text.Shorten(text.Escape(key), 80)
 }
 
-// repointedRemote finds a remote that the user already had, and that would
-// now send their pushes somewhere else.
-func repointedRemote(old, now []setting) string {
-	hadKey, had := map[string]bool{}, map[setting]bool{}
-	for _, s := range old {
-		hadKey[s.key], had[s] = true, true
-	}
-	for _, s := range now {
-		if keyShape(s.key) == "remote.*.url" && hadKey[s.key] && !had[s] {
-			return s.key
+func isBare(settings []setting) (bare bool) {
+	for _, s := range settings {
+		if s.key == "core.bare" {
+			bare = !harmless(s)
 		}
 	}
-	return ""
+	return bare
+}
+
+// subsection gives the middle part of a key, or "".
+func subsection(key string) string {
+	_, middle, _ := splitKey(key)
+	return strings.TrimSuffix(strings.TrimPrefix(middle, "."), ".")
 }
 
 // keyShape replaces a key's subsection with a star.
@@ -66,20 +70,32 @@ func keyShape(key string) string {
 
 func harmless(s setting) bool {
 	switch keyShape(s.key) {
-	case "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",
+	case "core.repositoryformatversion", "core.filemode", "core.logallrefupdates", "core.ignorecase",
 		"core.precomposeunicode", "core.symlinks", "core.autocrlf", "core.eol", "core.safecrlf", "core.quotepath",
 		"core.abbrev", "core.whitespace", "core.untrackedcache", "core.sparsecheckout", "core.sparsecheckoutcone",
-		"extensions.objectformat", "extensions.refstorage", "extensions.worktreeconfig", "extensions.relativeworktrees",
+		"extensions.objectformat", "extensions.worktreeconfig", "extensions.relativeworktrees",
 		"index.version", "index.sparse", "init.defaultbranch", "lfs.repositoryformatversion",
 		"user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
-		"remote.*.fetch", "remote.*.tagopt", "remote.*.prune", "remote.*.promisor", "remote.*.partialclonefilter",
+		"remote.*.tagopt", "remote.*.prune", "remote.*.promisor", "remote.*.partialclonefilter",
 		"remote.*.followremotehead", "remote.*.gh-resolved",
 		"branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*.vscode-merge-base", "branch.*.gh-merge-base",
 		"branch.autosetupmerge", "branch.autosetuprebase", "submodule.active", "submodule.*.active", "submodule.*.branch",
-		"pull.rebase", "pull.ff", "push.default", "push.autosetupremote", "fetch.prune", "merge.ff", "merge.conflictstyle",
+		"pull.rebase", "pull.ff", "push.autosetupremote", "fetch.prune", "merge.ff", "merge.conflictstyle",
 		"rebase.autostash", "rebase.autosquash", "rerere.enabled", "diff.algorithm", "diff.renames", "gc.auto", "color.ui":
 		return true
-	case "remote.*.url", "submodule.*.url", "branch.*.remote":
+	case "core.bare":
+		return slices.Contains([]string{"false", "no", "off", "0", ""}, strings.ToLower(s.value))
+	case "extensions.refstorage":
+		return s.value == "files" || s.value == "reftable" // a URI would keep the refs elsewhere
+	case "push.default":
+		return slices.Contains([]string{"simple", "current", "nothing"}, s.value) // the others push to other branches
+	case "remote.*.fetch":
+		return harmlessRefspec(subsection(s.key), s.value)
+	case "remote.*.url":
+		// A remote that is named like a URL or a path would stand in for that place.
+		name := subsection(s.key)
+		return harmlessURL(s.value) && !strings.Contains(name, ":") && strings.IndexAny(name, "./~") != 0
+	case "submodule.*.url", "branch.*.remote":
 		return harmlessURL(s.value)
 	case "submodule.*.update":
 		return slices.Contains([]string{"checkout", "rebase", "merge", "none"}, s.value)

@@ -23,7 +23,7 @@ func (r *Repo) HookDirs(home string) []string {
 	dirs := []string{filepath.Join(r.CommonDir, "hooks")}
 	for _, s := range r.loadConfig(home, true).settings {
 		if s.key == "core.hookspath" && s.value != "" {
-			dirs = append(dirs, expandPath(s.value, home, r.WorkTree))
+			dirs = append(dirs, readings(s.value, home, r.WorkTree)...)
 		}
 	}
 	// A hook is often a link to a script in the work tree.
@@ -66,8 +66,12 @@ func resolveExisting(path string) string {
 func (r *Repo) excludesFile(home string) string {
 	file := filepath.Join(userConfigDir(home), "ignore")
 	for _, s := range r.loadConfig(home, false).settings {
-		if s.key == "core.excludesfile" {
-			file = expandPath(s.value, home, r.WorkTree)
+		if s.key != "core.excludesfile" {
+			continue
+		}
+		path := expandPath(s.value, home, r.WorkTree)
+		if _, err := os.Stat(path); err == nil || !strings.HasPrefix(s.value, optionalPath) {
+			file = path
 		}
 	}
 	return file
@@ -77,9 +81,21 @@ func userConfigDir(home string) string {
 	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "git")
 }
 
+// optionalPath before a path tells git to pass over the setting while nothing is there.
+const optionalPath = ":(optional)"
+
+// readings gives what a path in a setting may name. Older gits take optionalPath for a part of the name.
+func readings(path, home, dir string) []string {
+	if strings.HasPrefix(path, optionalPath) {
+		return []string{expandPath(path, home, dir), filepath.Join(dir, path)}
+	}
+	return []string{expandPath(path, home, dir)}
+}
+
 func expandPath(path, home, dir string) string {
-	if path == "~" || strings.HasPrefix(path, "~/") {
-		return filepath.Join(home, path[1:])
+	path = strings.TrimPrefix(path, optionalPath)
+	if first, rest, _ := strings.Cut(path, "/"); first == "~" || first == "~"+cmp.Or(os.Getenv("USER"), filepath.Base(home)) {
+		return filepath.Join(home, rest)
 	}
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
@@ -92,17 +108,26 @@ type hostConfig struct {
 	anyCondition bool // follow every includeIf, not only those known to hold
 	settings     []setting
 	included     []string
+	replaced     map[string][]byte // contents to read in place of the host's, by file
 }
 
-// loadConfig reads the files that git would, weakest first.
 func (r *Repo) loadConfig(home string, anyCondition bool) *hostConfig {
+	return r.loadInto(&hostConfig{home: home, gitDir: r.GitDir, anyCondition: anyCondition})
+}
+
+// configWith gives the settings under any condition, if one of the repository's files had other contents.
+func (r *Repo) configWith(home, file string, contents []byte) []setting {
+	return r.loadInto(&hostConfig{home: home, gitDir: r.GitDir, anyCondition: true, replaced: map[string][]byte{file: contents}}).settings
+}
+
+// loadInto reads the files that git would, weakest first.
+func (r *Repo) loadInto(config *hostConfig) *hostConfig {
 	files := []string{cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig")}
 	if global := os.Getenv("GIT_CONFIG_GLOBAL"); global != "" {
 		files = append(files, global)
 	} else {
-		files = append(files, filepath.Join(userConfigDir(home), "config"), filepath.Join(home, ".gitconfig"))
+		files = append(files, filepath.Join(userConfigDir(config.home), "config"), filepath.Join(config.home, ".gitconfig"))
 	}
-	config := &hostConfig{home: home, gitDir: r.GitDir, anyCondition: anyCondition}
 	for _, file := range append(files, filepath.Join(r.CommonDir, "config"), filepath.Join(r.GitDir, "config.worktree")) {
 		config.load(file, 0)
 	}
@@ -111,16 +136,20 @@ func (r *Repo) loadConfig(home string, anyCondition bool) *hostConfig {
 
 // load skips a file that it cannot read or parse: git obeys none of it either.
 func (c *hostConfig) load(file string, depth int) {
-	data, _ := readFile(file, maxConfig, 0)
+	data, replaced := c.replaced[file]
+	if !replaced {
+		data, _ = readFile(file, maxConfig, 0)
+	}
 	settings, _ := parseConfig(data)
 	dir := filepath.Dir(file)
 	for _, s := range settings {
 		if !c.includes(s.key, dir) {
 			c.settings = append(c.settings, s)
 		} else if depth < maxIncludeDepth && len(c.included) < maxIncludes {
-			target := expandPath(s.value, c.home, dir)
-			c.included = append(c.included, target)
-			c.load(target, depth+1)
+			for _, target := range readings(s.value, c.home, dir) {
+				c.included = append(c.included, target)
+				c.load(target, depth+1)
+			}
 		}
 	}
 }

@@ -55,6 +55,7 @@ func OpenRecorder(dir string, rules *policy.Policy) (*Recorder, error) {
 }
 
 func openRecorder(dir string, kind stage.Kind, rules *policy.Policy) (r *Recorder, err error) {
+	gitrepo.RecognizeProject(rules.Root)
 	r = &Recorder{Policy: rules, Notify: func(string) {}, PauseWrites: func(string) func() { return func() {} }}
 	r.hostEdits, r.formerBases, r.droppedBases, r.postponed = map[string]HostEdit{}, formerBases{}, map[string]Base{}, map[string]bool{}
 	r.loadIndex = sync.OnceValue(func() (err error) {

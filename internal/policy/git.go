@@ -2,15 +2,16 @@ package policy
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// sharedGitDir returns the git directory outside the project that a worktree
-// or submodule writes to, or "". A .git file can name any place, so that place
-// must point back.
+// sharedGitDir returns the git directory outside the project that the project's git
+// writes to, or "". A .git file can name any place, so that place must point back.
+// Only one that --separate-git-dir made cannot, and it must be no other checkout's.
 func (l *loader) sharedGitDir() string {
 	switch repo := l.repo; {
 	case repo == nil || tree.Within(repo.GitDir, l.root):
@@ -22,11 +23,19 @@ func (l *loader) sharedGitDir() string {
 		}
 	default:
 		config, _ := readFile(repo.GitDir + "/config") // likewise
-		if back := gitrepo.ConfigValue(config, "core.worktree"); back != "" && l.resolve(absolute(repo.GitDir, back)) == l.root {
+		back := gitrepo.ConfigValue(config, "core.worktree")
+		if back != "" && l.resolve(absolute(repo.GitDir, back)) == l.root || back == "" && l.isSeparateGitDir(config) {
 			return repo.GitDir
 		}
 	}
 	return ""
+}
+
+// isSeparateGitDir reports whether the project's git directory is made for a work tree, and lies in none.
+func (l *loader) isSeparateGitDir(config []byte) bool {
+	dir := l.repo.GitDir
+	return gitrepo.ConfigValue(config, "core.bare") == "false" && gitrepo.IsGitDir(dir) && !strings.Contains(strings.ToLower(dir)+"/", "/.git/") &&
+		!tree.Within(l.root, dir) && !tree.Within(l.home, dir)
 }
 
 // addGitRisks adds what the patterns for .git cannot know: a git directory of
@@ -42,7 +51,7 @@ func (l *loader) addGitRisks(p *Policy) {
 		}
 	}
 	if p.anyReachesHost() {
-		for _, path := range append(l.repo.HookDirs(l.home), l.repo.ConfigFiles(l.home)...) {
+		for _, path := range slices.Concat(l.repo.HookDirs(l.home), l.repo.Scripts(l.home), l.repo.ConfigFiles(l.home)) {
 			control(path)
 		}
 	}

@@ -3,6 +3,7 @@ package review
 import (
 	"cmp"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,38 +21,52 @@ const (
 )
 
 // obeyedPaths are those that the project's git runs or reads as configuration, wherever they are.
-type obeyedPaths struct{ hookDirs, configFiles []string }
+type obeyedPaths struct{ hookDirs, scripts, configFiles []string }
 
 func (r *Review) findObeyed() obeyedPaths {
 	if r.Repo() == nil {
 		return obeyedPaths{}
 	}
-	return obeyedPaths{r.Repo().HookDirs(r.Policy.Home), r.Repo().ConfigFiles(r.Policy.Home)}
+	return obeyedPaths{r.Repo().HookDirs(r.Policy.Home), r.Repo().Scripts(r.Policy.Home), r.Repo().ConfigFiles(r.Policy.Home)}
 }
 
 // Risk says why the host would later run or obey a version of a track's path, or "".
 func (r *Review) Risk(track *history.Track, version history.Version) string {
 	if gitDir, rel, ok := r.split(track.Path); ok {
-		return r.gitRisk(track, version, gitDir, rel)
+		if risk := r.gitRisk(track, version, gitDir, rel); risk != "" || !version.HasContents() || strings.HasSuffix(rel, ".sample") {
+			return risk
+		}
+		return r.configuredRisk(track.Path, version)
 	}
-	inHooks := func(dir string) bool {
-		return tree.Within(track.Path, dir) || version.Type == tree.Symlink && tree.Within(dir, track.Path)
-	}
-	switch {
+	switch configured := r.configuredRisk(track.Path, version); {
 	case track.Risk != "":
 		return track.Risk
 	case version.Type == tree.File && version.Mode&setID != 0:
 		return "a setuid or setgid program"
-	case version.Type != tree.Dir && slices.ContainsFunc(r.obeyed().hookDirs, inHooks):
-		return "git hook"
-	case slices.Contains(r.obeyed().configFiles, track.Path):
-		return "included in git's configuration"
+	case configured != "":
+		return configured
 	case version.Type != tree.Absent && r.makesBareRepository(track):
 		return nestedRepository
 	case version.Type == tree.Symlink:
 		return cmp.Or(r.riskBehind(track.Path), r.riskInLowerCase(track.Path, true))
 	}
 	return r.riskInLowerCase(track.Path, version.Type == tree.Dir)
+}
+
+// configuredRisk says why the project's git configuration makes a path risky, or "".
+func (r *Review) configuredRisk(path string, version history.Version) string {
+	inHooks := func(dir string) bool {
+		return tree.Within(path, dir) || version.Type == tree.Symlink && tree.Within(dir, path)
+	}
+	switch {
+	case version.Type != tree.Dir && slices.ContainsFunc(r.obeyed().hookDirs, inHooks):
+		return "git hook"
+	case version.Type != tree.Dir && slices.Contains(r.obeyed().scripts, path):
+		return "run by a hook or another command in git's configuration"
+	case slices.Contains(r.obeyed().configFiles, path):
+		return "included in git's configuration"
+	}
+	return ""
 }
 
 // riskInLowerCase is for a Mac, where a program that opens .envrc is given .ENVRC.
@@ -76,7 +91,7 @@ func (r *Review) riskBehind(link string) string {
 			return "a link on the way to: " + rule.Text
 		}
 	}
-	if slices.ContainsFunc(r.obeyed().configFiles, func(path string) bool { return tree.Within(path, link) }) {
+	if slices.ContainsFunc(slices.Concat(r.obeyed().configFiles, r.obeyed().scripts), func(path string) bool { return tree.Within(path, link) }) {
 		return "a link on the way to git's configuration"
 	}
 	return ""
@@ -93,8 +108,9 @@ func (r *Review) gitRisk(track *history.Track, version history.Version, gitDir, 
 		return nestedRepository
 	}
 	mode := fs.FileMode(version.Mode&0o777) | map[tree.Type]fs.FileMode{tree.Dir: fs.ModeDir, tree.Symlink: fs.ModeSymlink, tree.FIFO: fs.ModeNamedPipe}[version.Type]
+	var before, after []byte
 	unreadable := false
-	risk := gitrepo.Risk(rel, mode, func() (before, after []byte) {
+	risk := gitrepo.Risk(rel, mode, func() (_, _ []byte) {
 		var err error
 		before, _ = r.Contents(track, track.Base.Version)
 		after, err = r.Contents(track, version)
@@ -108,8 +124,29 @@ func (r *Review) gitRisk(track *history.Track, version history.Version, gitDir, 
 		return "a setuid or setgid program"
 	case risk == "" && strings.HasPrefix(track.Risk, history.GuardedRisk):
 		return track.Risk
+	case risk == "" && version.Type == tree.File && gitrepo.Classify(rel) == gitrepo.Config:
+		return r.redirection(gitDir, track.Path, before, after)
 	}
 	return risk
+}
+
+// redirection says how a change to a repository's configuration file would send the user's own branches elsewhere, or "".
+func (r *Review) redirection(gitDir, file string, before, after []byte) string {
+	repo := &gitrepo.Repo{GitDir: tree.Parent(file), CommonDir: tree.Parent(file)}
+	if worktrees := tree.Parent(repo.GitDir); strings.HasSuffix(worktrees, "/worktrees") && repo.GitDir != gitDir {
+		repo.CommonDir = tree.Parent(worktrees)
+	}
+	edit := r.Edit(gitDir, repo, Latest)
+	defer edit.Objects.Close()
+	var kept []string
+	// The branch that is checked out counts even before its first commit.
+	for _, ref := range append(slices.Collect(maps.Keys(edit.Now.Refs)), edit.Now.Head) {
+		deleted := edit.Started.Refs[ref] != "" && edit.Staged.Refs[ref] == ""
+		if branch, isBranch := strings.CutPrefix(ref, "refs/heads/"); isBranch && !deleted {
+			kept = append(kept, branch)
+		}
+	}
+	return repo.Redirection(r.Policy.Home, file, before, after, kept)
 }
 
 // makesRepository reports whether a path in gitDir belongs to a repository that the host does not have.

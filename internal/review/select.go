@@ -73,6 +73,7 @@ func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Tr
 			unmatched = append(unmatched, path)
 		}
 	}
+	s.completePushes(selection.Paths, undoing)
 	s.chooseEmptiedDirs()
 	s.chooseParents(undoing)
 	for _, track := range r.Tracks() {

@@ -1,0 +1,70 @@
+package gitrepo
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// A git directory need not be named .git: `git init --separate-git-dir` and bare repositories
+// make others. Split works on paths alone, so it has to be told of those. That a directory
+// is one is a fact about the host, and so the whole process shares the list.
+var (
+	otherGitDirs atomic.Pointer[[]string]
+	recognizing  sync.Mutex
+)
+
+// RecognizeProject makes Split know the git directory of the repository at workTree, whatever its name.
+func RecognizeProject(workTree string) {
+	if repo, err := Open(workTree); err == nil {
+		repo.recognize(repo.CommonDir)
+	}
+}
+
+// RecognizeRemotes does the same for the repository's remotes on this machine.
+func (r *Repo) RecognizeRemotes(home string) {
+	for _, remote := range r.LocalRemotes(home, nil) {
+		if i := slices.IndexFunc(remote.GitDirs, IsGitDir); i >= 0 {
+			r.recognize(remote.GitDirs[i])
+		}
+	}
+}
+
+// recognize passes over a directory that holds the work tree, whose files would all pass for git's own.
+func (r *Repo) recognize(dir string) {
+	recognizing.Lock()
+	defer recognizing.Unlock()
+	if _, _, known := Split(dir); known || strings.HasPrefix(r.WorkTree+"/", dir+"/") || !IsGitDir(dir) {
+		return
+	}
+	dirs := []string{dir}
+	if others := otherGitDirs.Load(); others != nil {
+		dirs = append(dirs, *others...)
+	}
+	otherGitDirs.Store(&dirs)
+}
+
+// IsGitDir reports whether the host has a repository's files in dir.
+func IsGitDir(dir string) bool {
+	for _, name := range []string{"HEAD", "objects/", "refs/"} {
+		if _, err := os.Stat(filepath.Clean(dir) + "/" + name); err != nil {
+			return false
+		}
+	}
+	return dir != "/"
+}
+
+// splitAtOther is Split for the directories that were recognized.
+func splitAtOther(path string) (gitDir, rel string, ok bool) {
+	if dirs := otherGitDirs.Load(); dirs != nil {
+		for _, dir := range *dirs {
+			if rest, below := strings.CutPrefix(path, dir); below && (rest == "" || rest[0] == '/') {
+				return dir, strings.TrimPrefix(rest, "/"), true
+			}
+		}
+	}
+	return "", "", false
+}
