@@ -87,7 +87,7 @@ func TestAGitFileCannotClaimAnotherCheckoutsRepository(t *testing.T) {
 func TestAPushToThisMachineIsCommittedWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
 	const push = "echo 2 >>a; git commit -qam two; git push -q"
-	// The copy has only what is granted by name.
+	// The copy holds only what a rule names.
 	flags := []string{"--rule", "stage:~/remote.git"}
 	start := func(t *testing.T, script string) (m *harness.Machine, want func(own, pushed string)) {
 		t.Parallel()
@@ -135,6 +135,15 @@ func TestAPushToThisMachineIsCommittedWholeOrNotAtAll(t *testing.T) {
 		m.Escrow("commit").Want(0).WantStderr("along with all of .git")
 		want("first", "first")
 		m.Escrow("commit", "--all").Want(0)
+		want("two", "two")
+	})
+	t.Run("to scratch", func(t *testing.T) {
+		harness.NeedNamespaces(t, "the copy holds none of the host's scratch files")
+		m, want := start(t, "true")
+		m.Inside(push, "--rule", "scratch:~/remote.git").Want(0)
+		m.Escrow("commit", "--all").Want(0).WantStderr("the push to it is still pending")
+		want("two", "first")
+		m.Escrow("commit", "../remote.git").Want(0)
 		want("two", "two")
 	})
 	t.Run("risky", func(t *testing.T) {

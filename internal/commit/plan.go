@@ -96,6 +96,7 @@ func NewPlan(r *review.Review, request Request) (*Plan, error) {
 	if err := p.selectTracks(); err != nil {
 		return nil, err
 	}
+	p.leaveHalfPushes()
 	if err := p.planSelected(); err != nil {
 		return nil, err
 	}
@@ -103,7 +104,6 @@ func NewPlan(r *review.Review, request Request) (*Plan, error) {
 }
 
 func (p *Plan) planSelected() error {
-	p.leaveHalfPushes()
 	p.review.Host.Forget()
 	var files []*history.Track
 	repositories := map[string][]*history.Track{}

@@ -11,10 +11,11 @@ import (
 // leaveHalfPushes keeps pending each push to a remote on this machine of which only a part is selected.
 func (p *Plan) leaveHalfPushes() {
 	var left []review.Push
+	p.selectedSet = nil
 	p.Selected, left = p.review.WithoutHalfPushes(p.Selected, p.Scratch, p.UpTo)
 	for _, push := range left {
 		with := "the refs that track it"
-		if len(push.Tracking) >= len(p.review.Below(push.From)) {
+		if push.SharesFile {
 			with = "all of " + p.review.Display(push.From)
 		}
 		p.Stays = append(p.Stays, Finding{push.To, "the push to it is still pending, along with " + with + "; a commit of this path takes both"})
@@ -28,13 +29,15 @@ func (p *Plan) checkPushes() {
 		return
 	}
 	for _, push := range p.review.Pushes(p.UpTo) {
-		remote, tracking := p.takesRefs(push.To, push.Remote), p.takesRefs(push.From, push.Tracking)
-		switch {
-		case remote == tracking || len(push.Remote) == 0:
+		if !p.selectsRefs(push.To, push.Remote) || !p.selectsRefs(push.From, push.Tracking) {
+			continue
+		}
+		switch remote := p.takesRefs(push.To, push.Remote); {
+		case remote == p.takesRefs(push.From, push.Tracking):
 			continue
 		case remote:
 			p.writes = slices.DeleteFunc(p.writes, func(w *write) bool { return tree.Within(w.path, push.To) })
-		case len(push.Tracking) < len(p.review.Below(push.From)):
+		case !push.SharesFile:
 			p.writes = slices.DeleteFunc(p.writes, func(w *write) bool { return slices.Contains(push.Tracking, w.track) })
 		default:
 			p.Conflicts = append(p.Conflicts, Finding{push.To, "it cannot take the push, and the refs that track it share a file with others; --branch commits the session's commits without it"})
@@ -44,13 +47,19 @@ func (p *Plan) checkPushes() {
 	}
 }
 
+func (p *Plan) selectsRefs(gitDir string, tracks []*history.Track) bool {
+	return slices.ContainsFunc(tracks, func(track *history.Track) bool {
+		return p.isSelected(track) && review.ChangesRefs(gitDir, track, p.UpTo)
+	})
+}
+
 // takesRefs reports whether the plan writes, or the host already has, each ref that tracks change in a repository.
 func (p *Plan) takesRefs(gitDir string, tracks []*history.Track) bool {
 	for _, track := range tracks {
 		if !review.ChangesRefs(gitDir, track, p.UpTo) || slices.ContainsFunc(p.writes, func(w *write) bool { return w.path == track.Path }) {
 			continue
 		}
-		if onHost, _, _ := p.review.OnHost(track, track.At(p.UpTo)); !p.isSelected(track) || !onHost.Equal(track.At(p.UpTo)) {
+		if onHost, _, _ := p.review.OnHost(track, track.At(p.UpTo)); !onHost.Equal(track.At(p.UpTo)) {
 			return false
 		}
 	}

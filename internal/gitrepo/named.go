@@ -3,7 +3,6 @@ package gitrepo
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,21 +19,13 @@ var (
 // RecognizeProject makes Split know the git directory of the repository at workTree, whatever its name.
 func RecognizeProject(workTree string) {
 	if repo, err := Open(workTree); err == nil {
-		repo.recognize(repo.CommonDir)
+		repo.Recognize(repo.CommonDir)
 	}
 }
 
-// RecognizeRemotes does the same for the repository's remotes on this machine.
-func (r *Repo) RecognizeRemotes(home string) {
-	for _, remote := range r.LocalRemotes(home, nil) {
-		if i := slices.IndexFunc(remote.GitDirs, IsGitDir); i >= 0 {
-			r.recognize(remote.GitDirs[i])
-		}
-	}
-}
-
-// recognize passes over a directory that holds the work tree, whose files would all pass for git's own.
-func (r *Repo) recognize(dir string) {
+// Recognize makes Split know a git directory that the repository uses. It passes
+// over one that holds the work tree, whose files would all be taken for git's own.
+func (r *Repo) Recognize(dir string) {
 	recognizing.Lock()
 	defer recognizing.Unlock()
 	if _, _, known := Split(dir); known || strings.HasPrefix(r.WorkTree+"/", dir+"/") || !IsGitDir(dir) {

@@ -19,9 +19,11 @@ type Push struct {
 	From, To string // the git directories
 	// Remote are the tracks of To. There are none if the policy makes it scratch.
 	Remote []*history.Track
-	// Tracking are those of the remote-tracking refs and their logs. If those refs share
-	// a file with others, as packed refs and reftables do, they are all of From's.
+	// Tracking are those of the remote-tracking refs and their logs.
 	Tracking []*history.Track
+	// SharesFile says that those refs are in one file with others, as packed refs and
+	// reftables are. Tracking then has all of From's tracks.
+	SharesFile bool
 }
 
 // Pushes lists those that are pending up to a step.
@@ -39,12 +41,18 @@ func (r *Review) Pushes(upTo int) (pushes []Push) {
 			}
 			to := remote.GitDirs[i]
 			known := slices.IndexFunc(pushes, func(p Push) bool { return p.From == from.gitDir && p.To == to })
-			switch tracking := r.trackingTracks(from, remote.Tracking, upTo); {
+			tracking := r.trackingTracks(from, remote.Tracking, upTo)
+			sharesFile := from.sharedFile && r.movesRefsBelow(from, remote.Tracking, upTo)
+			if sharesFile {
+				tracking = r.Below(from.gitDir)
+			}
+			switch {
 			case len(tracking) == 0:
 			case known >= 0:
-				pushes[known].Tracking = append(pushes[known].Tracking, tracking...)
+				pushes[known].Tracking = slices.Concat(pushes[known].Tracking, tracking)
+				pushes[known].SharesFile = pushes[known].SharesFile || sharesFile
 			default:
-				pushes = append(pushes, Push{from.gitDir, to, r.Below(to), tracking})
+				pushes = append(pushes, Push{from.gitDir, to, r.Below(to), tracking, sharesFile})
 			}
 		}
 	}
@@ -85,11 +93,42 @@ func (r *Review) reposWithTrackingRefs(upTo int) []pusher {
 
 // receivedPush reports whether the sandbox has changed the refs of a repository in dir.
 func (r *Review) receivedPush(dir string, upTo int) bool {
-	if r.Policy.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Verb == policy.VerbScratch && len(r.Below(dir)) == 0 {
-		staged, _ := r.Stage.Files().Stat(tree.Join(dir, "refs"))
-		return staged.Type == tree.Dir && gitrepo.IsGitDir(dir)
+	if r.isScratch(dir) && len(r.Below(dir)) == 0 {
+		return gitrepo.IsGitDir(dir) && (r.stageDiffers(tree.Join(dir, "refs")) || r.stageDiffers(tree.Join(dir, "reftable")))
 	}
 	return slices.ContainsFunc(r.Below(dir), func(track *history.Track) bool { return ChangesRefs(dir, track, upTo) })
+}
+
+func (r *Review) isScratch(dir string) bool {
+	return r.Policy.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Verb == policy.VerbScratch
+}
+
+// stageDiffers reports whether the stage has a file at or below path that the host has not.
+func (r *Review) stageDiffers(path string) bool {
+	files := r.Stage.Files()
+	staged, _ := files.Stat(path)
+	if staged.Type == tree.Dir {
+		names, _ := files.Names(path)
+		return slices.ContainsFunc(names, func(name string) bool { return r.stageDiffers(tree.Join(path, name)) })
+	} else if staged.Type == tree.Absent && !staged.Whiteout {
+		return false
+	}
+	onHost, _ := r.Host.Stat(path)
+	ours, _ := history.Read(files, path, staged)
+	theirs, _ := history.Read(r.Host, path, onHost)
+	return !ours.SameContents(theirs)
+}
+
+// recognizeRemotes has the project's remotes on this machine reviewed and committed as repositories. Scratch has no tracks to judge one by.
+func (r *Review) recognizeRemotes() {
+	if r.Repo() == nil {
+		return
+	}
+	for _, remote := range r.Repo().LocalRemotes(r.Policy.Home, nil) {
+		if i := slices.IndexFunc(remote.GitDirs, gitrepo.IsGitDir); i >= 0 && !r.isScratch(remote.GitDirs[i]) {
+			r.Repo().Recognize(remote.GitDirs[i])
+		}
+	}
 }
 
 // ChangesRefs reports whether a track, up to a step, changes a file that holds refs of the repository in dir.
@@ -101,9 +140,6 @@ func ChangesRefs(dir string, track *history.Track, upTo int) bool {
 
 func (r *Review) trackingTracks(from pusher, prefix string, upTo int) []*history.Track {
 	refs := filepath.Join(from.dir, prefix)
-	if from.sharedFile && r.movesRefsBelow(from, prefix, upTo) {
-		return r.Below(from.gitDir)
-	}
 	if !slices.ContainsFunc(r.Below(refs), func(track *history.Track) bool { return ChangesRefs(from.dir, track, upTo) }) {
 		return nil
 	}

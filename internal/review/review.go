@@ -95,9 +95,7 @@ func New(recorder *history.Recorder, root string) *Review {
 		repo, _ := gitrepo.Open(root)
 		return repo
 	})
-	if repo := r.Repo(); repo != nil {
-		repo.RecognizeRemotes(r.Policy.Home)
-	}
+	r.recognizeRemotes()
 	r.obeyed = sync.OnceValue(r.findObeyed)
 	r.ignorer = sync.OnceValue(func() func(string, bool) bool {
 		if r.Repo() == nil {
