@@ -1,6 +1,7 @@
 package gitrepo
 
 import (
+	"bytes"
 	"os"
 	"slices"
 	"strings"
@@ -66,7 +67,7 @@ func shellWords(command string, depth int) (words []string) {
 		if len(word) > 0 {
 			words = append(words, string(word))
 		}
-		if depth > 0 && strings.ContainsAny(string(word), separators) {
+		if depth > 0 && bytes.ContainsAny(word, separators) {
 			words = append(words, shellWords(string(word), depth-1)...)
 		}
 		word = nil
