@@ -18,6 +18,8 @@ func CurrentGit(t testing.TB) string {
 func (m *Machine) UseCurrentGit() {
 	m.t.Helper()
 	dir := CurrentGit(m.t)
+	// In the background, its maintenance would race with the test's next command.
+	m.Write("~/.gitconfig", m.Read("~/.gitconfig")+"[maintenance]\n\tautoDetach = false\n")
 	for i, variable := range m.Env {
 		if path, isPath := strings.CutPrefix(variable, "PATH="); isPath {
 			m.Env[i] = "PATH=" + dir + ":" + path
