@@ -131,12 +131,19 @@ type crashStates struct {
 
 func newCrashStates(t *testing.T) *crashStates {
 	s := &crashStates{Machine: stageEveryKindOfWrite(t)}
-	s.old, s.pending, s.view = s.Tree("."), pendingSteps(s.Machine), s.Inside(listProject).Want(0).Stdout
+	s.old, s.pending, s.view = s.project(), pendingSteps(s.Machine), s.Inside(listProject).Want(0).Stdout
 	s.Escrow("commit").Want(0)
-	s.committed, s.none = s.Tree("."), pendingSteps(s.Machine)
+	s.committed, s.none = s.project(), pendingSteps(s.Machine)
 	s.Sh(listProject).WantStdout(s.view)
 	s.Sh("git fsck --strict").Want(0)
 	return s
+}
+
+// project describes git's index by its entries and by what it takes for changed, since its bytes hold inodes and times.
+func (s *crashStates) project() harness.Tree {
+	tree := s.Tree(".")
+	tree["./.git/index"] = s.Sh("git ls-files --stage; git diff-files --name-only").Want(0).Stdout
+	return tree
 }
 
 // dropNewObjects removes the git objects that an undo leaves behind.
@@ -168,7 +175,7 @@ func (s *crashStates) settle(t *testing.T, n int) (committed bool) {
 		want = s.old
 		s.dropNewObjects()
 	}
-	if diff := want.Diff(s.Tree(".")); diff != "" || view != s.view || !committed && steps != s.pending {
+	if diff := want.Diff(s.project()); diff != "" || view != s.view || !committed && steps != s.pending {
 		t.Fatalf("killed at write %d, the host differs (-want +got):\n%s\npending: %s\nthe sandbox sees:\n%s\nwant:\n%s", n, diff, steps, view, s.view)
 	}
 	return committed

@@ -46,6 +46,10 @@ func (p *Plan) Apply(lock *Lock, progress Progress) error {
 			action.Written[i].Ownership = w.had
 		}
 	}
+	var err error
+	if action.Written, err = p.withUndoNotes(action.Written); err != nil {
+		return notWritten(err)
+	}
 	for _, track := range p.Selected {
 		if track.Class != history.Scratch {
 			ledger.Retire(action, track, p.UpTo)
@@ -168,6 +172,7 @@ type placed struct {
 // temporary name and an old one leaves whole, so each costs a single rename.
 func (p *Plan) newJournal(lock *Lock) (*journal, []placed, error) {
 	j := &journal{lock: lock, host: p.review.Host, session: p.review.Ledger.Dir(), planned: lock.taken}
+	j.checkouts, j.refreshName = p.checkouts(), tree.TemporaryName()
 	var built []placed
 	var top *swap
 	modes := map[string]modeChange{}
@@ -214,7 +219,7 @@ func swapRank(s *swap) int {
 	switch part := gitrepo.Classify(rel); {
 	case !internal:
 		return 0
-	case part == gitrepo.Object && s.new.Type == tree.Absent:
+	case (part == gitrepo.Object || part == gitrepo.Table) && s.new.Type == tree.Absent:
 		return 2
 	case part.HoldsRefs() || part == gitrepo.Index:
 		return 1

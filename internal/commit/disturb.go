@@ -2,6 +2,7 @@ package commit
 
 import (
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -27,21 +28,39 @@ func (p *Plan) writesIn(gitDir string, writes []*write) repositoryWrites {
 	return r
 }
 
+// contents gives what is written at a path, unless that is no file.
+func (r repositoryWrites) contents(path string) ([]byte, bool) {
+	w := r.byPath[path]
+	if w.data != nil {
+		return w.data, true
+	}
+	return r.review.Stored(w.after)
+}
+
+func (r repositoryWrites) removes(path string) bool {
+	return r.byPath[path] != nil && r.byPath[path].after.Type == tree.Absent
+}
+
 // outcome gives the refs that the writes make of the host's.
 func (r repositoryWrites) outcome(now gitrepo.State) gitrepo.State {
+	own, common, inTables := filepath.Join(r.gitDir, now.GitPrefix), filepath.Join(r.gitDir, now.CommonPrefix), now.InTables()
+	if path := tree.Join(common, "config"); r.byPath[path] != nil {
+		config, _ := r.contents(path)
+		layout, _ := gitrepo.ParseLayout(config) // a commit stops at one that is unknown
+		inTables = layout.Tables
+	}
+	if inTables {
+		return now.WithTables(r.stackAfter(own), r.stackAfter(common))
+	} else if now.InTables() {
+		now = gitrepo.State{GitPrefix: now.GitPrefix, CommonPrefix: now.CommonPrefix}
+	}
 	var written []string
 	for path, w := range r.byPath {
 		if path != r.gitDir && w.after.Type != tree.Dir {
 			written = append(written, path[len(r.gitDir)+1:])
 		}
 	}
-	return now.After(func(rel string) ([]byte, bool) {
-		w := r.byPath[tree.Join(r.gitDir, rel)]
-		if w.data != nil {
-			return w.data, true
-		}
-		return r.review.Stored(w.after)
-	}, written)
+	return now.After(func(rel string) ([]byte, bool) { return r.contents(tree.Join(r.gitDir, rel)) }, written)
 }
 
 // disturbance says what the writes would break of the user's work in files that they leave alone, or "".
@@ -57,7 +76,7 @@ func (r repositoryWrites) disturbance(now gitrepo.State, ownHead string) string 
 	operation := gitrepo.Unfinished(func(rel string) bool {
 		path := tree.Join(repo.GitDir, rel)
 		stat, _ := r.review.Host.Stat(path)
-		return stat.Type != tree.Absent && r.byPath[path] == nil
+		return stat.Type != tree.Absent && r.byPath[path] == nil || now.InOwnTable(rel) && after.InOwnTable(rel)
 	})
 	// The others go on through several commits, which the sandbox may have made.
 	if after.Commit != now.Commit && slices.Contains([]string{"merge", "cherry-pick", "revert"}, operation) {
@@ -67,7 +86,7 @@ func (r repositoryWrites) disturbance(now gitrepo.State, ownHead string) string 
 	for _, dir := range slices.Sorted(maps.Keys(checkouts)) {
 		branch := checkouts[dir]
 		follows := slices.ContainsFunc([]string{"HEAD", "index", "logs/HEAD"}, func(rel string) bool { return r.byPath[tree.Join(dir, rel)] != nil })
-		if after.Refs[branch] != now.Refs[branch] && !follows && (dir != repo.GitDir || branch != ownHead) {
+		if after.Refs[branch] != now.Refs[branch] && !follows && !r.changesHeadTable(dir) && (dir != repo.GitDir || branch != ownHead) {
 			return strings.TrimPrefix(branch, "refs/heads/") + " would change, but you have it checked out"
 		}
 	}
@@ -80,7 +99,7 @@ func (r repositoryWrites) leftBehind() (left string) {
 	_ = r.review.Host.Walk(r.gitDir, func(path []byte, stat tree.Stat) bool { // what cannot be listed stops the commit later
 		rel := strings.TrimPrefix(string(path[len(r.gitDir):]), "/")
 		part := gitrepo.Classify(rel)
-		if stat.Type != tree.Dir && r.byPath[string(path)] == nil && part != gitrepo.Transient && part != gitrepo.Object {
+		if stat.Type != tree.Dir && r.byPath[string(path)] == nil && !slices.Contains([]gitrepo.Part{gitrepo.Transient, gitrepo.Object, gitrepo.Cache, gitrepo.Table}, part) {
 			mutex.Lock()
 			defer mutex.Unlock()
 			left = max(left, rel) // whatever the order of the walk

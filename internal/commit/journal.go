@@ -131,6 +131,8 @@ type journal struct {
 	planned, built int64
 	swaps          []*swap
 	modes          []modeChange
+	checkouts      []string // whose git indexes are refreshed after the swaps
+	refreshName    string   // the temporary name of each of those
 	remarks        []string // on what could not be taken back
 }
 
@@ -184,7 +186,9 @@ func (j *journal) settle() error {
 			return err
 		}
 	}
-	if err := j.finish(func(change modeChange) (uint16, bool) { return change.after, true }); err != nil {
+	err := j.finish(func(change modeChange) (uint16, bool) { return change.after, true })
+	j.refreshIndexes() // a new mode changes a file's times too
+	if err = errors.Join(err, j.close()); err != nil {
 		return fmt.Errorf("the files were written, but: %w", err)
 	}
 	return nil
@@ -235,10 +239,10 @@ func (j *journal) revert() error {
 
 // abandon ends a commit that has swapped nothing.
 func (j *journal) abandon() error {
-	return j.finish(func(change modeChange) (uint16, bool) { return change.before, change.unlock })
+	return errors.Join(j.finish(func(change modeChange) (uint16, bool) { return change.before, change.unlock }), j.close())
 }
 
-// finish removes the temporary names, sets modes and closes the journal.
+// finish removes the temporary names and sets modes.
 func (j *journal) finish(mode func(modeChange) (uint16, bool)) error {
 	var failures error
 	for _, s := range j.swaps {
@@ -255,7 +259,11 @@ func (j *journal) finish(mode func(modeChange) (uint16, bool)) error {
 			}
 		}
 	}
-	// What cannot be cleared away is reported once; it must not block every later command.
+	return failures
+}
+
+// close ends the journal even if finish failed. What cannot be cleared away is reported once, and must not block every later command.
+func (j *journal) close() (failures error) {
 	for _, path := range []string{j.lock.path(swapping), j.preparedLedger(), j.lock.path(preparing)} {
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			failures = errors.Join(failures, err)
@@ -286,6 +294,8 @@ func (j *journal) save(phase string) error {
 		w.Int(int64(change.after))
 		w.Bool(change.unlock)
 	}
+	w.Strings(j.checkouts)
+	w.String(j.refreshName)
 	return wire.WriteFile(j.lock.path(phase), journalKind, w.Data)
 }
 
@@ -299,6 +309,9 @@ func decodeJournal(r *wire.Reader) *journal {
 	}
 	for range r.Len() {
 		j.modes = append(j.modes, modeChange{r.String(), uint16(r.Int()), uint16(r.Int()), r.Bool()})
+	}
+	if r.More() { // an earlier escrow's journal ends here
+		j.checkouts, j.refreshName = r.Strings(), r.String()
 	}
 	return j
 }

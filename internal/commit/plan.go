@@ -68,7 +68,9 @@ type Plan struct {
 	guarded      bool // a conflict is with the policy, and not with an edit
 	selectedSet  map[*history.Track]bool
 	// takenRefs are the sandbox's, if the project's repository gets its internals.
-	takenRefs *gitrepo.State
+	takenRefs  *gitrepo.State
+	stacks     []stackWrite // those among the writes
+	unreadable bool         // a conflict is a repository that cannot be read
 }
 
 // write is one path that the host will have differently.
@@ -114,6 +116,7 @@ func (p *Plan) planSelected() error {
 			files = append(files, track)
 		}
 	}
+	p.checkProjectLayout(files)
 	if err := p.planFiles(files); err != nil {
 		return err
 	}
@@ -253,6 +256,8 @@ var ErrNeedsDecision = errors.New("nothing was written")
 // Blocked says which decision the plan still needs, or nil.
 func (p *Plan) Blocked() error {
 	switch {
+	case p.unreadable:
+		return unreadableError()
 	case p.Drift != "" && !p.AllowDrift:
 		return hint.Wrap(fmt.Errorf("you have %s since these changes were staged; %w", p.Drift, ErrNeedsDecision),
 			"--branch puts the session's git commits on a branch of their own; --allow-drift applies its file changes to what you have now")

@@ -1,8 +1,9 @@
 package commit
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -20,41 +21,68 @@ func (p *Plan) planRepository(gitDir string, tracks []*history.Track) error {
 	if err := p.awaitGit(tracks); err != nil {
 		return err
 	}
-	repo := repositoryPlan{Plan: p, gitDir: gitDir, before: p.review.Refs(gitDir), now: p.review.RefsNow(gitDir)}
-	isProjects := p.review.IsProjects(gitDir)
-	for _, track := range repo.spareWorktrees(tracks) {
-		if err := repo.add(track); err != nil {
+	repo := &repositoryPlan{Plan: p, gitDir: gitDir}
+	err := repo.plan(tracks)
+	if errors.Is(err, gitrepo.ErrLayout) {
+		p.stopUnreadable(gitDir, err.Error())
+		return nil
+	}
+	p.keepTablesPending(gitDir)
+	return err
+}
+
+func (r *repositoryPlan) plan(tracks []*history.Track) error {
+	if err := r.checkLayouts(tracks); err != nil {
+		return err
+	}
+	for _, repo := range r.review.EditedRepos(r.gitDir, r.UpTo) {
+		r.repos = append(r.repos, r.newRefPlan(repo))
+	}
+	for _, track := range r.spareWorktrees(tracks) {
+		if err := r.add(track); err != nil {
 			return err
 		}
 	}
-	// Read again: the swap notices a ref that moves after its file was examined, and this one that moved before.
-	repo.now = p.review.RefsNow(gitDir)
-	repo.mergeRefs()
-	if repo.conflict == "" {
-		repo.conflict = p.writesIn(gitDir, repo.writes).disturbance(repo.now, repo.before.Head)
+	for _, refs := range r.repos {
+		refs.merge()
 	}
-	if repo.conflict == "" && !p.Branch {
-		repo.checkUnseenEdits()
+	main := r.repos[0]
+	if r.conflict == "" {
+		r.conflict = r.writesIn(r.gitDir, r.writes).disturbance(main.now, main.before.Head)
 	}
-	if id := repo.missingObject(); id != "" {
-		p.unresolvable(&write{path: gitDir}, "the session's commits need object "+id+", which has been pruned; discarding this path drops them and keeps the file changes")
+	if r.conflict == "" && !r.Branch {
+		r.checkUnseenEdits()
+		r.checkIndexObjects()
+	}
+	r.checkHostIndex(main.repo.GitDir)
+	if id := r.missingObject(); id != "" {
+		r.unresolvable(&write{path: r.gitDir}, "the session's commits need object "+id+", which has been pruned; discarding this path drops them and keeps the file changes")
 		return nil
 	}
-	spared := repo.spareObjects()
-	switch drifted := p.Drift != "" && isProjects && repo.movesRefs; {
-	case repo.conflict == "" && !drifted && !p.Branch:
-		p.writes, p.Stays = append(p.writes, repo.writes...), append(p.Stays, spared...)
-		if isProjects && len(repo.writes) > 0 {
-			_, staged := repo.sandboxRefs()
+	return r.conclude()
+}
+
+// conclude hands the Plan all of the writes, or those that land the commits on a branch, or a conflict.
+func (r *repositoryPlan) conclude() error {
+	p, isProjects, spared := r.Plan, r.review.IsProjects(r.gitDir), r.spareObjects()
+	switch drifted := p.Drift != "" && isProjects && r.movesRefs; {
+	case r.conflict == "" && !drifted && !p.Branch:
+		p.writes, p.stacks, p.Stays = append(p.writes, r.writes...), append(p.stacks, r.stacks...), append(p.Stays, spared...)
+		if isProjects && len(r.writes) > 0 {
+			_, staged := r.repos[0].sandboxRefs()
 			p.takenRefs = &staged
 		}
+	case r.unreadableIndex && !p.Branch:
+		p.stopUnreadable(r.gitDir, r.conflict+landingHint)
 	case p.Branch || p.AllowDrift || p.OnConflict != Stop:
-		repo.land()
-	case repo.conflict != "":
-		p.Conflicts = append(p.Conflicts, Finding{gitDir, repo.conflict + "; --branch puts the session's commits on a branch of their own"})
+		return r.land()
+	case r.conflict != "":
+		p.Conflicts = append(p.Conflicts, Finding{r.gitDir, r.conflict + landingHint})
 	}
 	return nil
 }
+
+const landingHint = "; --branch puts the session's commits on a branch of their own"
 
 // awaitGit waits for a git on the host that holds a lock: it would rename its own version over the commit's.
 func (p *Plan) awaitGit(tracks []*history.Track) error {
@@ -62,8 +90,11 @@ func (p *Plan) awaitGit(tracks []*history.Track) error {
 	deadline := time.Now().Add(patience)
 	for _, track := range tracks {
 		_, rel, _ := p.review.Internal(track)
-		lockable := []gitrepo.Part{gitrepo.Index, gitrepo.Ref, gitrepo.PackedRefs, gitrepo.Config}
-		if p.Branch || p.onlyLooks || rel == "" || !slices.Contains(lockable, gitrepo.Classify(rel)) || track.At(p.UpTo).Equal(track.Base.Version) {
+		lockable := []gitrepo.Part{gitrepo.Index, gitrepo.Ref, gitrepo.PackedRefs, gitrepo.TableList, gitrepo.Config}
+		if p.Branch { // in tables, a new branch needs the same lock as any other ref
+			lockable = []gitrepo.Part{gitrepo.TableList}
+		}
+		if p.onlyLooks || rel == "" || !slices.Contains(lockable, gitrepo.Classify(rel)) || track.At(p.UpTo).Equal(track.Base.Version) {
 			continue
 		}
 		lock := track.Path + ".lock"
@@ -80,17 +111,24 @@ func (p *Plan) awaitGit(tracks []*history.Track) error {
 
 type repositoryPlan struct {
 	*Plan
-	gitDir      string
-	before, now gitrepo.State
+	gitDir string
+	repos  []*refPlan // the main one, then the submodules whose refs the sandbox changed
 
-	writes    []*write
-	changed   []string // relative to gitDir
-	movesRefs bool
-	conflict  string
+	writes          []*write
+	stacks          []stackWrite
+	changed         []string // relative to gitDir
+	movesRefs       bool
+	conflict        string
+	unreadableIndex bool // the conflict is that an index cannot be read
 }
 
 func (r *repositoryPlan) rel(w *write) string {
 	return strings.TrimPrefix(w.path[len(r.gitDir):], "/")
+}
+
+// dirAt gives the git directory at a prefix such as "modules/NAME/".
+func (r *repositoryPlan) dirAt(prefix string) string {
+	return strings.TrimSuffix(tree.Join(r.gitDir, prefix), "/")
 }
 
 func (r *repositoryPlan) part(w *write) gitrepo.Part { return gitrepo.Classify(r.rel(w)) }
@@ -101,6 +139,9 @@ func (r *repositoryPlan) add(track *history.Track) error {
 	if want.Type != tree.Dir && !want.Equal(track.Base.Version) {
 		r.changed = append(r.changed, rel)
 		r.movesRefs = r.movesRefs || part.HoldsRefs()
+		if part == gitrepo.TableList {
+			return r.mergeStack(track, rel)
+		}
 	}
 	w, err := r.examine(track)
 	if w == nil {
@@ -109,6 +150,13 @@ func (r *repositoryPlan) add(track *history.Track) error {
 	unchanged := review.HostUnchanged(track.BaseAt(r.UpTo), w.before, w.host)
 	isDir := w.after.Type == tree.Dir || w.before.Type == tree.Dir
 	switch {
+	case part == gitrepo.Table && !isDir:
+		return nil // its list decides
+	case part == gitrepo.Cache && !isDir:
+		// The sandbox's could lie about the objects. The host's goes only with them: see spareObjects.
+		if w.after = (history.Version{}); w.host.Type == tree.Absent {
+			return nil
+		}
 	case part == gitrepo.Object && w.before.Type != tree.Absent && w.after.Type != tree.Absent:
 		return nil // the host's copy is as good, and the sandbox's is not trusted
 	case isDir && (unchanged || w.after.Type == tree.Absent):
@@ -118,44 +166,29 @@ func (r *repositoryPlan) add(track *history.Track) error {
 		return nil // a lock would only stop the host's git
 	case part == gitrepo.Object:
 	case part.HoldsRefs():
-		if track.ClashesAt(r.UpTo) || !unchanged && !r.mergesByValue(w) {
-			r.refMoved(rel)
+		if track.ClashesAt(r.UpTo) || !unchanged && !r.refsAt(rel).mergesByValue(w) {
+			r.refMoved("", rel)
+		}
+	case part == gitrepo.Index && w.after.Type == tree.File:
+		if err := r.planIndex(w, unchanged); err != nil {
+			return err
 		}
 	case unchanged:
-	case part == gitrepo.Index && r.mergeIndex(w):
 	case part == gitrepo.Config && r.mergeConfig(w):
 	case part == gitrepo.Reflog && w.after.Type == tree.Absent && !strings.HasSuffix(rel, gitrepo.Stash):
 		return nil // its ref decides
-	case part == gitrepo.Reflog && r.mergeReflog(w):
-	case r.conflict == "" && rel == r.before.GitPrefix+"logs/HEAD":
-		r.refMoved("HEAD")
-	case r.conflict == "":
-		r.conflict = rel + " changed on the host too"
+	case part == gitrepo.Reflog && r.refsAt(rel).mergeReflog(w):
+	case r.conflict == "" && rel == gitrepo.Owner(rel)+"logs/HEAD":
+		r.refMoved(gitrepo.Owner(rel), "HEAD")
+	default:
+		r.changedOnBothSides(rel)
 	}
 	r.writes = append(r.writes, w)
 	return nil
 }
 
-func (r *repositoryPlan) mergeIndex(w *write) bool {
-	if w.track.BaseAt(r.UpTo).Unsure || !w.track.Base.Kept() || w.before.Type != tree.File || w.after.Type != tree.File {
-		return false
-	}
-	var sides [3][]byte
-	for i, version := range []history.Version{w.track.Base.Version, history.Outline(w.host), w.after} {
-		contents, err := r.review.Open(w.track, version)
-		if err != nil {
-			return false
-		}
-		sides[i], err = io.ReadAll(io.LimitReader(contents, history.LargestIndex))
-		if _ = contents.Close(); err != nil {
-			return false
-		}
-	}
-	merged, ok := gitrepo.MergeIndex(sides[0], sides[1], sides[2])
-	if ok {
-		w.data = merged
-	}
-	return ok
+func (r *repositoryPlan) changedOnBothSides(rel string) {
+	r.conflict = cmp.Or(r.conflict, rel+" changed on the host too")
 }
 
 // mergeConfig accepts a merge only if it does not make of two harmless edits a risky one.

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,10 +20,8 @@ import (
 // nothing and returns those paths. The locks are as for Apply.
 func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progress) (conflicts []Finding, err error) {
 	p := &Plan{Request: Request{OnConflict: Stop}, review: r}
-	for _, written := range action.Written {
-		if err := p.planUndo(written, action); err != nil {
-			return nil, err
-		}
+	if err := p.planUndoAll(action); err != nil {
+		return nil, err
 	}
 	if len(p.Conflicts) == 0 {
 		p.checkRepositories(action)
@@ -35,10 +34,35 @@ func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progres
 			"put those paths back as the commit left them, or leave the commit in place")
 	}
 	p.setUndoTimes()
+	if err := p.keepData(); err != nil {
+		return nil, notWritten(err)
+	}
 	if err := r.Ledger.Undo(action); err != nil {
 		return nil, notWritten(err)
 	}
 	return nil, p.write(lock, progress)
+}
+
+func (p *Plan) planUndoAll(action *history.Action) error {
+	undone := map[string]bool{} // the directories of the stacks that are not taken back file by file
+	for _, written := range action.Written {
+		if dir, name := tree.Split(written.Path); name == undoNoteName && gitrepo.PartAt(written.Path) == gitrepo.Table {
+			var err error
+			if undone[dir], err = p.undoStack(written, action); err != nil {
+				return err
+			}
+			undone[written.Path] = true
+		}
+	}
+	for _, written := range action.Written {
+		if undone[written.Path] || undone[tree.Parent(written.Path)] {
+			continue
+		}
+		if err := p.planUndo(written, action); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *Plan) planUndo(written history.Replacement, action *history.Action) (err error) {
@@ -61,7 +85,10 @@ func (p *Plan) planUndo(written history.Replacement, action *history.Action) (er
 	case w.before.Equal(written.After):
 		w.readOwnership(p.review.Host)
 		p.writes = append(p.writes, w)
-	case !internal || part != gitrepo.Transient:
+		if internal && part == gitrepo.Index && w.after.Type == tree.File {
+			return p.restoreIndex(w)
+		}
+	case !internal || part != gitrepo.Transient && part != gitrepo.Cache:
 		p.Conflicts = append(p.Conflicts, Finding{w.path, "changed since the commit"})
 	}
 	return nil
@@ -84,7 +111,7 @@ func (p *Plan) checkRepositories(action *history.Action) {
 		}
 		if reason := writes.disturbance(edit.Now, head); reason != "" {
 			p.Conflicts = append(p.Conflicts, Finding{gitDir, reason})
-		} else if id := edit.Missing(); id != "" && !restoresObjects[gitDir] {
+		} else if id := cmp.Or(edit.Missing(), writes.missingFromIndexes(0)); id != "" && !restoresObjects[gitDir] {
 			p.Conflicts = append(p.Conflicts, Finding{gitDir, "object " + id + " has been pruned since"})
 		}
 		edit.Objects.Close()
@@ -99,6 +126,29 @@ func (p *Plan) isPacked(gitDir, rel string) bool {
 
 // removes reports whether undoing the action removes path.
 func removes(action *history.Action, path string) bool {
-	i, found := slices.BinarySearchFunc(action.Written, path, func(w history.Replacement, path string) int { return tree.Compare(w.Path, path) })
-	return found && action.Written[i].Before.Type == tree.Absent
+	written := replacementAt(action, path)
+	return written.Path == path && written.Before.Type == tree.Absent
+}
+
+// replacementAt gives what an action wrote at path, or the zero Replacement.
+func replacementAt(action *history.Action, path string) history.Replacement {
+	if i, found := slices.BinarySearchFunc(action.Written, path, atPath); found {
+		return action.Written[i]
+	}
+	return history.Replacement{}
+}
+
+func atPath(w history.Replacement, path string) int { return tree.Compare(w.Path, path) }
+
+// keepData stores the contents that the undo has made itself.
+func (p *Plan) keepData() (err error) {
+	store := p.review.Ledger.Store
+	for _, w := range p.writes {
+		if modified := w.after.Modified; w.data != nil && err == nil {
+			w.readOwnership(p.review.Host)
+			w.after, err = store.KeepBytes(w.path, w.after.Mode, w.data)
+			w.after.Modified = modified
+		}
+	}
+	return errors.Join(err, store.Flush())
 }

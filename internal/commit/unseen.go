@@ -63,7 +63,7 @@ func (u *unseenEdits) find(tracks []*history.Track, written []history.Replacemen
 		}
 		var base []byte
 		since := track.Base.Stamp.StatusChange / int64(time.Second)
-		if track.Base.Unsure && u.before.Commit != u.now.Commit {
+		if track.Base.Unsure && u.repos[0].before.Commit != u.repos[0].now.Commit {
 			since = 0 // the base's time is that of the user's last edit, which may have followed their commit
 		} else if !track.Base.Unsure && track.Base.Kept() {
 			base, _ = u.review.Contents(track, track.Base.Version)

@@ -16,14 +16,30 @@ func (r *Repo) Checkouts() map[string]string {
 	if config, _ := readFile(filepath.Join(r.CommonDir, "config"), maxConfig, 0); ConfigValue(config, "core.bare") == "true" {
 		dirs = dirs[1:]
 	}
+	layout, _ := r.Layout() // a commit stops at one that is unknown
 	branches := map[string]string{}
 	for _, dir := range dirs {
-		head, _ := readLine(filepath.Join(dir, "HEAD"))
-		if branch, symbolic := strings.CutPrefix(head, symrefPrefix); symbolic {
+		if branch := headTarget(dir, layout); branch != "" {
 			branches[dir] = branch
 		}
 	}
 	return branches
+}
+
+// headTarget gives the ref that HEAD names in a git directory, or "".
+func headTarget(gitDir string, layout Layout) string {
+	if layout.Tables {
+		stack, err := ReadStack(gitDir)
+		if err != nil {
+			return ""
+		}
+		return stack.Refs["HEAD"].Target
+	}
+	head, _ := readLine(filepath.Join(gitDir, "HEAD"))
+	if branch, symbolic := strings.CutPrefix(head, symrefPrefix); symbolic {
+		return branch
+	}
+	return ""
 }
 
 // Unfinished names the operation that a git directory with these files is in the middle of, or is "".

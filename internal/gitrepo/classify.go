@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo/reftable"
 )
 
 // Part is the role of a file in a git directory.
@@ -17,6 +19,9 @@ const (
 	Index           // see IndexDigest and MergeIndex
 	Ref             // HEAD or a loose ref; see RefName
 	PackedRefs      // see ParsePackedRefs
+	TableList       // names the tables that hold the refs in the reftable format
+	Table           // one of those
+	Cache           // what git derives from other files, and does without
 	Reflog          // only ever appended to, short of git gc
 	Transient       // locks and bookkeeping that are harmless to lose
 	Config          // see ConfigRisk
@@ -25,8 +30,16 @@ const (
 	Script          // the plan of an unfinished rebase or cherry-pick
 )
 
-// HoldsRefs reports whether the part is a loose ref or packed-refs.
-func (p Part) HoldsRefs() bool { return p == Ref || p == PackedRefs }
+// HoldsRefs reports whether a change to the part can move a ref.
+func (p Part) HoldsRefs() bool { return p == Ref || p == PackedRefs || p == TableList }
+
+// PartAt gives the role of the file at an absolute path, which is Other outside a git directory.
+func PartAt(path string) Part {
+	if _, rel, internal := Split(path); internal {
+		return Classify(rel)
+	}
+	return Other
+}
 
 // Split splits an absolute path at its first .git component. For the .git
 // entry itself rel is "". Case is ignored, as some filesystems do. A git directory
@@ -57,6 +70,13 @@ func RefName(rel string) string {
 		return inner
 	}
 	return ""
+}
+
+// Owner gives the start of rel that leads to the git directory of its own repository
+// or worktree: "", "worktrees/NAME/" or "modules/NAME/".
+func Owner(rel string) string {
+	_, inner := classify(rel)
+	return strings.TrimSuffix(rel, inner)
 }
 
 // classify also returns rel as its own repository sees it.
@@ -95,7 +115,11 @@ func classifyOwn(rel string) Part {
 		return Ref
 	case "packed-refs":
 		return PackedRefs
-	case "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "TAG_EDITMSG", "gc.pid", "gc.log", "info/refs", "objects/info/packs", "objects/info/commit-graph":
+	case TableListFile:
+		return TableList
+	case "info/refs", "objects/info/packs", "objects/info/commit-graph":
+		return Cache
+	case "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "TAG_EDITMSG", "gc.pid", "gc.log":
 		return Transient
 	}
 	dir, name := path.Split(rel)
@@ -104,7 +128,12 @@ func classifyOwn(rel string) Part {
 		return Ref
 	case top == "logs":
 		return Reflog
-	case top == "objects" && strings.HasPrefix(name, "tmp_"), strings.HasPrefix(dir, "lfs/tmp/"):
+	case dir == reftable.Dir+"/" && reftable.IsTableName(name):
+		return Table
+	case dir == "" && strings.HasPrefix(name, sharedIndexPrefix), dir == "objects/info/commit-graphs/",
+		strings.HasPrefix(rel, "objects/pack/multi-pack-index"), dir == "objects/pack/" && strings.HasSuffix(name, ".bitmap"):
+		return Cache
+	case top == "objects" && (strings.HasPrefix(name, "tmp_") || strings.HasPrefix(name, ".tmp-")), strings.HasPrefix(dir, "lfs/tmp/"):
 		return Transient
 	case top == "objects" && len(dir) == len("objects/xx/") && IsObjectID(path.Base(dir)+name),
 		dir == "objects/pack/" && isPackFile(name),
@@ -138,8 +167,8 @@ func classifyObeyed(rel string) Part {
 
 func isPackFile(name string) bool {
 	stem, extension, _ := strings.Cut(name, ".")
-	id, isPack := strings.CutPrefix(stem, "pack-")
-	return isPack && IsObjectID(id) && slices.Contains([]string{"pack", "idx", "rev", "mtimes", "promisor"}, extension)
+	kind, id, _ := strings.Cut(stem, "-") // git maintenance calls the packs that it makes "loose"
+	return (kind == "pack" || kind == "loose") && IsObjectID(id) && slices.Contains([]string{"pack", "idx", "rev", "mtimes", "promisor"}, extension)
 }
 
 // Risk says why the host should think twice before taking a new or changed

@@ -29,7 +29,7 @@ func (e Edit) Describe(changed []string) string {
 func (e Edit) describeUnfinished() []string {
 	operation := Unfinished(func(rel string) bool {
 		_, ok := e.Read(e.Started.GitPrefix + rel)
-		return ok
+		return ok || e.Staged.InOwnTable(rel) && !e.Started.InOwnTable(rel)
 	})
 	if operation == "" {
 		return nil
@@ -105,7 +105,7 @@ func (e Edit) describeHead(changed []string) []string {
 	switch {
 	case e.Started.Head == "" && e.Started.Commit == "":
 	case e.Staged.Head == "" && e.Staged.Commit == "":
-		if slices.Contains(changed, e.Started.GitPrefix+"HEAD") {
+		if slices.Contains(changed, e.Started.GitPrefix+"HEAD") || slices.Contains(changed, e.Started.GitPrefix+TableListFile) {
 			return []string{"HEAD deleted or damaged"}
 		}
 	case e.Staged.Head != e.Started.Head:
@@ -151,9 +151,7 @@ func describeFiles(changed []string, before State, alone bool) []string {
 			add("config changed")
 		case part == Hook:
 			add("hooks changed")
-		case strings.HasSuffix(rel, "reftable/tables.list"):
-			add("refs changed")
-		case part == Ref && strings.HasPrefix(rel, before.CommonPrefix+"modules/"):
+		case (part == Ref || part == TableList) && strings.HasPrefix(rel, before.CommonPrefix+"modules/"):
 			add("submodules changed")
 		case part == Index && alone:
 			add("index updated")

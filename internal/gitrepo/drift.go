@@ -11,14 +11,16 @@ func (r *Repo) Drift(since State) string {
 	switch {
 	case err != nil:
 		return "left the repository unreadable"
-	case now.Reftable != since.Reftable:
+	case since.Reftable != "" && since.Reftable == r.tablesDigest(now):
+		return ""
+	case since.Reftable != "":
 		return "changed the repository's refs"
 	case now.Head != since.Head:
 		return "switched from " + checkedOut(since.Head, since.Commit) + " to " + checkedOut(now.Head, now.Commit)
 	case now.Commit == since.Commit:
 		return ""
 	}
-	verb := movedBy(r.reflog(now.Head), since.Commit, now.Commit)
+	verb := movedBy(r.reflog(now, now.Head), since.Commit, now.Commit)
 	switch {
 	case verb == "":
 		return ""

@@ -33,16 +33,31 @@ func stage(top, in fixture, script string) (edit Edit, changed []string) {
 		return []byte(data), ok
 	}
 	repo := &Repo{GitDir: filepath.Join(host, state.GitPrefix), CommonDir: filepath.Join(host, state.CommonPrefix)}
-	var packs []string
-	for name := range after {
-		packs = append(packs, strings.TrimPrefix(name, state.CommonPrefix+"objects/"))
-	}
-	objects := NewObjects(filepath.Join(repo.CommonDir, "objects"), packs, func(rel string) io.ReaderAt {
-		data, _ := read(state.CommonPrefix + "objects/" + rel)
-		return bytes.NewReader(data)
-	})
+	objects := NewObjects(repo.CommonDir, stagedFiles(host, after))
 	top.t.Cleanup(objects.Close)
-	return Edit{repo, state, state, state.After(read, changed), read, objects}, changed
+	staged := state.After(read, changed)
+	if state.InTables() {
+		staged = in.state()
+	}
+	return Edit{repo, state, state, staged, read, objects}, changed
+}
+
+// stagedFiles has the given files, by their paths below dir.
+func stagedFiles(dir string, files map[string]string) StagedFiles {
+	return StagedFiles{
+		Packs: func(string) (names []string) {
+			for name := range files {
+				names = append(names, filepath.Base(name))
+			}
+			return names
+		},
+		Open: func(path string) io.ReaderAt {
+			if data, ok := files[strings.TrimPrefix(path, dir+"/")]; ok {
+				return strings.NewReader(data)
+			}
+			return nil
+		},
+	}
 }
 
 func TestLoss(t *testing.T) {
@@ -81,7 +96,7 @@ func TestLoss(t *testing.T) {
 		edit, _ := stage(f, f, c.agent)
 		loss, whole := edit.LostCommits()
 		staged, _ := os.ReadFile(f.open().reflogPath(Stash))
-		if stashes := edit.LostStashes(edit.Host.reflog(Stash), staged); loss != c.want || whole != c.whole || stashes != c.stashes {
+		if stashes := edit.LostStashes(edit.Host.reflog(edit.Now, Stash), staged); loss != c.want || whole != c.whole || stashes != c.stashes {
 			t.Errorf("%s: lost %q, whole: %v, and %d stashes", c.agent, loss, whole, stashes)
 		}
 	}
@@ -97,7 +112,7 @@ func TestObjectsAgreeWithGit(t *testing.T) {
 	} {
 		f := newRepo(t, c.init)
 		f.sh(versions + c.pack)
-		objects := NewObjects(filepath.Join(f.dir, ".git/objects"), nil, func(string) io.ReaderAt { return nil })
+		objects := NewObjects(filepath.Join(f.dir, ".git"), stagedFiles("", nil))
 		defer objects.Close()
 		// An object is given only if it hashes to its name.
 		for line := range strings.Lines(f.sh("git cat-file --batch-all-objects --batch-check")) {
@@ -114,7 +129,7 @@ func TestObjectsAgreeWithGit(t *testing.T) {
 func FuzzPack(f *testing.F) {
 	f.Add([]byte(packIndexMagic), []byte("\x00\x60\x01"), []byte("\x01\x01\x91\x00\x01"))
 	f.Fuzz(func(t *testing.T, index, data, delta []byte) {
-		objects, p := NewObjects("/nonexistent", nil, nil), pack{bytes.NewReader(index), bytes.NewReader(data)}
+		objects, p := NewObjects("/nonexistent", stagedFiles("", nil)), pack{index: bytes.NewReader(index), data: bytes.NewReader(data)}
 		p.find(make([]byte, 20))
 		if _, unpacked := objects.unpack(p, 1, 20); max(len(unpacked), len(applyDelta(data, delta))) > 2*maxObject {
 			t.Fatal("too large")

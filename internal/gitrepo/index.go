@@ -23,8 +23,10 @@ const (
 	flagExtended    = 0x4000
 	flagStage       = 0x3000
 	flagNameLength  = 0x0fff
-	// Skip-worktree and intent-to-add.
-	knownExtendedFlags = 0x6000
+
+	flagSkipWorktree   = 0x4000
+	flagIntentToAdd    = 0x2000
+	knownExtendedFlags = flagSkipWorktree | flagIntentToAdd
 )
 
 var errIndexDamaged = errors.New("the git index is damaged")
@@ -42,6 +44,9 @@ func (e entry) mode() []byte  { return e.stat[modeOffset : modeOffset+4] }
 func (e entry) mtime() uint32 { return binary.BigEndian.Uint32(e.stat[mtimeOffset:]) }
 func (e entry) stage() uint16 { return e.flags & flagStage }
 
+// isSparseDir reports whether the entry stands for a whole directory outside a sparse checkout.
+func (e entry) isSparseDir() bool { return bytes.HasSuffix(e.name, []byte("/")) }
+
 func compareEntries(a, b entry) int {
 	return cmp.Or(bytes.Compare(a.name, b.name), cmp.Compare(a.stage(), b.stage()))
 }
@@ -55,7 +60,7 @@ type index struct {
 	hashSize    int
 	entries     []entry // by name, then stage
 	resolveUndo []byte
-	sparse      bool
+	cacheTree   []byte // spares git from hashing directories again; good only for these very entries
 	link        []byte // set in a split index, whose entries are only a part
 }
 
@@ -68,7 +73,7 @@ func newHash(size int) hash.Hash {
 
 // IndexDigest is equal for two indexes that differ only by a refresh: stat
 // data, cache extensions or the format's version. It fails for an index that
-// it cannot fully understand, such as a split one.
+// it cannot fully understand, such as a split one; see JoinIndex.
 func IndexDigest(data []byte) ([32]byte, error) {
 	ix, err := parseCheckedIndex(data)
 	if err != nil {
@@ -218,15 +223,17 @@ func (ix *index) parseExtensions(data []byte) error {
 			return errIndexDamaged
 		}
 		switch name {
-		case "TREE", "UNTR", "FSMN", "EOIE", "IEOT": // caches
+		case "TREE":
+			ix.cacheTree = data[:size]
 		case "REUC":
 			ix.resolveUndo = data[:size]
 		case "link":
 			ix.link = data[:size]
-		case "sdir":
-			ix.sparse = true
+		case "sdir": // the entries say so too
 		default:
-			return fmt.Errorf("git index extension %q is not supported", name)
+			if optional := name[0] >= 'A' && name[0] <= 'Z'; !optional {
+				return fmt.Errorf("the git index has the unknown extension %q", name)
+			}
 		}
 		data = data[size:]
 	}

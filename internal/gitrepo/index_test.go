@@ -102,6 +102,7 @@ func FuzzIndex(f *testing.F) {
 		if !ok {
 			return
 		}
+		NewObjects("/nonexistent", StagedFiles{}).SparseTrees(merged)
 		want, _ := IndexDigest(other)
 		if got, err := IndexDigest(merged); err != nil || got != want {
 			t.Fatalf("taking one side's changes gave another index: %v", err)

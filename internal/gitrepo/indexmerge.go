@@ -2,14 +2,13 @@ package gitrepo
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
 )
 
 // MergeIndex merges two indexes path by path against their base, which is
 // empty if there was none. It reports false if both sides changed a path
 // differently, if one has a file where the other has a directory, or if an
-// index is damaged, split or sparse.
+// index is damaged or split.
 func MergeIndex(base, host, staged []byte) ([]byte, bool) {
 	ours, hostErr := parseCheckedIndex(host)
 	theirs, stagedErr := parseCheckedIndex(staged)
@@ -17,12 +16,11 @@ func MergeIndex(base, host, staged []byte) ([]byte, bool) {
 	if len(base) > 0 {
 		old, baseErr = parseCheckedIndex(base)
 	}
-	if baseErr != nil || hostErr != nil || stagedErr != nil || old.sparse || ours.sparse || theirs.sparse ||
-		ours.hashSize != old.hashSize || theirs.hashSize != old.hashSize {
+	if baseErr != nil || hostErr != nil || stagedErr != nil || ours.hashSize != old.hashSize || theirs.hashSize != old.hashSize {
 		return nil, false
 	}
 	entries, ok := mergeEntries(old.entries, ours.entries, theirs.entries)
-	merged := index{hashSize: ours.hashSize, entries: entries, resolveUndo: ours.resolveUndo}
+	merged := index{version: ours.version, hashSize: ours.hashSize, entries: entries, resolveUndo: ours.resolveUndo}
 	if !ok || merged.hasFileAsDirectory() {
 		return nil, false
 	}
@@ -82,49 +80,21 @@ func withoutStat(e entry) entry {
 }
 
 // hasFileAsDirectory looks at stage 0 only: a merge in progress may hold both.
+// A sparse directory counts as a file, since nothing may be listed below it.
 func (ix *index) hasFileAsDirectory() bool {
 	for _, e := range ix.entries {
 		if e.stage() != 0 {
 			continue
 		}
-		for _, inner := range ix.below(e.name) {
-			if rest, ok := bytes.CutPrefix(inner.name, e.name); !ok || !bytes.HasPrefix(rest, []byte("/")) {
+		dir := bytes.TrimSuffix(e.name, []byte("/"))
+		for _, inner := range ix.below(dir) {
+			if rest, ok := bytes.CutPrefix(inner.name, dir); !ok || !bytes.HasPrefix(rest, []byte("/")) {
 				break
 			}
-			if inner.stage() == 0 {
+			if inner.stage() == 0 && !bytes.Equal(inner.name, e.name) {
 				return true
 			}
 		}
 	}
 	return false
-}
-
-// encode writes the oldest version that can hold the entries, with no caches.
-func (ix *index) encode() []byte {
-	version := uint32(2)
-	if slices.ContainsFunc(ix.entries, func(e entry) bool { return e.extended != 0 }) {
-		version = 3
-	}
-	out := binary.BigEndian.AppendUint32([]byte("DIRC"), version)
-	out = binary.BigEndian.AppendUint32(out, uint32(len(ix.entries)))
-	for _, e := range ix.entries {
-		start := len(out)
-		out = append(append(out, e.stat...), e.id...)
-		flags := e.flags | uint16(min(len(e.name), flagNameLength))
-		if e.extended == 0 {
-			out = binary.BigEndian.AppendUint16(out, flags)
-		} else {
-			out = binary.BigEndian.AppendUint16(out, flags|flagExtended)
-			out = binary.BigEndian.AppendUint16(out, e.extended)
-		}
-		out = append(out, e.name...)
-		out = append(out, make([]byte, 8-(len(out)-start)%8)...)
-	}
-	if len(ix.resolveUndo) > 0 {
-		out = binary.BigEndian.AppendUint32(append(out, "REUC"...), uint32(len(ix.resolveUndo)))
-		out = append(out, ix.resolveUndo...)
-	}
-	digest := newHash(ix.hashSize)
-	digest.Write(out)
-	return digest.Sum(out)
 }

@@ -1,39 +1,86 @@
 package gitrepo
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
 )
 
-// readIndex reads the host's index, with the shared file of a split one.
-func (r *Repo) readIndex() (index, error) {
-	ix, err := readIndexFile(filepath.Join(r.GitDir, "index"))
-	if err != nil || ix.link == nil {
-		return ix, err
-	}
-	if len(ix.link) < ix.hashSize {
-		return index{}, errIndexDamaged
-	}
-	id, bitmaps := ix.link[:ix.hashSize], ix.link[ix.hashSize:]
-	if allZero(id) {
-		return ix, nil
-	}
-	shared, err := readIndexFile(filepath.Join(r.GitDir, "sharedindex."+hex.EncodeToString(id)))
-	if err != nil {
-		return index{}, err
-	}
-	ix.entries, err = joinSplit(shared.entries, ix.entries, bitmaps)
-	return ix, err
+const sharedIndexPrefix = "sharedindex."
+
+// IsSharedIndex reports whether an absolute path is that of the shared part of a split index.
+func IsSharedIndex(path string) bool {
+	return strings.HasPrefix(filepath.Base(path), sharedIndexPrefix) && PartAt(path) == Cache
 }
 
-func readIndexFile(path string) (index, error) {
-	data, err := readFile(path, maxTable, 0)
+// JoinIndex turns a split index, which was read at path, into one that needs no other file.
+// It looks for the shared file on the host, and then with elsewhere, which may be nil.
+// Anything else comes back as it is, as does an index whose shared file is lost.
+func JoinIndex(path string, data []byte, elsewhere func(path string) ([]byte, error)) []byte {
+	ix, isSplit := parseSplit(data)
+	if !isSplit || ix.join(filepath.Dir(path), elsewhere) != nil {
+		return data
+	}
+	return ix.encode()
+}
+
+// IsSplitIndex reports whether an index needs a shared file.
+func IsSplitIndex(data []byte) bool {
+	_, isSplit := parseSplit(data)
+	return isSplit
+}
+
+func parseSplit(data []byte) (ix index, isSplit bool) {
+	if !bytes.Contains(data, []byte("link\x00")) { // the extension's name, and the first byte of its size
+		return index{}, false
+	}
+	ix, err := parseIndex(data)
+	return ix, err == nil && ix.link != nil
+}
+
+// readIndex reads the host's index.
+func (r *Repo) readIndex() (index, error) {
+	data, err := readFile(filepath.Join(r.GitDir, "index"), maxTable, 0)
 	if err != nil {
 		return index{}, err
 	}
-	return parseIndex(data)
+	ix, err := parseIndex(data)
+	if err == nil && ix.link != nil {
+		err = ix.join(r.GitDir, nil)
+	}
+	if err != nil {
+		return index{}, err
+	}
+	return ix, nil
+}
+
+// join gives a split index all of its entries.
+func (ix *index) join(gitDir string, elsewhere func(path string) ([]byte, error)) error {
+	if len(ix.link) < ix.hashSize {
+		return errIndexDamaged
+	}
+	id, bitmaps := ix.link[:ix.hashSize], ix.link[ix.hashSize:]
+	if ix.link = nil; allZero(id) {
+		return nil
+	}
+	path := filepath.Join(gitDir, sharedIndexPrefix+hex.EncodeToString(id))
+	data, err := readFile(path, maxTable, syscall.O_NOFOLLOW)
+	if err != nil && elsewhere != nil {
+		data, err = elsewhere(path)
+	}
+	if err != nil {
+		return err
+	}
+	shared, err := parseCheckedIndex(data)
+	if err != nil || shared.hashSize != ix.hashSize || !bytes.HasSuffix(data, id) {
+		return errIndexDamaged
+	}
+	ix.entries, err = joinSplit(shared.entries, ix.entries, bitmaps)
+	return err
 }
 
 // joinSplit deletes and replaces the shared entries that two bitmaps select.

@@ -70,17 +70,8 @@ func holdsWork(name string) bool {
 
 // withReplaced gives a staged ref's tip, and the earlier ones that the sandbox rewrote on the way to it.
 func (e Edit) withReplaced(name, tip string) []string {
-	rel := e.Now.CommonPrefix + "logs/" + name
-	if name == "HEAD" {
-		rel = e.Now.GitPrefix + "logs/HEAD"
-	}
-	var hosts move
-	for hosts = range movesOf(e.Host.reflog(name)) {
-		break
-	}
-	tips := []string{tip}
-	reflog, _ := e.Read(rel)
-	for m := range movesOf(reflog) {
+	hosts, tips := latestMove(e.Host.reflog(e.Now, name)), []string{tip}
+	for m := range movesOf(e.stagedReflog(name)) {
 		if m == hosts {
 			break
 		}
@@ -89,6 +80,18 @@ func (e Edit) withReplaced(name, tip string) []string {
 		}
 	}
 	return tips
+}
+
+// stagedReflog gives the sandbox's log of a ref. It may be empty if the sandbox has not changed it.
+func (e Edit) stagedReflog(name string) []byte {
+	rel := e.Now.CommonPrefix + "logs/" + name
+	if e.Staged.InTables() {
+		return e.Staged.TableLog(name)
+	} else if name == "HEAD" {
+		rel = e.Now.GitPrefix + "logs/HEAD"
+	}
+	reflog, _ := e.Read(rel)
+	return reflog
 }
 
 func listRefs(names []string) string {
@@ -106,10 +109,13 @@ func listRefs(names []string) string {
 	return strings.Join(short, ", ")
 }
 
-// LostStashes counts the host's stashes that the sandbox dropped, given their log as it found it and as it left it.
+// LostStashes counts the host's stashes that the sandbox dropped, given their log file as it found it and as it left it.
 func (e Edit) LostStashes(started, staged []byte) (lost int) {
 	stashes := func(state State, reflog []byte) map[string]bool {
 		ids := map[string]bool{}
+		if state.InTables() {
+			reflog = state.TableLog(Stash)
+		}
 		if top := state.Refs[Stash]; top != "" {
 			ids[top] = true
 			for m := range movesOf(reflog) {
@@ -119,7 +125,7 @@ func (e Edit) LostStashes(started, staged []byte) (lost int) {
 		return ids
 	}
 	found, left := stashes(e.Started, started), stashes(e.Staged, staged)
-	for id := range stashes(e.Now, e.Host.reflog(Stash)) {
+	for id := range stashes(e.Now, e.Host.reflog(e.Now, Stash)) {
 		if found[id] && !left[id] {
 			lost++
 		}

@@ -21,33 +21,74 @@ const (
 	maxInflated = 1 << 30
 )
 
+// StagedFiles are the sandbox's, by absolute path. The zero StagedFiles has none.
+type StagedFiles struct {
+	// Packs lists the names of the files that it added to a directory of packs.
+	Packs func(dir string) []string
+	// Open gives nil for a file that it has not written. One that is an io.Closer gets closed.
+	Open func(path string) io.ReaderAt
+}
+
 // Objects reads the objects that a repository will have after a commit: the
 // host's, and those that the sandbox added. It serves one goroutine, and must be closed.
 type Objects struct {
-	dirs        []string // the host's, then its alternates
-	stagedPacks []string
-	openStaged  func(rel string) io.ReaderAt
+	dirs   []string // the repository's own, then its alternates
+	staged StagedFiles
 
-	packs    []pack
-	listed   bool
-	partial  bool // the host has a partial clone; set by listPacks
-	commits  map[string]*commit
-	inflater io.ReadCloser
-	buffer   *bufio.Reader
-	inflated int
+	packs      []pack
+	listed     bool
+	shallow    map[string]bool      // the commits whose parents a shallow clone lacks
+	isPromised func(id string) bool // set by promised
+	commits    map[string]*commit
+	inflater   io.ReadCloser
+	buffer     *bufio.Reader
+	inflated   int
 }
 
-// NewObjects reads the objects directory dir. Relative to it, stagedPacks are the sandbox's
-// .pack files, and openStaged opens a file of the sandbox's or gives nil. One that is an io.Closer gets closed.
-func NewObjects(dir string, stagedPacks []string, openStaged func(rel string) io.ReaderAt) *Objects {
-	o := &Objects{dirs: []string{dir}, stagedPacks: stagedPacks, openStaged: openStaged, commits: map[string]*commit{}, buffer: bufio.NewReader(nil)}
-	alternates, _ := readFile(filepath.Join(dir, "info", "alternates"), maxPointer, 0)
-	for line := range strings.Lines(string(alternates)) {
-		if other, err := resolve(dir, strings.TrimSuffix(line, "\n")); err == nil {
-			o.dirs = append(o.dirs, other)
-		}
+// NewObjects reads the objects of the repository in commonDir.
+func NewObjects(commonDir string, staged StagedFiles) *Objects {
+	if staged.Open == nil {
+		staged = StagedFiles{func(string) []string { return nil }, func(string) io.ReaderAt { return nil }}
+	}
+	o := &Objects{staged: staged, shallow: map[string]bool{}, commits: map[string]*commit{}, buffer: bufio.NewReader(nil)}
+	o.addDir(filepath.Join(commonDir, "objects"))
+	for _, id := range o.linesOf(filepath.Join(commonDir, "shallow")) {
+		o.shallow[id] = true
 	}
 	return o
+}
+
+// addDir adds a directory of objects, and those from which it borrows.
+func (o *Objects) addDir(dir string) {
+	const mostDirs = 64
+	if slices.Contains(o.dirs, dir) || len(o.dirs) == mostDirs {
+		return
+	}
+	o.dirs = append(o.dirs, dir)
+	for _, other := range o.linesOf(filepath.Join(dir, "info", "alternates")) {
+		if unquoted, err := strconv.Unquote(other); err == nil && other[0] == '"' {
+			other = unquoted
+		}
+		if resolved, err := resolve(dir, other); err == nil {
+			o.addDir(resolved)
+		} else if filepath.IsAbs(other) { // the sandbox may have made it
+			o.addDir(filepath.Clean(other))
+		} else {
+			o.addDir(filepath.Join(dir, other))
+		}
+	}
+}
+
+// linesOf lists the lines of the sandbox's version of a file, or else the host's, without comments.
+func (o *Objects) linesOf(path string) []string {
+	var data []byte
+	if file := o.staged.Open(path); file != nil {
+		data, _ = io.ReadAll(io.NewSectionReader(file, 0, maxConfig))
+		release(file)
+	} else {
+		data, _ = readFile(path, maxConfig, 0)
+	}
+	return slices.DeleteFunc(strings.Split(string(data), "\n"), func(line string) bool { return line == "" || line[0] == '#' })
 }
 
 // Close releases the packs.
@@ -69,9 +110,11 @@ func (o *Objects) open(rel string) io.ReaderAt {
 	for _, dir := range o.dirs {
 		if file, _, err := openRegular(filepath.Join(dir, rel), 0); err == nil {
 			return file
+		} else if file := o.staged.Open(filepath.Join(dir, rel)); file != nil {
+			return file
 		}
 	}
-	return o.openStaged(rel)
+	return nil
 }
 
 func (o *Objects) listPacks() []pack {
@@ -83,14 +126,17 @@ func (o *Objects) listPacks() []pack {
 	for _, dir := range o.dirs {
 		entries, _ := os.ReadDir(filepath.Join(dir, "pack"))
 		for _, entry := range entries {
-			names = append(names, "pack/"+entry.Name())
+			names = append(names, entry.Name())
 		}
+		names = append(names, o.staged.Packs(filepath.Join(dir, "pack"))...)
 	}
-	for _, name := range append(names, o.stagedPacks...) {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	for _, name := range names {
 		if stem, isPack := strings.CutSuffix(name, ".pack"); isPack {
-			o.packs = append(o.packs, pack{o.open(stem + ".idx"), o.open(name)})
+			_, promisor := slices.BinarySearch(names, stem+".promisor")
+			o.packs = append(o.packs, pack{o.open("pack/" + stem + ".idx"), o.open("pack/" + name), promisor})
 		}
-		o.partial = o.partial || strings.HasSuffix(name, ".promisor")
 	}
 	return o.packs
 }
@@ -127,6 +173,9 @@ func (o *Objects) read(id string) (kind string, data []byte) {
 
 // has reports whether there is an object of a name, without reading it.
 func (o *Objects) has(id string) bool {
+	if !IsObjectID(id) {
+		return false
+	}
 	if file := o.open(id[:2] + "/" + id[2:]); file != nil {
 		release(file)
 		return true
@@ -179,6 +228,9 @@ func (o *Objects) commit(id string) *commit {
 		case "commit committer":
 			c.time = timeOf(value)
 		}
+	}
+	if o.shallow[id] {
+		c.parents = nil
 	}
 	o.commits[id] = c
 	return c

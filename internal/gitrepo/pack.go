@@ -20,7 +20,10 @@ const (
 )
 
 // A pack's files are nil if they are missing.
-type pack struct{ index, data io.ReaderAt }
+type pack struct {
+	index, data io.ReaderAt
+	promisor    bool // from the remote of a partial clone, which can supply whatever its objects name
+}
 
 // readAt gives zeros for what cannot be read. Every object is checked against its name in the end.
 func readAt(file io.ReaderAt, offset int64, size int) []byte {
@@ -36,11 +39,10 @@ func (p pack) find(name []byte) int64 {
 	if p.data == nil || string(readAt(p.index, 0, len(packIndexMagic))) != packIndexMagic {
 		return 0
 	}
-	number := func(offset int64) int64 { return int64(binary.BigEndian.Uint32(readAt(p.index, offset, 4))) }
-	size, count := int64(len(name)), number(namesOffset-4)
-	from, to := int64(0), number(fanOutOffset+4*int64(name[0]))
+	size := int64(len(name))
+	from, to := int64(0), p.number(fanOutOffset+4*int64(name[0]))
 	if name[0] > 0 {
-		from = number(fanOutOffset + 4*int64(name[0]-1))
+		from = p.number(fanOutOffset + 4*int64(name[0]-1))
 	}
 	i, found := sort.Find(int(to-from), func(i int) int {
 		return bytes.Compare(name, readAt(p.index, namesOffset+(from+int64(i))*size, len(name)))
@@ -48,9 +50,21 @@ func (p pack) find(name []byte) int64 {
 	if !found {
 		return 0
 	}
+	return p.offsetOf(from+int64(i), len(name))
+}
+
+func (p pack) number(offset int64) int64 {
+	return int64(binary.BigEndian.Uint32(readAt(p.index, offset, 4)))
+}
+
+func (p pack) count() int64 { return p.number(namesOffset - 4) }
+
+// offsetOf gives the offset of the object that is at a position in the index.
+func (p pack) offsetOf(position int64, idSize int) int64 {
 	const large = 1 << 31 // marks a position in the table of 64-bit offsets
-	offsets := namesOffset + count*(size+4)
-	offset := number(offsets + 4*(from+int64(i)))
+	count := p.count()
+	offsets := namesOffset + count*int64(idSize+4)
+	offset := p.number(offsets + 4*position)
 	if offset >= large {
 		offset = int64(binary.BigEndian.Uint64(readAt(p.index, offsets+4*count+8*(offset-large), 8)))
 	}

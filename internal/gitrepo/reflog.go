@@ -67,8 +67,40 @@ func (m move) rewrites() bool {
 	return m.action == "commit (amend)" || m.action == "rewritten during rebase" || m.verb() == "rebased" || m.verb() == "pulled"
 }
 
-// reflog reads the end of the log of a ref. "" stands for HEAD.
-func (r *Repo) reflog(ref string) []byte {
+// Parting compares two versions of a reflog file. It gives the lines that theirs has after
+// the last which both have, and whether the host's has led the ref elsewhere since that line.
+func Parting(host, theirs []byte) (added []byte, hostMoved bool) {
+	inHost := map[string]bool{}
+	for line := range bytes.Lines(host) {
+		inHost[string(line)] = true
+	}
+	shared, read := 0, 0
+	for line := range bytes.Lines(theirs) {
+		if read += len(line); inHost[string(line)] {
+			shared = read
+		}
+	}
+	added = theirs[shared:]
+	start := latestMove(theirs).to
+	for m := range movesOf(added) {
+		start = m.from
+	}
+	tip := latestMove(host).to
+	return added, tip != "" && tip != start
+}
+
+func latestMove(reflog []byte) move {
+	for m := range movesOf(reflog) {
+		return m
+	}
+	return move{}
+}
+
+// reflog reads the end of the log of a ref in the repository's present State. "" stands for HEAD.
+func (r *Repo) reflog(now State, ref string) []byte {
+	if now.InTables() {
+		return now.TableLog(ref)
+	}
 	file, size, err := openRegular(r.reflogPath(ref), 0)
 	if err != nil {
 		return nil

@@ -55,7 +55,7 @@ func TestTracksInASplitIndex(t *testing.T) {
 			t.Errorf("%s is %v, %v", name, tracked, same)
 		}
 	}
-	if repo.index.link == nil {
+	if !IsSplitIndex(f.read(".git/index")) {
 		t.Error("git did not split the index")
 	}
 }
@@ -65,8 +65,11 @@ func TestFIFOsNeverBlock(t *testing.T) {
 	since := f.state()
 	f.sh("commit two; mkfifo .gitignore; cd .git; for x in index config commondir info/exclude refs/heads/x logs/refs/heads/main; do rm -f $x; mkfifo $x; done")
 	repo := f.open()
-	if tracked, _ := repo.Tracks("a"); tracked || repo.Ignorer(f.home)("a", false) || len(repo.HookDirs(f.home)) != 1 || repo.Drift(since) != "moved main" {
+	if tracked, _ := repo.Tracks("a"); tracked || repo.Ignorer(f.home)("a", false) || len(repo.HookDirs(f.home)) != 1 || repo.Drift(since) != "left the repository unreadable" {
 		t.Error("a FIFO was taken for content")
+	}
+	if f.sh("rm .git/config"); repo.Drift(since) != "moved main" {
+		t.Error("a FIFO was taken for a reflog")
 	}
 	f.sh("mkfifo .git/packed-refs")
 	if _, err := repo.State(); err == nil || !strings.Contains(err.Error(), "not a regular file") {

@@ -26,7 +26,7 @@ func (e Edit) MayRevert(path string, base []byte, since int64) bool {
 
 // changedSince reports whether HEAD may have had anything but id at path since a time.
 func (e Edit) changedSince(path, id string, since int64) bool {
-	reflog := e.Host.reflog("HEAD")
+	reflog := e.Host.reflog(e.Now, "HEAD")
 	for m := range movesOf(reflog) {
 		if m.time < since {
 			return false

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo/reftable"
 )
 
 // Reader gives a file of the sandbox's, or false if it is deleted or unchanged.
@@ -14,6 +16,7 @@ type Reader func(rel string) (staged []byte, ok bool)
 // After gives the State once the changed files are as read has them.
 func (s State) After(read Reader, changed []string) State {
 	before := s.Refs
+	s.own, s.common = reftable.View{}, reftable.View{} // the files decide
 	s.Refs, s.Loose = cloned(s.Refs), cloned(s.Loose)
 	set := func(name, id string) {
 		// A ref that is symbolic or damaged still hides the packed one.

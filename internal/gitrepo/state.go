@@ -1,11 +1,12 @@
 package gitrepo
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo/reftable"
 )
 
 const (
@@ -25,18 +26,24 @@ type State struct {
 	// GitPrefix and CommonPrefix place GitDir and CommonDir within the
 	// directory that Split gives: "", "worktrees/NAME/" or "modules/NAME/".
 	GitPrefix, CommonPrefix string
-	// Reftable is set, in place of the refs, for a repository that keeps them
-	// in that format. It changes whenever any ref does.
+	// Reftable is set only in what an earlier escrow stored, in place of the refs
+	// of a repository that keeps them in tables. See Repo.tablesDigest.
 	Reftable string
+
+	// Tables holds by git directory the stacks that were read with the refs. It is not stored.
+	Tables map[string][]reftable.File
+	// own and common are set if the refs are in tables: those of GitDir and CommonDir.
+	own, common reftable.View
 }
 
-// State reads HEAD and the refs.
+// State reads HEAD and the refs. It fails with ErrLayout if it cannot tell how they are kept.
 func (r *Repo) State() (State, error) {
 	state := State{GitPrefix: prefixOf(r.GitDir), CommonPrefix: prefixOf(r.CommonDir)}
-	if tables, err := readFile(filepath.Join(r.CommonDir, "reftable", "tables.list"), maxConfig, 0); err == nil {
-		own, _ := readFile(filepath.Join(r.GitDir, "reftable", "tables.list"), maxConfig, 0)
-		state.Reftable = fmt.Sprintf("%x", sha256.Sum256(append(tables, own...)))
-		return state, nil
+	layout, err := r.Layout()
+	if err != nil {
+		return State{}, err
+	} else if layout.Tables {
+		return r.readTables(state)
 	}
 	head, err := readLine(filepath.Join(r.GitDir, "HEAD"))
 	if err != nil {
@@ -62,12 +69,18 @@ func Checkout(workTree string) *State {
 	if err != nil {
 		return nil
 	}
+	state.Tables = repo.withSubmoduleTables(state.Tables)
 	return &state
 }
 
 // HeadFile is the file that a commit changes.
 func (r *Repo) HeadFile(state State) string {
-	if state.Head == "" {
+	switch {
+	case state.InTables() && state.Head == "":
+		return filepath.Join(r.GitDir, TableListFile)
+	case state.InTables():
+		return filepath.Join(r.CommonDir, TableListFile)
+	case state.Head == "":
 		return filepath.Join(r.GitDir, "HEAD")
 	}
 	return filepath.Join(r.CommonDir, state.Head)

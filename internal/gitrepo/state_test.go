@@ -53,17 +53,6 @@ func TestDrift(t *testing.T) {
 	}
 }
 
-func TestAnyReftableChangeIsDrift(t *testing.T) {
-	f := newRepo(t)
-	f.sh("mkdir .git/reftable; echo one.ref >.git/reftable/tables.list")
-	since := f.state()
-	unchanged := f.open().Drift(since)
-	f.sh("echo two.ref >>.git/reftable/tables.list")
-	if changed := f.open().Drift(since); unchanged != "" || changed == "" {
-		t.Errorf("unchanged: %q, changed: %q", unchanged, changed)
-	}
-}
-
 func TestBranchName(t *testing.T) {
 	f := newHome(t)
 	if got := BranchName("app-3f2a.1"); got != "escrow/app-3f2a.1" {
@@ -120,7 +109,10 @@ func FuzzRefs(f *testing.F) {
 			return other, true
 		}
 		changed, before := []string{"HEAD", "packed-refs", "refs/heads/main", string(other)}, State{Head: "refs/heads/main"}
-		objects := NewObjects(t.TempDir(), []string{"pack/x.pack"}, func(string) io.ReaderAt { return bytes.NewReader(other) })
+		objects := NewObjects(t.TempDir(), StagedFiles{
+			Packs: func(string) []string { return []string{"x.pack"} },
+			Open:  func(string) io.ReaderAt { return bytes.NewReader(other) },
+		})
 		line := Edit{Started: before, Staged: before.After(read, changed), Read: read, Objects: objects}.Describe(changed)
 		if line == "" || line != text.Escape(line) {
 			t.Fatalf("described as %q", line)

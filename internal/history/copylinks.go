@@ -21,7 +21,7 @@ const (
 )
 
 // isLink reports whether a version is a symbolic link, either end of git's
-// link to a worktree, or a file by which a virtual environment finds its parts.
+// link to a worktree, its list of alternates, or a file by which a virtual environment finds its parts.
 func (r *Recorder) isLink(path string, version Version) bool {
 	switch {
 	case version.Type != tree.File || version.Size > longestLink:
@@ -30,7 +30,7 @@ func (r *Recorder) isLink(path string, version Version) bool {
 		_, rel, ok := gitrepo.Split(path)
 		return ok && gitrepo.Classify(rel) == gitrepo.Redirect
 	}
-	return strings.HasSuffix(path, "/.git") || r.environmentOf(path) != ""
+	return strings.HasSuffix(path, "/.git") || gitrepo.IsAlternates(path) || r.environmentOf(path) != ""
 }
 
 // environmentOf returns the virtual environment of which path is a script, an editable install or the configuration, or "".
@@ -83,6 +83,8 @@ func (r *Recorder) linkForCopy(path string, link []byte) []byte {
 	switch {
 	case environment != "":
 		text = prefixed(prefixed(text, prefix, root), prefix, environment)
+	case gitrepo.IsAlternates(path):
+		text = prefixed(text, prefix, root)
 	case strings.HasPrefix(text, gitFileLead+"/"): // a worktree's repository is copied with it, wherever that is
 		text = gitFileLead + prefix + text[len(gitFileLead):]
 	case tree.Within(target, root) || r.Ledger.Tracks[target].Differs():
@@ -129,7 +131,11 @@ func (r *Recorder) pendingNode(path string, version Version) (tree.Node, error) 
 }
 
 // relocated makes a worktree's link to its repository relative, so that it stays within the copy.
+// It makes alternates absolute, since the copy need not hold them.
 func relocated(path string, data []byte) []byte {
+	if gitrepo.IsAlternates(path) {
+		return gitrepo.AbsoluteAlternates(path, data)
+	}
 	target, isLink := bytes.CutPrefix(data, []byte(gitFileLead+"/"))
 	if !isLink || filepath.Base(path) != ".git" || len(data) > longestLink {
 		return data

@@ -19,6 +19,7 @@ import (
 // A live stage gets the merged files at once; for an idle one, Show or Mirror must follow.
 func (r *Recorder) MergeHostEdits(chosen func(path string) bool) (err error) {
 	defer func() { err = errors.Join(err, r.Stage.Finish()) }()
+	r.mergeHostRefs(chosen) // first, since an index follows only with its HEAD
 	var edited []*Track
 	for path, track := range r.Ledger.Tracks {
 		if track.Base.Type == tree.File && !track.Base.Unsure && chosen(path) && track.Differs() {
@@ -39,7 +40,7 @@ func (r *Recorder) MergeHostEdits(chosen func(path string) bool) (err error) {
 			r.Notify("the sandbox does not see your edit to " + track.Path + " yet: " + err.Error())
 		}
 	}
-	return r.linkNames()
+	return errors.Join(r.replaceSplitIndexes(chosen), r.linkNames())
 }
 
 // takesHostEdits reports whether the host's edits to a pending path are for the sandbox to see.
@@ -61,6 +62,9 @@ func (r *Recorder) headFollowsHost(gitDir string) bool {
 		repo.CommonDir = common
 	}
 	state, err := repo.State()
+	if state.InTables() {
+		return r.Ledger.tablesShowHostsHead(&repo, state)
+	}
 	return err == nil && !r.Ledger.Tracks[tree.Join(gitDir, "HEAD")].Differs() &&
 		(state.Head == "" || !r.Ledger.Tracks[tree.Join(repo.CommonDir, state.Head)].Differs())
 }
@@ -85,6 +89,7 @@ func (r *Recorder) mergeHostEdit(track *Track, onHost tree.Stat) ([]*Track, erro
 	if err != nil {
 		return nil, err
 	}
+	data = wholeIndex(nil, track.Path, data)
 	hosts := versionOf(Outline(onHost), track.Path, data)
 	if hosts.Equal(base) || hosts.Equal(last.Head()) && !isGitIndex(track.Path) {
 		return nil, nil

@@ -89,6 +89,9 @@ func (o *observer) classify(track *Track, staged, onHost tree.Stat) route {
 	if Outline(staged).Type == tree.Absent {
 		target.Dir = onHost.Type == tree.Dir
 	}
+	if o.isOwnSharedIndex(track.Path, staged, onHost) {
+		return ignored
+	}
 	verdict := o.Policy.Decide(policy.OpWrite, target)
 	switch verdict.Verb {
 	case policy.VerbDeny, policy.VerbProtect:
@@ -271,7 +274,7 @@ func (o *observer) earlierIndex(path string, onHost tree.Stat) (Base, bool) {
 	if _, err := o.Index.ReadAt(data, 0); err != nil {
 		return Base{}, false
 	}
-	version, err := o.Ledger.Store.KeepBytes(path, stat.Mode, data)
+	version, err := o.Ledger.Store.KeepBytes(path, stat.Mode, wholeIndex(o.staged, path, data))
 	return Base{Version: version}, err == nil
 }
 
@@ -284,7 +287,7 @@ func (o *observer) keepBase(change *Track, seen Version, onHost tree.Stat) error
 		return o.keepFormer(change)
 	}
 	mergeable := seen.HasContents() && (onHost.Size <= textdiff.MaxText || isGitIndex(change.Path))
-	cheap := o.small && change.Class == Project && onHost.Size <= tree.ChunkSize
+	cheap := holdsRefs(change.Path) || o.small && change.Class == Project && onHost.Size <= tree.ChunkSize
 	if !mergeable && !cheap {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 // mergeContents joins the host's and the sandbox's edits to one base, if it can.
 func mergeContents(path string, base, host, staged []byte) ([]byte, bool) {
 	if isGitIndex(path) {
-		return gitrepo.MergeIndex(base, host, staged)
+		return gitrepo.MergeIndex(wholeIndex(nil, path, base), wholeIndex(nil, path, host), wholeIndex(nil, path, staged))
 	}
 	if !textdiff.IsText(base) || !textdiff.IsText(host) || !textdiff.IsText(staged) {
 		return nil, false

@@ -60,6 +60,7 @@ func (c *recentContents) remember(files *tree.Tree, path string, stat tree.Stat)
 	if err != nil {
 		return Outline(stat)
 	}
+	data = wholeIndex(files, path, data)
 	version := versionOf(Outline(stat), path, data)
 	c.add(version.Digest, data)
 	return version

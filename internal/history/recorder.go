@@ -43,6 +43,7 @@ type Recorder struct {
 type liveState struct {
 	hostEdits    map[string]HostEdit
 	formerBases  formerBases
+	seenStacks   seenStacks
 	droppedBases map[string]Base // of the versions that are no longer pending, while the stage still has them
 	postponed    map[string]bool
 	recent       recentContents
@@ -58,6 +59,7 @@ func openRecorder(dir string, kind stage.Kind, rules *policy.Policy) (r *Recorde
 	gitrepo.RecognizeProject(rules.Root)
 	r = &Recorder{Policy: rules, Notify: func(string) {}, PauseWrites: func(string) func() { return func() {} }}
 	r.hostEdits, r.formerBases, r.droppedBases, r.postponed = map[string]HostEdit{}, formerBases{}, map[string]Base{}, map[string]bool{}
+	r.seenStacks = seenStacks{}
 	r.loadIndex = sync.OnceValue(func() (err error) {
 		r.index, err = loadIndex(dir)
 		return err
@@ -198,6 +200,9 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 				return 0, nil, err
 			}
 		}
+	}
+	if changed, err = r.pinTables(how, r.withoutExpiries(changed)); err != nil {
+		return 0, nil, err
 	}
 	if step, err = r.addStep(how, changed); err != nil {
 		return 0, nil, err

@@ -124,7 +124,7 @@ func read(files *tree.Tree, path string, stat tree.Stat, store *Store) (Version,
 		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) {
 			return Version{}, err
 		}
-		return store.keepBytes(version, path, data[:n])
+		return store.keepBytes(version, path, wholeIndex(files, path, data[:n]))
 	default:
 		return version, nil
 	}
@@ -175,7 +175,7 @@ func meaningOf(path string, data []byte) uint64 {
 	if !isGitIndex(path) {
 		return 0
 	}
-	digest, err := gitrepo.IndexDigest(data)
+	digest, err := gitrepo.IndexDigest(wholeIndex(nil, path, data))
 	if err != nil {
 		return 0
 	}

@@ -113,7 +113,8 @@ func (l *loader) readDefaults() error {
 		return r.Verb == VerbReadWrite && tree.Within(l.home, l.root) && flags.Root == "" ||
 			r.Verb == VerbScratch && flags.Whitelist != ""
 	})
-	defaults.rules = slices.Concat(l.otherProjects(), defaults.rules)
+	others := l.otherProjects()
+	defaults.rules = slices.Concat(others, l.borrowedObjects(others), defaults.rules)
 	if dir := l.sharedGitDir(); dir != "" {
 		defaults.rules = append(defaults.rules, Rule{Verb: VerbReadWrite, Pattern: Quote(dir), Text: "readwrite:" + dir, Source: sourceBuiltin})
 	}

@@ -66,3 +66,16 @@ func appendNew[T comparable](list []T, items ...T) []T {
 	}
 	return list
 }
+
+// borrowedObjects lets the project's git read the objects that it borrows from the repositories which are denied.
+func (l *loader) borrowedObjects(denied []Rule) (rules []Rule) {
+	if l.repo == nil || len(denied) == 0 {
+		return nil
+	}
+	for _, dir := range l.repo.Borrowed() {
+		if slices.ContainsFunc(denied, func(r Rule) bool { return tree.Within(dir, r.Prefix()) }) {
+			rules = append(rules, Rule{Verb: VerbRead, Pattern: Quote(dir), Text: "read:" + text.ShellJoin(dir), Source: sourceBuiltin})
+		}
+	}
+	return rules
+}

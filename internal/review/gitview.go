@@ -3,6 +3,7 @@ package review
 import (
 	"bytes"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,9 +14,10 @@ import (
 
 // gitView is what a review needs of a git directory again and again.
 type gitView struct {
-	refs, packs []*history.Track
-	states      map[string]gitrepo.State // the host's, by GitDir
-	losses      map[int]Loss             // by step
+	refs   []*history.Track
+	stacks map[stackKey]history.StackEdit
+	states map[string]gitrepo.State // the host's, by GitDir
+	losses map[int]Loss             // by step
 }
 
 func (r *Review) gitView(gitDir string) *gitView {
@@ -23,14 +25,10 @@ func (r *Review) gitView(gitDir string) *gitView {
 	if view != nil {
 		return view
 	}
-	view = &gitView{states: map[string]gitrepo.State{}, losses: map[int]Loss{}}
+	view = &gitView{states: map[string]gitrepo.State{}, losses: map[int]Loss{}, stacks: map[stackKey]history.StackEdit{}}
 	for _, track := range r.Below(gitDir) {
-		_, rel, _ := r.split(track.Path)
-		switch part := gitrepo.Classify(rel); {
-		case part.HoldsRefs():
+		if _, rel, _ := r.split(track.Path); gitrepo.Classify(rel).HoldsRefs() {
 			view.refs = append(view.refs, track)
-		case part == gitrepo.Object && strings.HasSuffix(rel, ".pack"):
-			view.packs = append(view.packs, track)
 		}
 	}
 	r.gitViews[gitDir] = view
@@ -50,10 +48,12 @@ func (r *Review) RemembersRefs(gitDir string) bool {
 	return r.Ledger.Checkout != nil && r.IsProjects(gitDir) && (r.Repo() == nil || r.HostRepo(gitDir) == r.Repo())
 }
 
-// RefsNow reads the host's refs afresh.
-func (r *Review) RefsNow(gitDir string) gitrepo.State {
-	state, _ := r.HostRepo(gitDir).State() // one that cannot be read has no refs
-	return state
+// RefsOf is Refs and RemembersRefs for any repository in gitDir.
+func (r *Review) RefsOf(gitDir string, repo *gitrepo.Repo) (state gitrepo.State, remembered bool) {
+	if repo.GitDir == r.HostRepo(gitDir).GitDir {
+		return r.Refs(gitDir), r.RemembersRefs(gitDir)
+	}
+	return r.hostState(gitDir, repo), false
 }
 
 // HostRepo is the checkout that gitDir is mainly for. The host need not have it.
@@ -107,10 +107,56 @@ func (r *Review) changedRefs(gitDir string, step int) (changed []string) {
 // SandboxRefs gives the refs as the sandbox found them, and as it left them after a step.
 // Where the changed files do not say, they are as in before.
 func (r *Review) SandboxRefs(gitDir string, before gitrepo.State, changed []string, step int) (started, staged gitrepo.State) {
+	layouts, _ := r.Layouts(gitDir, before.CommonPrefix, step) // a commit stops at one that is unknown
+	if layouts.Started.Tables || layouts.Staged.Tables {
+		started, staged = r.tableRefs(gitDir, before, step)
+	}
+	if layouts.Started.Tables { // none of its refs is in a file
+		before = gitrepo.State{GitPrefix: before.GitPrefix, CommonPrefix: before.CommonPrefix}
+	} else {
+		before = r.withoutNewerLoose(gitDir, before, step)
+		started = r.startedRefs(gitDir, before, changed, step)
+	}
+	if !layouts.Staged.Tables {
+		staged = before.After(r.StagedReader(gitDir, step), changed)
+	}
+	return started, staged
+}
+
+// remembers reports whether a State of a repository in gitDir is one that Refs has from the past.
+func (r *Review) remembers(gitDir string, state gitrepo.State) bool {
+	return r.RemembersRefs(gitDir) && state.CommonPrefix == r.Ledger.Checkout.CommonPrefix
+}
+
+// withoutNewerLoose takes from the host's present refs the files that would hide what the sandbox has
+// moved and packed. It cannot have had them, or it would have removed them as it packed.
+func (r *Review) withoutNewerLoose(gitDir string, now gitrepo.State, step int) gitrepo.State {
+	packed := r.Ledger.Tracks[tree.Join(gitDir, now.CommonPrefix+"packed-refs")]
+	if packed == nil || r.remembers(gitDir, now) {
+		return now
+	}
+	oldData, _ := r.Stored(packed.Base.Version)
+	newData, _ := r.Stored(packed.At(step))
+	old, staged := gitrepo.ParsePackedRefs(oldData), gitrepo.ParsePackedRefs(newData)
+	now.Loose = maps.Clone(now.Loose)
+	maps.DeleteFunc(now.Loose, func(name, _ string) bool {
+		log := tree.Join(gitDir, now.CommonPrefix+"logs/"+name)
+		onHost, _ := r.Host.Stat(log)
+		unmoved := onHost.Type == tree.File && !r.Ledger.Tracks[log].Differs()
+		return old[name] != staged[name] && !unmoved && r.Ledger.Tracks[tree.Join(gitDir, now.CommonPrefix+name)] == nil
+	})
+	return now
+}
+
+// startedRefs gives the refs that the sandbox found in files.
+func (r *Review) startedRefs(gitDir string, before gitrepo.State, changed []string, step int) gitrepo.State {
 	readBase := func(rel string) ([]byte, bool) {
 		track := r.Ledger.Tracks[tree.Join(gitDir, rel)]
 		if !gitrepo.Classify(rel).HoldsRefs() || track == nil || track.Base.Unsure {
 			return nil, false
+		}
+		if gitrepo.Classify(rel) == gitrepo.PackedRefs && track.Base.Type == tree.Absent {
+			return nil, !r.remembers(gitDir, before) // the host may have packed its refs since
 		}
 		return r.Stored(track.Base.Version)
 	}
@@ -118,7 +164,7 @@ func (r *Review) SandboxRefs(gitDir string, before gitrepo.State, changed []stri
 		_, ok := readBase(rel)
 		return !ok
 	})
-	started = before.After(readBase, known)
+	started := before.After(readBase, known)
 	// A ref that the sandbox wrote and then packed did not start from the packed-refs that it replaced.
 	for _, track := range r.gitView(gitDir).refs {
 		name, shared := strings.CutPrefix(track.Path[len(gitDir)+1:], before.CommonPrefix)
@@ -128,33 +174,46 @@ func (r *Review) SandboxRefs(gitDir string, before gitrepo.State, changed []stri
 			}
 		}
 	}
-	return started, before.After(r.StagedReader(gitDir, step), changed)
+	return started
 }
 
 // Edit gives what the steps up to one did to a repository in gitDir: with nil the main
 // one, else a submodule or another worktree. Its Objects must be closed.
 func (r *Review) Edit(gitDir string, repo *gitrepo.Repo, step int) gitrepo.Edit {
-	main, before := r.HostRepo(gitDir), r.Refs(gitDir)
 	if repo == nil {
-		repo = main
-	} else if repo.GitDir != main.GitDir {
-		before = r.hostState(gitDir, repo)
+		repo = r.HostRepo(gitDir)
 	}
-	edit := gitrepo.Edit{Host: repo, Now: r.hostState(gitDir, repo), Read: r.StagedReader(gitDir, step), Objects: r.objects(gitDir, repo, step)}
+	before, _ := r.RefsOf(gitDir, repo)
+	edit := gitrepo.Edit{Host: repo, Now: r.hostState(gitDir, repo), Read: r.StagedReader(gitDir, step), Objects: r.Objects(repo, step)}
 	edit.Started, edit.Staged = r.SandboxRefs(gitDir, before, r.changedRefs(gitDir, step), step)
 	return edit
 }
 
-func (r *Review) objects(gitDir string, repo *gitrepo.Repo, step int) *gitrepo.Objects {
-	dir := tree.Join(repo.CommonDir, "objects")
-	var packs []string
-	for _, track := range r.gitView(gitDir).packs {
-		if rel, below := strings.CutPrefix(track.Path, dir+"/"); below && track.Base.Type == tree.Absent {
-			packs = append(packs, rel)
-		}
+// EditBetween is Edit of the main repository, for the steps after one and up to another.
+func (r *Review) EditBetween(gitDir string, from, to int) gitrepo.Edit {
+	edit := r.Edit(gitDir, nil, to)
+	changed := r.changedRefs(gitDir, from)
+	if layouts, _ := r.Layouts(gitDir, edit.Started.CommonPrefix, from); !layouts.Staged.Tables {
+		edit.Started = edit.Started.After(r.StagedReader(gitDir, from), changed)
+	} else if len(changed) > 0 {
+		own, common := r.stackAt(gitDir, edit.Started.GitPrefix, from, to), r.stackAt(gitDir, edit.Started.CommonPrefix, from, to)
+		edit.Started = edit.Started.WithTables(own, common)
 	}
-	return gitrepo.NewObjects(dir, packs, func(rel string) io.ReaderAt {
-		track := r.Ledger.Tracks[tree.Join(dir, rel)]
+	return edit
+}
+
+// Objects gives those that a repository would have after a commit up to a step. They must be closed.
+func (r *Review) Objects(repo *gitrepo.Repo, step int) *gitrepo.Objects {
+	packs := func(dir string) (names []string) {
+		for _, track := range r.Below(dir) {
+			if track.Base.Type == tree.Absent && track.At(step).Type == tree.File && tree.Parent(track.Path) == dir {
+				names = append(names, track.Path[len(dir)+1:])
+			}
+		}
+		return names
+	}
+	return gitrepo.NewObjects(repo.CommonDir, gitrepo.StagedFiles{Packs: packs, Open: func(path string) io.ReaderAt {
+		track := r.Ledger.Tracks[path]
 		if track == nil || track.At(step).Type != tree.File || !track.At(step).Kept() {
 			return nil
 		}
@@ -166,5 +225,5 @@ func (r *Review) objects(gitDir string, repo *gitrepo.Repo, step int) *gitrepo.O
 		}
 		data, _ := io.ReadAll(contents) // it is in memory
 		return bytes.NewReader(data)
-	})
+	}})
 }

@@ -1,13 +1,11 @@
 package review
 
 import (
-	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -37,7 +35,7 @@ func (r *Review) findLoss(gitDir string, step int) (loss Loss) {
 		return Loss{lostHistory, []string{gitDir}}
 	}
 	var reasons []string
-	for i, repo := range r.editedRepos(gitDir, step) {
+	for i, repo := range r.EditedRepos(gitDir, step) {
 		reason, erased := r.lossIn(gitDir, repo, step)
 		if erased {
 			loss.Erased = append(loss.Erased, repo.CommonDir)
@@ -59,11 +57,11 @@ func (r *Review) removes(path string, step int) bool {
 	return track != nil && track.Base.Type != tree.Absent && track.At(step).Type != track.Base.Type
 }
 
-// editedRepos lists the main repository in gitDir, then the host's others whose refs the sandbox changed.
-func (r *Review) editedRepos(gitDir string, step int) []*gitrepo.Repo {
+// EditedRepos lists the main repository in gitDir, then the host's others whose refs the sandbox changed.
+func (r *Review) EditedRepos(gitDir string, step int) []*gitrepo.Repo {
 	repos := []*gitrepo.Repo{r.HostRepo(gitDir)}
 	for _, rel := range r.changedRefs(gitDir, step) {
-		dir := filepath.Join(gitDir, strings.TrimSuffix(rel, cmp.Or(gitrepo.RefName(rel), "packed-refs")))
+		dir := filepath.Join(gitDir, gitrepo.Owner(rel))
 		if slices.ContainsFunc(repos, func(repo *gitrepo.Repo) bool { return repo.CommonDir == dir }) {
 			continue
 		}
@@ -81,13 +79,6 @@ func (r *Review) lossIn(gitDir string, repo *gitrepo.Repo, step int) (reason str
 	}
 	edit := r.Edit(gitDir, repo, step)
 	defer edit.Objects.Close()
-	if edit.Now.Reftable != "" {
-		removed := func(track *history.Track) bool { return track.Base.Type == tree.File && r.removes(track.Path, step) }
-		if slices.ContainsFunc(r.Below(tree.Join(repo.CommonDir, "objects")), removed) {
-			return "may delete history: it removes objects, and refs in the reftable format cannot be checked", false
-		}
-		return "", false
-	}
 	var lost []string
 	if commits, whole := edit.LostCommits(); whole {
 		return lostHistory, true

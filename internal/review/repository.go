@@ -67,7 +67,7 @@ func (r *Review) foldRepositories(changes []*Change, from, to int) []*Change {
 			repacked[gitDir] = repacked[gitDir] || strings.HasSuffix(rel, ".pack")
 		case part == gitrepo.Object:
 			harmed[gitDir]++
-		case part != gitrepo.Transient && change.BothSides:
+		case part != gitrepo.Transient && part != gitrepo.Cache && part != gitrepo.Table && change.BothSides:
 			lines[gitDir].BothSides = true
 		}
 	}
@@ -88,9 +88,8 @@ func (r *Review) foldRepositories(changes []*Change, from, to int) []*Change {
 }
 
 func (r *Review) describe(gitDir string, changed []string, from, to int) string {
-	edit := r.Edit(gitDir, nil, to)
+	edit := r.EditBetween(gitDir, from, to)
 	defer edit.Objects.Close()
-	edit.Started = edit.Started.After(r.StagedReader(gitDir, from), r.changedRefs(gitDir, from))
 	return edit.Describe(changed)
 }
 
