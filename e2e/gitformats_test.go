@@ -86,6 +86,39 @@ func TestReftableSandboxSeesTheUsersCommits(t *testing.T) {
 		WantStdoutPart("commit: agent commit: again commit: user commit (initial): first\n").WantStdoutPart("v1-3-")
 }
 
+func TestReftableWhileBothSidesCompact(t *testing.T) {
+	t.Parallel()
+	m := newTableRepository(t)
+	m.Sh("git init -q --ref-format=reftable nested; echo nested >.git/info/exclude; git -C nested commit -q --allow-empty -m first").Want(0)
+	m.Sh("seq -f 'create refs/tags/t%g HEAD' 200 | git -C nested update-ref --stdin; git -C nested pack-refs --all").Want(0)
+	agent := m.Start(m.Command("escrow", "run", "--", "sh", "-ec", `for n in 1 2 3; do git branch b$n; git -C nested branch b$n; echo made $n; read _; done
+		git -C nested tag | wc -l; `+agentCommits))
+	for _, n := range []string{"1", "2", "3"} {
+		agent.Expect("made " + n)
+		m.Sh("for dir in . nested; do git -C $dir commit -q --allow-empty -m " + n + "; git -C $dir pack-refs --all; done").Want(0)
+		agent.Send("")
+	}
+	agent.Wait().Want(0).WantStdoutPart("200\n")
+	m.Escrow("commit").Want(0)
+	wantLog(m, "main", "agent 3 2 1 first")
+	m.Sh("git -C nested show -s --format=%s b1 b2 b3 main | xargs").Want(0).WantStdout("first 1 2 3\n")
+}
+
+func TestReftableRewindIsUndone(t *testing.T) {
+	t.Parallel()
+	const listRefs = "git for-each-ref --format='%(refname:short)' | xargs"
+	m := newTableRepository(t)
+	m.Inside("git branch x").Want(0)
+	m.Inside("git branch y; git pack-refs --all").Want(0)
+	m.Sh("git tag v1; git pack-refs --all").Want(0)
+	m.Escrow("rewind", "1").Want(0)
+	m.Inside(listRefs).Want(0).WantStdout("main old x v1\n")
+	m.Escrow("undo").Want(0)
+	m.Inside(listRefs).Want(0).WantStdout("main old x y v1\n")
+	m.Escrow("commit").Want(0)
+	m.Sh(listRefs).Want(0).WantStdout("main old x y v1\n")
+}
+
 func TestReftableOutlastsAConflict(t *testing.T) {
 	t.Parallel()
 	m := newTableRepository(t)
@@ -181,7 +214,7 @@ func TestMaintenanceOnBothSides(t *testing.T) {
 	t.Parallel()
 	const maintain = `maintain() (cd $1; git commit-graph write --reachable --split; git maintenance run --task=loose-objects; git maintenance run; git gc -q
 		git repack -qadb --write-midx); `
-	harness.WithBothGits(t, func(t *testing.T, m *harness.Machine) {
+	harness.WithBothGits(t, func(_ *testing.T, m *harness.Machine) {
 		m.InitGit()
 		m.Sh("git clone -q . nested; git clone -q . ../lib; git -c protocol.file.allow=always submodule add -q $HOME/lib lib; echo nested >.git/info/exclude; git commit -qm lib").Want(0)
 		m.Sh("for dir in . lib nested; do git -C $dir branch old; done").Want(0)
@@ -212,7 +245,7 @@ func TestSandboxThatPackedItsRefsSeesTheUsersCommits(t *testing.T) {
 
 func TestSplitIndex(t *testing.T) {
 	t.Parallel()
-	harness.WithBothGits(t, func(t *testing.T, m *harness.Machine) {
+	harness.WithBothGits(t, func(_ *testing.T, m *harness.Machine) {
 		m.Write("a", "a\n")
 		m.InitGit()
 		m.Sh("git config core.splitIndex true; git config splitIndex.sharedIndexExpire now; git update-index --split-index").Want(0)
@@ -238,7 +271,7 @@ func TestSplitIndex(t *testing.T) {
 
 func TestSparseIndex(t *testing.T) {
 	t.Parallel()
-	harness.WithBothGits(t, func(t *testing.T, m *harness.Machine) {
+	harness.WithBothGits(t, func(_ *testing.T, m *harness.Machine) {
 		m.Sh("mkdir in out later; for dir in in out later; do echo $dir >$dir/file; done").Want(0)
 		m.InitGit()
 		m.Sh("git sparse-checkout set --cone --sparse-index in").Want(0)
@@ -306,15 +339,15 @@ func TestIndexIsFresh(t *testing.T) {
 	t.Parallel()
 	// Plumbing believes the index, and does not refresh it.
 	const changed = "git diff-index --name-only HEAD; git -C sub diff-index --name-only HEAD"
-	harness.WithBothGits(t, func(t *testing.T, m *harness.Machine) {
-		m.Sh("echo '*.bat eol=crlf' >.gitattributes; for name in edited dirty kept; do echo one >$name; done; ln -s kept link; touch -d 2020-01-01 kept").Want(0)
+	harness.WithBothGits(t, func(_ *testing.T, m *harness.Machine) {
+		m.Sh("git config --global filter.upper.clean 'tr a-z A-Z'; printf '*.bat eol=crlf\\n*.up filter=upper\\n' >.gitattributes; echo k >kept.up; for name in edited dirty kept; do echo one >$name; done; ln -s kept link; touch -d 2020-01-01 kept").Want(0)
 		m.InitGit()
 		m.Sh("git clone -q . ../lib; git -c protocol.file.allow=always submodule add -q $HOME/lib sub; git commit -qm sub").Want(0)
 		m.Inside(`echo two >sub/edited; git -C sub commit -qam two
-			mkdir new; printf 'x\r\n' >new/run.bat; echo two >edited; echo two >dirty; ln -sf edited link; git add -A; git commit -qm two; echo 2wo >dirty`).Want(0)
+			mkdir new; echo n >new/clean.up; echo d >new/dirty.up; printf 'x\r\n' >new/run.bat; echo two >edited; echo two >dirty; ln -sf edited link; git add -A; git commit -qm two; echo 2wo >dirty; echo e >new/dirty.up`).Want(0)
 		m.Escrow("commit").Want(0)
-		m.Sh(changed).Want(0).WantStdout("dirty\n")
-		m.Sh("echo 2wo >edited; " + changed + "; echo two >edited").Want(0).WantStdout("dirty\nedited\n")
+		m.Sh(changed).Want(0).WantStdout("dirty\nnew/dirty.up\n")
+		m.Sh("echo 2wo >edited; " + changed + "; echo two >edited").Want(0).WantStdout("dirty\nedited\nnew/dirty.up\n")
 		m.Escrow("undo").Want(0)
 		m.Sh(changed).Want(0).WantStdout("")
 		m.Escrow("commit").Want(0)
@@ -322,6 +355,6 @@ func TestIndexIsFresh(t *testing.T) {
 		// A file that is put back needs no change to the index.
 		m.Inside("echo two >dirty").Want(0)
 		m.Escrow("commit").Want(0)
-		m.Sh(changed).Want(0).WantStdout("")
+		m.Sh(changed + "; git status -s").Want(0).WantStdout("new/dirty.up\n M new/dirty.up\n")
 	})
 }

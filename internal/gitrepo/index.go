@@ -17,6 +17,7 @@ const (
 	indexHeaderSize = 12
 	statSize        = 40 // ten 32-bit fields
 	mtimeOffset     = 8
+	deviceOffset    = 16
 	modeOffset      = 24
 
 	flagAssumeValid = 0x8000

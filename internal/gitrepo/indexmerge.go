@@ -45,7 +45,7 @@ func mergeEntries(base, host, staged []entry) ([]entry, bool) {
 		switch {
 		case slices.EqualFunc(old, theirs, sameEntry), slices.EqualFunc(ours, theirs, sameEntry):
 			for _, e := range ours {
-				if e.mtime() == newest {
+				if e.mtime() == newest || e.isUnverified() {
 					e = withoutStat(e)
 				}
 				merged = append(merged, e)

@@ -2,12 +2,10 @@ package gitrepo
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +16,13 @@ import (
 
 // Git takes a file for unchanged, without reading it, if its inode, size and times are as the index
 // says. It makes an exception for a "racy" entry, whose file is no older than the index itself.
+
+// unverified is the device of an entry that is right only while it is racy. Git does not compare devices.
+const unverified = 1<<32 - 1
+
+func (e entry) isUnverified() bool {
+	return binary.BigEndian.Uint32(e.stat[deviceOffset:]) == unverified
+}
 
 // AdoptIndex gives what the host may have in place of its index, which is empty if there is none
 // and was written at a time: another's entries. It takes none of the other's stat data or caches,
@@ -60,18 +65,24 @@ func (r *Repo) RefreshIndex(host *tree.Tree, data []byte, written time.Time, sus
 	}
 	// Whatever is written while the files are read must be racy.
 	modified, refreshed := time.Unix(0, tree.Clock()), false
+	filtered := r.filtered()
 	for i, e := range ix.entries {
 		path := tree.Join(r.WorkTree, string(e.name))
 		if e.flags != 0 || e.extended != 0 || e.mtime() != 0 && !e.isRacy(written) && !suspect(path) {
 			continue
 		}
 		stat, match := compareFile(host, path, e)
+		// Only git can run a filter. A file that was written without its entry is simply modified.
+		if match == differs && stat != nil && (e.mtime() == 0 || !suspect(path)) && filtered(string(e.name)) {
+			match = sameOnceConverted
+		}
 		switch match {
 		case differs:
 			ix.entries[i] = withoutStat(e) // or a later time of the index could make it pass
 			continue
 		case sameOnceConverted:
 			// Whether git converts the file is for git to say, so the entry is made racy.
+			binary.BigEndian.PutUint32(stat[deviceOffset:], unverified)
 			if fileTime := time.Unix(int64(binary.BigEndian.Uint32(stat[mtimeOffset:])), 0); fileTime.Before(modified) {
 				modified = fileTime
 			}
@@ -94,7 +105,7 @@ type fileMatch uint8
 const (
 	differs fileMatch = iota
 	same
-	sameOnceConverted // by changing its line ends, or by Git LFS
+	sameOnceConverted // perhaps: by changing its line ends, or by a filter
 )
 
 // compareFile compares an entry with its file, and gives that file's stat data from before it was read.
@@ -131,18 +142,13 @@ func compareFile(host *tree.Tree, path string, e entry) ([]byte, fileMatch) {
 }
 
 func (e entry) compareContents(file *io.SectionReader) fileMatch {
-	whole := func() io.Reader { return io.NewSectionReader(file, 0, file.Size()) }
-	if e.names(whole(), file.Size()) {
+	if e.names(io.NewSectionReader(file, 0, file.Size()), file.Size()) {
 		return same
+	} else if file.Size() > maxObject {
+		return differs
 	}
-	digest := sha256.New()
-	_, _ = io.Copy(digest, whole()) // a part of the file matches nothing
-	converted := [][]byte{fmt.Appendf(nil, "version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n", digest.Sum(nil), file.Size())}
-	if file.Size() <= maxObject {
-		data, _ := io.ReadAll(whole())
-		converted = append(converted, bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")))
-	}
-	if slices.ContainsFunc(converted, func(data []byte) bool { return e.names(bytes.NewReader(data), int64(len(data))) }) {
+	data, _ := io.ReadAll(file) // a part of the file matches nothing
+	if data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")); e.names(bytes.NewReader(data), int64(len(data))) {
 		return sameOnceConverted
 	}
 	return differs

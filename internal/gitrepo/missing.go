@@ -109,7 +109,7 @@ func emptyTree(idSize int) string {
 
 // lacks reports whether git could neither find an object nor fetch it.
 func (o *Objects) lacks(id string) bool {
-	return !o.has(id) && !(IsObjectID(id) && o.promised(len(id)/2)(id))
+	return !o.has(id) && (!IsObjectID(id) || !o.promised(len(id)/2)(id))
 }
 
 func (o *Objects) isFromPromisor(id string) bool {

@@ -20,7 +20,7 @@ func ReadTable(path string) ([]byte, error) { return readFile(path, reftable.Max
 
 // ReadStack reads the tables of a git directory on the host. It fails with ErrLayout.
 func ReadStack(gitDir string) (*reftable.Stack, error) {
-	files, err := readTableFiles(gitDir)
+	files, err := ReadTables(gitDir)
 	var stack *reftable.Stack
 	if err == nil {
 		stack, err = reftable.NewStack(files)
@@ -31,8 +31,8 @@ func ReadStack(gitDir string) (*reftable.Stack, error) {
 	return stack, nil
 }
 
-// readTableFiles gives none for a git directory that has no list.
-func readTableFiles(gitDir string) (files []reftable.File, err error) {
+// ReadTables reads the files of a stack on the host. It gives none for a git directory that has no list.
+func ReadTables(gitDir string) (files []reftable.File, err error) {
 	const attempts = 10
 	// A git that compacts the stack removes tables, after it has replaced the list.
 	var previous []byte
@@ -74,7 +74,7 @@ func (r *Repo) withSubmoduleTables(tables map[string][]reftable.File) map[string
 		tables = map[string][]reftable.File{}
 	}
 	for _, dir := range submoduleDirs(r.GitDir) {
-		if files, _ := readTableFiles(dir); len(files) > 0 {
+		if files, _ := ReadTables(dir); len(files) > 0 {
 			tables[dir] = files
 		}
 	}

@@ -205,6 +205,9 @@ func (l *Ledger) Undo(action *Action) error {
 // shareBase gives the links that an action took the base of those that are pending, which may have started
 // from a newer version of the host's. Against the older base, those would seem to undo less, or more, than they do.
 func (l *Ledger) shareBase(taken, since *Track, committed bool, written *Replacement) error {
+	if isInStack(taken.Path) {
+		return nil // refs merge by value, so the older base serves both until mergeHostRefs moves it
+	}
 	onto := since.Base
 	if written != nil {
 		// The host is about to have what the commit replaced.

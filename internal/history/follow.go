@@ -47,10 +47,10 @@ func (r *Recorder) AddSuspects(scope *Scope) {
 func (r *Recorder) Follow(news News) error {
 	r.news = news
 	defer func() { r.news = News{} }()
-	r.rememberStacks(news.Changed)
 	named := map[string]bool{}
 	for _, path := range news.Changed {
 		named[path] = true
+		r.seenStacks.remember(path)
 	}
 	for path := range r.postponed {
 		if news.Recorded.Has(path) {

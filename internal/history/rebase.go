@@ -11,7 +11,7 @@ func mergeContents(path string, base, host, staged []byte) ([]byte, bool) {
 	if isGitIndex(path) {
 		return gitrepo.MergeIndex(wholeIndex(nil, path, base), wholeIndex(nil, path, host), wholeIndex(nil, path, staged))
 	}
-	if !textdiff.IsText(base) || !textdiff.IsText(host) || !textdiff.IsText(staged) {
+	if isInStack(path) || !textdiff.IsText(base) || !textdiff.IsText(host) || !textdiff.IsText(staged) {
 		return nil, false
 	}
 	return textdiff.Merge(base, host, staged)

@@ -98,6 +98,7 @@ func readInto(buffer []byte, file *os.File, limit int64) ([]byte, error) {
 // Peek is called just before the sandbox writes to path, and may overlap any other method. It remembers
 // the host's version that the sandbox sees there, and returns what Write.Found is to hold.
 func (r *Recorder) Peek(path string, fresh int64) *Base {
+	r.seenStacks.remember(path)
 	host, view, upper := r.Host.Fork(), r.Stage.View().Fork(), r.Stage.Files().Fork()
 	defer host.Forget()
 	defer view.Forget()

@@ -59,7 +59,6 @@ func openRecorder(dir string, kind stage.Kind, rules *policy.Policy) (r *Recorde
 	gitrepo.RecognizeProject(rules.Root)
 	r = &Recorder{Policy: rules, Notify: func(string) {}, PauseWrites: func(string) func() { return func() {} }}
 	r.hostEdits, r.formerBases, r.droppedBases, r.postponed = map[string]HostEdit{}, formerBases{}, map[string]Base{}, map[string]bool{}
-	r.seenStacks = seenStacks{}
 	r.loadIndex = sync.OnceValue(func() (err error) {
 		r.index, err = loadIndex(dir)
 		return err
@@ -105,7 +104,12 @@ func (r *Recorder) Save() error {
 }
 
 // GoLive says that the stage has been attached to a sandbox.
-func (r *Recorder) GoLive() { r.index.edited = map[string]bool{} }
+func (r *Recorder) GoLive() {
+	r.index.edited = map[string]bool{}
+	for path := range r.index.entries { // in a copy, nothing says when a stack is about to be written
+		r.seenStacks.remember(path)
+	}
+}
 
 // Size is the number of paths that a full recording has to look at.
 func (r *Recorder) Size() int { return len(r.index.entries) }

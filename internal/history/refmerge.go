@@ -103,10 +103,29 @@ func (r *Recorder) mergeHostStack(gitDir string, list *Track, onHost tree.Stat) 
 	if err := r.replaceAndShow(tables); err != nil {
 		return err
 	}
-	if err = r.adoptMerged([]*Track{merged}); r.postponed[list.Path] {
+	if r.Stage.Live() && !r.isStackReady(merged) {
+		r.postponed[list.Path] = true
+	} else {
+		err = r.adoptMerged([]*Track{merged})
+	}
+	if r.postponed[list.Path] {
 		r.postponed[tree.Join(gitDir, "index")] = true // it follows only with HEAD
 	}
 	return err
+}
+
+// isStackReady reports whether a live stage has the tables of a list's latest version,
+// and no git at work on them, which would go on to delete those that it has compacted.
+func (r *Recorder) isStackReady(list *Track) bool {
+	names, _ := r.Stage.Files().Names(tree.Parent(list.Path)) // the list itself could not be replaced either
+	isLock := func(name string) bool {
+		staged, _ := r.Stage.Stat(tree.Join(tree.Parent(list.Path), name))
+		return strings.HasSuffix(name, ".lock") && staged.Type == tree.File
+	}
+	return !slices.ContainsFunc(names, isLock) && !slices.ContainsFunc(r.Ledger.tablePaths(list.Path, list.Head()), func(path string) bool {
+		seen, _ := r.Stage.View().Stat(path)
+		return seen.Type != tree.File
+	})
 }
 
 // mergedStack gives the host's tables with the sandbox's changes up to a step, or nil if they do not merge.
@@ -149,17 +168,6 @@ func (l *Ledger) tracksOfStacks(old *Track, base []reftable.File, stacks [][]ref
 		}
 	}
 	return list, slices.Collect(maps.Values(byPath)), errors.Join(err, l.Store.Flush())
-}
-
-// rememberStacks notes the stacks whose lists are among the paths that the host has changed.
-func (r *Recorder) rememberStacks(changed []string) {
-	for _, path := range changed {
-		if gitDir, isList := gitDirOfList(path); isList {
-			if stack, err := gitrepo.ReadStack(gitDir); err == nil {
-				r.seenStacks.add(gitDir, stack.Files)
-			}
-		}
-	}
 }
 
 // tablesShowHostsHead reports whether the sandbox's tables have HEAD where the host's have it.

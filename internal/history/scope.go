@@ -1,6 +1,9 @@
 package history
 
-import "github.com/escrow/escrow/internal/tree"
+import (
+	"github.com/escrow/escrow/internal/gitrepo/reftable"
+	"github.com/escrow/escrow/internal/tree"
+)
 
 // Scope is the part of the file system that a recording or a catch-up looks at. A nil Scope is all of it.
 type Scope struct {
@@ -14,6 +17,9 @@ func NewScope() *Scope { return &Scope{paths: map[string]bool{}, ways: map[strin
 
 // Add adds a path, and with below, all that is or was below it.
 func (s *Scope) Add(path string, below bool) {
+	if gitDir, isList := gitDirOfList(path); isList { // a list means nothing without its tables
+		s.Add(tree.Join(gitDir, reftable.Dir), true)
+	}
 	if s.paths[path] = s.paths[path] || below; below {
 		s.trees++
 	}

@@ -1,8 +1,10 @@
 package history
 
 import (
+	"bytes"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/gitrepo/reftable"
@@ -11,14 +13,34 @@ import (
 
 // seenStacks holds by git directory the host's latest stacks, oldest first. The
 // host may compact one away before the sandbox's change to it is recorded.
-type seenStacks map[string][][]reftable.File
+type seenStacks struct {
+	mutex sync.Mutex
+	byDir map[string][][]reftable.File
+}
 
-func (s seenStacks) add(gitDir string, files []reftable.File) {
+// remember reads the host's stack, if path is a list or the lock by which git replaces one.
+func (s *seenStacks) remember(path string) {
 	const most = 4
-	sameName := func(a, b reftable.File) bool { return a.Name == b.Name }
-	if !slices.ContainsFunc(s[gitDir], func(seen []reftable.File) bool { return slices.EqualFunc(seen, files, sameName) }) {
-		s[gitDir] = append(s[gitDir][max(0, len(s[gitDir])-most+1):], files)
+	gitDir, isList := gitDirOfList(strings.TrimSuffix(path, ".lock"))
+	if !isList {
+		return
 	}
+	files, err := gitrepo.ReadTables(gitDir)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	seen, list := s.byDir[gitDir], reftable.List(files)
+	if err != nil || len(seen) > 0 && bytes.Equal(reftable.List(seen[len(seen)-1]), list) {
+		return
+	} else if s.byDir == nil {
+		s.byDir = map[string][][]reftable.File{}
+	}
+	s.byDir[gitDir] = append(seen[max(0, len(seen)-most+1):], files)
+}
+
+func (s *seenStacks) of(gitDir string) [][]reftable.File {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return slices.Clone(s.byDir[gitDir])
 }
 
 // pinTables completes a recording's changes with the tables that each changed list and its base name.
@@ -34,12 +56,13 @@ func (r *Recorder) pinTables(how Recording, changed []*Track) ([]*Track, error) 
 				pins.changes[change.Path] = change
 			}
 		}
-		pins.seen = r.seenStacks[gitDir]
-		if how.Checkout != nil && how.Checkout.Tables[gitDir] != nil {
-			pins.seen = append(slices.Clip(pins.seen), how.Checkout.Tables[gitDir])
-			if err := pins.findBase(change, how.Checkout.Tables[gitDir]); err != nil {
-				return nil, err
-			}
+		var atStart []reftable.File
+		if how.Checkout != nil {
+			atStart = how.Checkout.Tables[gitDir]
+		}
+		pins.seen = append(r.seenStacks.of(gitDir), atStart)
+		if err := pins.findBase(change, atStart); err != nil {
+			return nil, err
 		}
 		if err := pins.pinStack(change); err != nil {
 			return nil, err
@@ -70,6 +93,9 @@ func (p *tablePins) findBase(list *Track, atStart []reftable.File) (err error) {
 		if seen := reftable.List(files); !list.Base.Unsure && digestOf(seen) == list.Base.Digest {
 			data = seen
 		}
+	}
+	if len(data) == 0 {
+		return nil
 	}
 	version, err := p.Ledger.Store.KeepBytes(list.Path, list.Base.Mode, data)
 	list.Base = Base{Version: version}

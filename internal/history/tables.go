@@ -121,3 +121,9 @@ func gitDirOfList(path string) (gitDir string, isList bool) {
 	gitDir, isList = strings.CutSuffix(path, "/"+gitrepo.TableListFile)
 	return gitDir, isList && gitrepo.PartAt(path) == gitrepo.TableList
 }
+
+// isInStack reports whether path is a table or a list of them.
+func isInStack(path string) bool {
+	part := gitrepo.PartAt(path)
+	return part == gitrepo.Table || part == gitrepo.TableList
+}

@@ -177,8 +177,8 @@ func (w *writer) block(blockType byte, records []record, size int) (position, ta
 	if len(w.out) > w.headerSize {
 		position = len(w.out)
 	}
-	start := len(w.out)
-	out := append(w.out, blockType, 0, 0, 0)
+	start, out := len(w.out), w.out
+	out = append(out, blockType, 0, 0, 0)
 	var restarts []byte
 	for ; taken < len(records) && len(out)-position < size; taken++ {
 		r, shared := records[taken], 0
