@@ -177,3 +177,13 @@ func (l *Ledger) tablesShowHostsHead(repo *gitrepo.Repo, now gitrepo.State) bool
 	staged := now.WithTables(own.Staged.View(), common.Staged.View())
 	return ownErr == nil && err == nil && staged.Head == now.Head && staged.Commit == now.Commit
 }
+
+// PostponedRefs lists the files with refs, and the git indexes, that have yet to follow the host.
+func (r *Recorder) PostponedRefs() (paths []string) {
+	for path := range r.postponed {
+		if holdsRefs(path) || isGitIndex(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}

@@ -48,7 +48,8 @@ func (k *keeper) followBeforeExec(isGit bool) {
 	default:
 		return
 	}
-	if watcher := k.host.watcher.Load(); watcher != nil && (isGit || time.Now().UnixNano() >= k.news.notBefore.Load()) && !watcher.Still() {
+	// The watcher is still as soon as a catch-up has taken its news, so a git must wait for that one too.
+	if watcher := k.host.watcher.Load(); watcher != nil && (isGit || time.Now().UnixNano() >= k.news.notBefore.Load() && !watcher.Still()) {
 		k.follow()
 	}
 }
@@ -59,6 +60,7 @@ func (k *keeper) follow() {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	began := time.Now()
+	k.retryRefs()
 	if k.gatherNews(); k.closed || len(k.news.changes) == 0 && !k.news.lost {
 		return
 	}
@@ -68,6 +70,16 @@ func (k *keeper) follow() {
 		rest = max(rest, polling)
 	}
 	k.news.notBefore.Store(time.Now().Add(rest).UnixNano())
+}
+
+// retryRefs adds to k.news the refs and indexes that could not follow the host because a git inside was writing them.
+func (k *keeper) retryRefs() {
+	for _, path := range k.recorder.PostponedRefs() {
+		if k.news.changes == nil {
+			k.news.changes = map[string]survey.Change{}
+		}
+		k.news.changes[path] = k.news.changes[path].Then(survey.Change{})
+	}
 }
 
 // gatherNews adds what the watcher has seen to k.news.
