@@ -22,6 +22,8 @@ type Write struct {
 	Renamed bool
 	// KeptMode says that the sandbox has not set the path's mode.
 	KeptMode bool
+	// KeptContents says that the sandbox has only added to the file, moved it or set its attributes.
+	KeptContents bool
 	// Found is the host's file as an overlay showed it just before the first write, or nil.
 	Found *Base
 }
@@ -97,7 +99,7 @@ func (o *observer) moveBaseBack(change *Track, entry *held, write Write) (moved 
 	switch {
 	case !behind || former.Type == tree.Dir && head.Type == tree.Dir || !former.Unsure && former.Equal(change.Base.Version):
 		return false
-	case !former.Unsure && (!former.Equal(head.Version) || isGitIndex(change.Path)):
+	case !former.Unsure && former.Type != tree.Absent && (!former.Equal(head.Version) || isGitIndex(change.Path)):
 		change.Base = former
 	case o.Ledger.Tracks[change.Path].Differs():
 		head.Clashes = true
@@ -112,8 +114,10 @@ func (o *observer) moveBaseBack(change *Track, entry *held, write Write) (moved 
 func (o *observer) firstBase(s *sighting, hosts Base, onHost tree.Stat, write Write) Base {
 	if found := write.Found; found != nil && found.Stamp != onHost.Stamp {
 		base := *found
-		base.Unsure = o.unsure(s, tree.Stat{Stamp: found.Stamp, Type: found.Type}, write)
+		base.Unsure = !write.KeptContents && o.unsure(s, tree.Stat{Stamp: found.Stamp, Type: found.Type}, write)
 		return base
+	} else if found != nil && write.KeptContents {
+		return hosts
 	}
 	hosts.Unsure = hosts.Stamp == onHost.Stamp && o.unsure(s, onHost, write)
 	return hosts
@@ -203,7 +207,7 @@ func (o *observer) movedIntoPlace(dir string, fresh int64) bool {
 // taken is when the sandbox last had the host's version of a path. An entry that is older than
 // the sandbox and was never recorded is an earlier policy's scratch, and so is what lies below it.
 func (how Recording) taken(staged *tree.Tree, path string) int64 {
-	entry, born, write := path, staged.Born(path), how.Write(path)
+	entry, born, write := path, staged.Born(path), how.Write(path, false)
 	for born == 0 && entry != "/" {
 		entry = tree.Parent(entry)
 		if stat, _ := staged.Stat(entry); stat.Type == tree.Dir && !stage.Opaque(staged, entry) {

@@ -90,56 +90,72 @@ func (r *Recorder) Shadows(chosen func(path string) bool) []string {
 	return paths
 }
 
-// ReplaceStaleDirs mends the directories that the host has removed or replaced while the sandbox was
-// using them. An overlay goes on listing the host's old one, and lists nothing at all if that is gone.
-// It returns the paths that Follow must then look at.
-func (r *Recorder) ReplaceStaleDirs(changed []string) (replaced []string, err error) {
+// FollowMovedDirs prepares a live overlay for the directories among changed that the host has moved, removed or replaced.
+// It returns more paths that Follow must look at.
+func (r *Recorder) FollowMovedDirs(changed []string) (more []string, err error) {
 	if r.overlay == nil {
 		return nil, nil
 	}
 	defer func() { err = errors.Join(err, r.Stage.Finish()) }()
-	suspects := map[string]bool{}
+	slices.SortFunc(changed, tree.Compare)
+	walked := ""
 	for _, path := range changed {
-		// Looking a directory up under its new name moves the old one there, if nothing was staged in it.
-		_, _ = r.overlay.Seen(path)
-		for _, dir := range []string{path, tree.Parent(path)} {
-			if r.hostEdits[dir].Removed != 0 {
-				suspects[dir] = true
-			}
-		}
-	}
-	for _, dir := range slices.SortedFunc(maps.Keys(suspects), tree.Compare) {
-		if r.Policy.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Decision != policy.Staged || r.overlay.Bypassed(dir) || !r.overlay.ListsWrongly(dir) {
+		if walked != "" && tree.Within(path, walked) || r.hostEdits[path].Contents == 0 || !r.stagesDir(path) {
 			continue
 		}
-		resume := r.PauseWrites(dir)
-		rebuilt, failure := r.overlay.Rebuild(dir)
-		resume()
-		err = errors.Join(err, r.explain(edit{path: dir}, failure))
-		for _, path := range rebuilt {
-			r.noteRebuilt(path)
+		walked = path
+		for _, dir := range r.overlay.Refused(path) {
+			more, err = append(more, dir), errors.Join(err, r.explain(edit{path: dir}, r.coverRefused(dir)))
 		}
-		replaced = append(replaced, rebuilt...)
 	}
-	return replaced, err
+	for _, path := range changed {
+		if r.hostEdits[path].Removed != 0 && r.stagesDir(path) && r.overlay.ListsWrongly(path) {
+			r.staleDirs[path] = true
+			more = append(more, r.namesBelow(path)...)
+		}
+	}
+	return more, err
 }
 
-// noteRebuilt updates the index for an entry that Rebuild has moved or made, which is no change by the sandbox.
-func (r *Recorder) noteRebuilt(path string) {
-	staged, _ := r.Stage.Stat(path)
-	var entry held
-	if known := r.index.entries[path]; known != nil {
-		entry = *known
+func (r *Recorder) stagesDir(path string) bool {
+	return r.Policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: true}).Decision == policy.Staged
+}
+
+func (r *Recorder) coverRefused(dir string) error {
+	onHost, err := r.Host.Stat(dir)
+	if err != nil || !r.stagesDir(dir) {
+		return err
 	}
-	switch {
-	case staged.Type == tree.Dir && (entry.Type == tree.Dir || !r.Ledger.Tracks[path].Differs()) && !r.isScratch(path, staged):
-		entry.Version, entry.staged, entry.hides = Outline(staged), staged.Stamp, true
-	case entry.Type == staged.Type && entry.staged.Inode == staged.Inode && entry.staged.Modified == staged.Modified:
-		entry.staged, entry.racy = staged.Stamp, true
-	default:
-		return
+	// The index goes first: after a kill, the files that are not copied yet would read as deleted.
+	r.index.set(dir, held{Base: Base{Version: Outline(onHost), Stamp: onHost.Stamp}, hides: true})
+	if err = r.SaveProgress(); err == nil {
+		err = r.overlay.CoverRefused(dir, onHost.Mode)
 	}
-	r.index.set(path, entry)
+	if err != nil {
+		r.index.remove(dir)
+	}
+	return err
+}
+
+// namesBelow lists all that the host or the sandbox has below a directory.
+func (r *Recorder) namesBelow(dir string) (paths []string) {
+	onHost, _ := r.Host.Names(dir) // either may have none
+	seen, _ := r.Stage.View().Names(dir)
+	names := slices.Concat(onHost, seen)
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		path := tree.Join(dir, name)
+		paths = append(append(paths, path), r.namesBelow(path)...)
+	}
+	return paths
+}
+
+// HasStaleDirs reports whether a live overlay still keeps to a directory that the host has removed or
+// replaced. A refresh mends that once no process is in it.
+func (r *Recorder) HasStaleDirs() bool {
+	defer r.Stage.Finish() //nolint:errcheck // a live stage has no modes to put back
+	maps.DeleteFunc(r.staleDirs, func(dir string, _ bool) bool { return !r.overlay.ListsWrongly(dir) })
+	return len(r.staleDirs) > 0
 }
 
 // mustAnnounce reports whether a path is to be staged only so that a file watcher inside hears of the host's change.

@@ -132,7 +132,8 @@ func (o *observer) classify(track *Track, staged, onHost tree.Stat) route {
 
 // compare settles what the stage now holds at a path, and whether that is a change.
 func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) (err error) {
-	entry, track, write := o.index.entries[s.path], o.Ledger.Tracks[s.path], o.Write(s.path)
+	entry, track := o.index.entries[s.path], o.Ledger.Tracks[s.path]
+	write := o.Write(s.path, entry != nil && s.stat.Type == tree.File && entry.staged.Inode == s.stat.Inode)
 	if onHost.Type == tree.Absent && !track.Differs() && o.replacesHolder(s, entry) {
 		entry = nil
 	}

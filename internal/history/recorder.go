@@ -45,7 +45,8 @@ type liveState struct {
 	formerBases  formerBases
 	seenStacks   seenStacks
 	droppedBases map[string]Base // of the versions that are no longer pending, while the stage still has them
-	postponed    map[string]bool
+	postponed    map[string]bool // where the stage is behind, because it was in use
+	staleDirs    map[string]bool
 	recent       recentContents
 	news         News // that Follow is working on
 }
@@ -58,7 +59,8 @@ func OpenRecorder(dir string, rules *policy.Policy) (*Recorder, error) {
 func openRecorder(dir string, kind stage.Kind, rules *policy.Policy) (r *Recorder, err error) {
 	gitrepo.RecognizeProject(rules.Root)
 	r = &Recorder{Policy: rules, Notify: func(string) {}, PauseWrites: func(string) func() { return func() {} }}
-	r.hostEdits, r.formerBases, r.droppedBases, r.postponed = map[string]HostEdit{}, formerBases{}, map[string]Base{}, map[string]bool{}
+	r.hostEdits, r.formerBases, r.droppedBases = map[string]HostEdit{}, formerBases{}, map[string]Base{}
+	r.postponed, r.staleDirs = map[string]bool{}, map[string]bool{}
 	r.loadIndex = sync.OnceValue(func() (err error) {
 		r.index, err = loadIndex(dir)
 		return err
@@ -140,8 +142,8 @@ type Recording struct {
 	Step Step
 	// Only, unless nil, is all that is recorded.
 	Only *Scope
-	// Write says what is known of the writes to a path.
-	Write func(path string) Write
+	// Write says what is known of the writes to a path. inPlace says that its staged inode is the one last recorded.
+	Write func(path string, inPlace bool) Write
 	// Mounted is when the sandbox started.
 	Mounted int64
 	// Checkout is the project's repository as of the last refresh.

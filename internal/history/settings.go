@@ -65,7 +65,7 @@ func (o *observer) carryRoutine(s *sighting, settings agent.Settings, staged []b
 	if err != nil {
 		return tree.Stamp{}, false, err
 	}
-	hostChanged := o.unsure(s, onHost, o.Write(s.path))
+	hostChanged := o.unsure(s, onHost, o.Write(s.path, false))
 	if entry := o.index.entries[s.path]; entry != nil {
 		hostChanged = entry.Stamp != onHost.Stamp
 	}

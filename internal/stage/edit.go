@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -66,7 +68,11 @@ func (o *Overlay) Remove(path string, announce bool) error {
 		// Until it is removed again, opening this link fails as if nothing were there.
 		_ = o.view.Create(path, tree.Node{Type: tree.Symlink, Target: tree.TemporaryName()})
 	}
-	return o.view.Remove(path)
+	err := o.view.Remove(path)
+	if seen, _ := o.view.Stat(path); err == nil && seen.Type == tree.Dir {
+		return unix.ENOTEMPTY // see ListsWrongly: the kernel cannot remove such a directory
+	}
+	return err
 }
 
 // clear removes path. In the upper layer, whiteouts do not count as a directory's contents.

@@ -36,16 +36,24 @@ func makeWhiteout(upper *tree.Tree, path string) error {
 
 // replaceWhiteout moves a directory onto a whiteout, without a moment in which the host's shows.
 func replaceWhiteout(upper *tree.Tree, dir, whiteout string) error {
+	if err := makeOpaque(upper, dir); err != nil {
+		return err
+	}
 	err := upper.Between("move back", dir, whiteout, func(fromDir int, fromName string, toDir int, toName string) error {
-		if err := unix.Lsetxattr(tree.ShortPath(fromDir, fromName), opaqueAttribute, []byte("y"), 0); err != nil {
-			return err
-		}
 		return unix.Renameat2(fromDir, fromName, toDir, toName, unix.RENAME_EXCHANGE)
 	})
 	if err != nil {
 		return err
 	}
 	return upper.Remove(dir)
+}
+
+func makeOpaque(upper *tree.Tree, path string) error {
+	dir, name, err := upper.At(path)
+	if err != nil {
+		return err
+	}
+	return unix.Lsetxattr(tree.ShortPath(dir, name), opaqueAttribute, []byte("y"), 0)
 }
 
 func attribute(upper *tree.Tree, path, key string) (string, bool) {

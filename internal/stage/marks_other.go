@@ -14,6 +14,8 @@ func checkAttributes(string) error { return errNoOverlay }
 
 func makeWhiteout(*tree.Tree, string) error { return errNoOverlay }
 
+func makeOpaque(*tree.Tree, string) error { return errNoOverlay }
+
 func replaceWhiteout(*tree.Tree, string, string) error { return errNoOverlay }
 
 // Opaque reports false: only overlayfs marks directories.

@@ -266,9 +266,6 @@ func ReadSteadily(file *os.File, read func(Stat) error) error {
 	return err
 }
 
-// Move renames from to another path of the Tree, replacing what has it.
-func (t *Tree) Move(from, to string) error { return t.Between("move", from, to, unix.Renameat) }
-
 // Link gives the file at existing the name path too.
 func (t *Tree) Link(existing, path string) error {
 	return t.Between("link", existing, path, func(fromDir int, fromName string, toDir int, toName string) error {

@@ -80,7 +80,8 @@ type Write uint8
 
 // The kinds of Write.
 const (
-	Overwrites Write = iota // it may replace any of the contents
+	Overwrites Write = iota // it drops the contents
+	Updates                 // it opens the file to replace any of them later
 	Unlinks
 	RemovesDir
 	Appends
@@ -98,6 +99,8 @@ func (c *Call) Write() Write {
 		return Unlinks
 	case c.rule.effect == Opens && c.OpenFlags()&(unix.O_APPEND|unix.O_TRUNC) == unix.O_APPEND:
 		return Appends
+	case c.rule.effect == Opens && c.OpenFlags()&unix.O_TRUNC == 0:
+		return Updates
 	case c.rule.effect == Chmods || strings.Contains(name, "xattr"):
 		return SetsMode
 	case strings.Contains(name, "utime"):

@@ -42,8 +42,8 @@ func (t *trapper) rename(call *seccomp.Call) {
 	}
 	from, to := places[0], places[1]
 	exchanges := call.RenameFlags()&unix.RENAME_EXCHANGE != 0
-	t.noteWrite(call.PID, from, false, write{whole: from.Type == tree.Dir || exchanges, arrives: exchanges})
-	t.noteWrite(call.PID, to, !exchanges, write{whole: from.Type == tree.Dir || exchanges, arrives: true})
+	t.noteWrite(call.PID, from, write{whole: from.Type == tree.Dir || exchanges, arrives: exchanges})
+	t.noteWrite(call.PID, to, write{overwrites: !exchanges, whole: from.Type == tree.Dir || exchanges, arrives: true})
 	t.adopt(from)
 	if exchanges {
 		t.adopt(to)
@@ -59,11 +59,14 @@ func (t *trapper) write(call *seccomp.Call) {
 		return
 	}
 	place, kind := places[0], call.Write()
-	if place.Type == tree.Absent && kind != seccomp.Overwrites && kind != seccomp.Appends {
+	creates := kind == seccomp.Overwrites || kind == seccomp.Updates || kind == seccomp.Appends
+	if place.Type == tree.Absent && !creates {
 		return
 	}
-	overwrites := kind == seccomp.Overwrites || kind == seccomp.Unlinks || kind == seccomp.RemovesDir || place.Type == tree.Absent
-	t.noteWrite(call.PID, place, overwrites, write{whole: kind == seccomp.RemovesDir, setMode: kind == seccomp.SetsMode})
+	keepsContents := kind == seccomp.Appends && place.Type != tree.Absent || kind == seccomp.SetsMode || kind == seccomp.SetsTime || kind == seccomp.AddsName
+	t.noteWrite(call.PID, place, write{
+		overwrites: !keepsContents, updates: kind == seccomp.Updates, whole: kind == seccomp.RemovesDir, setMode: kind == seccomp.SetsMode,
+	})
 	switch {
 	case kind == seccomp.RemovesDir:
 		t.removeDir(place)
@@ -133,7 +136,7 @@ func (k *keeper) adopt(place sandbox.Place) {
 // noteAdopted logs that a file is about to be copied up, which is no change if the rename then fails.
 func (k *keeper) noteAdopted(path string) {
 	k.writes.add(path, func(first bool) write {
-		w := write{since: time.Now().UnixNano()}
+		w := write{since: afresh}
 		if first {
 			w.found = k.recorder.Peek(path, k.view.fresh.Load())
 		}

@@ -124,7 +124,7 @@ func (k *keeper) synchronize(owner *command, whole bool, then func() error) erro
 	}
 	k.gatherNews()
 	c := k.beginCatchUp(whole || k.view.outdated)
-	defer c.unpin()
+	defer k.pinWatched(c.changes)()
 	// What was copied up before the refresh is judged by the refresh before it.
 	if err = errors.Join(c.refresh(), k.record(owner, c.scope, false)); err == nil {
 		err = c.show()
@@ -148,12 +148,11 @@ type catchUp struct {
 	// everything says that any path may differ from the host, and not only those in changes.
 	everything bool
 	began      int64 // 0 if the host has changed nothing
-	unpin      func()
 }
 
 func (k *keeper) beginCatchUp(whole bool) *catchUp {
 	news := &k.news
-	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || whole && (news.sinceCheckpoint || k.view.outdated), unpin: func() {}}
+	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || whole && (news.sinceCheckpoint || k.view.outdated || k.recorder.HasStaleDirs())}
 	if len(c.changes) > 0 || c.everything {
 		c.began = time.Now().UnixNano()
 	}
@@ -193,7 +192,6 @@ func (c *catchUp) refresh() error {
 		c.recorder.NoteHostEdit(path, edit)
 		needed = needed || change != survey.Change{Written: true}
 	}
-	c.unpin = c.pinWatched(c.changes)
 	if !needed {
 		return nil
 	}
@@ -217,8 +215,8 @@ func (c *catchUp) show() error {
 		}
 		c.view.readCheckout()
 	}
-	replaced, err := c.recorder.ReplaceStaleDirs(news.Changed)
-	news.Changed = append(news.Changed, replaced...)
+	more, err := c.recorder.FollowMovedDirs(news.Changed)
+	news.Changed = append(news.Changed, more...)
 	if c.view.outdated && err == nil {
 		err = errors.Join(c.recorder.Show(), c.recorder.RestoreScratch())
 		c.view.outdated = err != nil

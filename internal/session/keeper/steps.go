@@ -198,8 +198,8 @@ func (k *keeper) recording(owner *command) history.Recording {
 		since = min(since, k.steps.since(k.steps.active[i]))
 	}
 	found := k.view.checkout()
-	return history.Recording{Mounted: k.view.mounted, Checkout: found.state, Index: found.index, Write: func(path string) history.Write {
-		write := k.writes.describe(path, since)
+	return history.Recording{Mounted: k.view.mounted, Checkout: found.state, Index: found.index, Write: func(path string, inPlace bool) history.Write {
+		write := k.writes.describe(path, inPlace, since)
 		write.Fresh = k.view.freshAt(path, write.Since)
 		return write
 	}}

@@ -90,20 +90,30 @@ func (k *keeper) addWatchedChanges(changes map[string]survey.Change) map[string]
 	return changes
 }
 
-// pinWatched keeps the changed paths that are watched in the overlay's cache during a
+// pinWatched keeps the changed files that are watched in the overlay's cache during a
 // refresh, so that they are then edited through the very inodes that have the watches.
 func (k *keeper) pinWatched(changes map[string]survey.Change) (unpin func()) {
+	// A pin holds the directories above it too, and those must be looked up again.
+	inMovedDir := func(path string) bool {
+		for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
+			if changes[dir].Left || changes[dir].Arrived {
+				return true
+			}
+		}
+		return false
+	}
 	var pinned []int
-	for path, change := range changes {
+	for path := range changes {
 		k.reads.unwatch(path)
-		if k.overlay == nil || k.innerWatches.at(path) == tree.Absent {
-			continue
+		if k.overlay != nil && k.innerWatches.at(path) == tree.File && !inMovedDir(path) {
+			if fd, err := k.openInView(path); err == nil {
+				pinned = append(pinned, fd)
+			}
 		}
-		if fd, err := k.openInView(path); err == nil {
-			pinned = append(pinned, fd)
-		}
-		if fd, ok := k.innerWatches.pins[path]; ok && (change.Arrived || change.Left) {
-			pinned = append(pinned, fd)
+	}
+	for path, fd := range k.innerWatches.pins {
+		if changes[path].Left || changes[path].Arrived || inMovedDir(path) {
+			_ = unix.Close(fd)
 			delete(k.innerWatches.pins, path)
 		}
 	}

@@ -3,7 +3,6 @@ package keeper
 import (
 	"cmp"
 	"strings"
-	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/policy"
@@ -61,7 +60,7 @@ func (t *trapper) readableSince(thread int, place sandbox.Place) int64 {
 }
 
 // noteWrite logs what a thread is about to do to a place. Only a write that overwrites can undo an edit of the host's.
-func (t *trapper) noteWrite(thread int, place sandbox.Place, overwrites bool, w write) {
+func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 	if sandboxOwn(place.Path) {
 		return
 	}
@@ -70,13 +69,10 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, overwrites bool, w 
 		return
 	}
 	// A login that was refreshed inside must replace the host's, so what passes through is taken at its word.
-	if overwrites = overwrites && verdict.Decision != policy.Allowed; overwrites {
+	if w.since = afresh; w.overwrites && verdict.Decision != policy.Allowed {
 		w.since = t.readableSince(thread, place)
 	}
 	t.writes.add(place.Path, func(first bool) write {
-		if !overwrites {
-			w.since = time.Now().UnixNano()
-		}
 		if first && place.Type != tree.Absent && verdict.Decision == policy.Staged {
 			defer t.reads.ignore()()
 			w.found = t.recorder.Peek(place.Path, t.view.fresh.Load())

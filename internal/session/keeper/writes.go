@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"cmp"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,13 +13,19 @@ import (
 
 // write is what the traps have seen the sandbox do to one path.
 type write struct {
-	since   int64 // the earliest moment at which a writer could have read the path
+	// since is the earliest moment at which a writer could have read the path, or afresh.
+	since   int64
 	trapped time.Time
-	whole   bool // it concerns all that is below the path too
-	arrives bool // by a rename
-	setMode bool
-	found   *history.Base
+	// overwrites says that contents may be dropped, and updates that a descriptor may still do so at any time.
+	overwrites, updates bool
+	whole               bool // it concerns all that is below the path too
+	arrives             bool // by a rename
+	setMode             bool
+	found               *history.Base
 }
+
+// afresh is the since of a write that works on whatever the view has, as an append or a rename does.
+const afresh = math.MaxInt64
 
 // writeLog holds the writes that no recording has taken yet. A call is trapped
 // before it happens, so those from before the last recording count too.
@@ -30,6 +37,7 @@ type writeLog struct {
 
 	mutex         sync.Mutex
 	recent, older writeBatch
+	updating      map[string]int64 // the since of the last write to each path that updates
 }
 
 type writeBatch struct {
@@ -51,8 +59,15 @@ func (l *writeLog) add(path string, describe func(first bool) write) {
 
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	if w.updates && len(l.updating) < most {
+		if l.updating == nil {
+			l.updating = map[string]int64{}
+		}
+		l.updating[path] = w.since
+	}
 	if earlier, again := l.recent.byPath[path]; again {
 		w.since, w.found = min(w.since, earlier.since), earlier.found
+		w.overwrites = w.overwrites || earlier.overwrites
 		w.whole, w.arrives, w.setMode = w.whole || earlier.whole, w.arrives || earlier.arrives, w.setMode || earlier.setMode
 	} else if len(l.recent.byPath) >= most {
 		l.recent.addUnplaced(w.since)
@@ -82,12 +97,18 @@ func (l *writeLog) latest(path string) (write, bool) {
 }
 
 // describe gives what is known of the writes to path, but for Fresh. If no trap has seen one, Since is otherwise.
-func (l *writeLog) describe(path string, otherwise int64) history.Write {
+// inPlace says that the stage has the same inode there as at the last recording.
+func (l *writeLog) describe(path string, inPlace bool, otherwise int64) history.Write {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	own, _ := l.latest(path)
 	complete := !l.untrapped.Load() && l.recent.unplaced == 0
 	described := history.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
+	described.KeptContents = complete && own.since != 0 && !own.overwrites
+	if described.Since == 0 && inPlace {
+		// It was written through a descriptor, and the view has not changed since that was opened.
+		described.Since = cmp.Or(l.updating[path], afresh)
+	}
 	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
 		if above, _ := l.latest(dir); above.whole {
 			described.Since, described.Renamed = cmp.Or(described.Since, above.since), described.Renamed || above.arrives

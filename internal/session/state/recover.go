@@ -118,7 +118,7 @@ func (d Dir) Recover(recorder *history.Recorder) error {
 func (d Dir) recordLeftovers(recorder *history.Recorder, mark Mark) error {
 	step, changed, err := recorder.Record(history.Recording{
 		Step:  history.Step{Label: strings.TrimSpace(mark.Label + " (recovered)")},
-		Write: func(string) history.Write { return history.Write{Since: mark.Mounted, Fresh: mark.Mounted} }, Mounted: mark.Mounted,
+		Write: func(string, bool) history.Write { return history.Write{Since: mark.Mounted, Fresh: mark.Mounted} }, Mounted: mark.Mounted,
 		Final: true, Recovering: true,
 	})
 	if err != nil {
