@@ -93,24 +93,6 @@ func (k *keeper) stages(place sandbox.Place) bool {
 	return k.overlay != nil && k.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir}).Decision == policy.Staged
 }
 
-// link sees to it that the new name will be the same file as the old one, inode number and all.
-func (t *trapper) link(call *seccomp.Call, source sandbox.Place) {
-	if !t.stages(source) || t.overlay.OwnsInode(source.Path) {
-		return
-	}
-	// git takes a source whose number has changed for an attack. Across file systems it copies, which is no slower here.
-	if t.callers.find(t.keeper, call.PID).name == "git" {
-		call.Refuse(unix.EXDEV)
-		return
-	}
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	if !t.steps.finished {
-		defer t.writes.pause("")()
-		_ = t.overlay.GiveOwnInode(source.Path) // or else the link is made as the overlay makes it
-	}
-}
-
 // adopt does for the kernel the copying up that it would refuse. If that fails, so will the call.
 func (k *keeper) adopt(place sandbox.Place) {
 	isDir := place.Type == tree.Dir

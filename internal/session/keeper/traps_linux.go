@@ -94,8 +94,12 @@ func (t *trapper) exec(call *seccomp.Call) {
 	} else if !first && t.run.ShellSteps && program != sandbox.Executable {
 		t.noteShell(process, program, argv)
 	}
+	isGit := filepath.Base(program) == "git"
 	if !first {
-		t.followBeforeExec(filepath.Base(program) == "git")
+		t.followBeforeExec(isGit)
+	}
+	if isGit {
+		t.beforeGit(call.PID, argv)
 	}
 	// The program starts with the view as it is now, and the reads so far are not its own.
 	t.programs[process.PID] = time.Now().UnixNano()

@@ -111,7 +111,10 @@ func (l *writeLog) describe(path string, inPlace bool, otherwise int64) history.
 	}
 	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
 		if above, _ := l.latest(dir); above.whole {
-			described.Since, described.Renamed = cmp.Or(described.Since, above.since), described.Renamed || above.arrives
+			described.Since = cmp.Or(described.Since, above.since)
+			if above.arrives {
+				described.Since, described.Renamed, described.KeptContents = min(described.Since, above.since), true, false
+			}
 		}
 	}
 	if described.Since == 0 || l.untrapped.Load() {
