@@ -43,6 +43,9 @@ type Action struct {
 // Taken lists the links that the action took out of the ledger, by path.
 func (a *Action) Taken() []*Track { return a.before.tracks }
 
+// LastStep is the last step before the action.
+func (a *Action) LastStep() int { return a.before.LastStep }
+
 // Checkout is the ledger's before the action, or nil.
 func (a *Action) Checkout() *gitrepo.State { return a.before.Checkout }
 

@@ -27,6 +27,9 @@ type held struct {
 // fromHost reports whether the entry is a version that the host had.
 func (h *held) fromHost() bool { return h.Stamp != tree.Stamp{} }
 
+// shows reports whether the entry is a pending version, which may have been made older since it was staged.
+func (h *held) shows(version Version) bool { return h.Equal(version) && h.Modified <= version.Modified }
+
 // index spares a recording from reading the files that have not changed.
 // The ledger is the truth: without an index everything is read again.
 type index struct {

@@ -71,7 +71,7 @@ func (r *Recorder) planCopy(path string, unwanted bool) *copyEdit {
 		return nil // written since the recording; the next one takes it
 	}
 	if track := r.Ledger.Tracks[path]; track.Differs() {
-		if e.want.Version = track.Head(); intact && entry != nil && entry.Equal(e.want.Version) {
+		if e.want.Version = track.Head(); intact && entry != nil && entry.shows(e.want.Version) {
 			entry.stale = false
 			return nil
 		}

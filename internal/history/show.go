@@ -39,7 +39,7 @@ func (r *Recorder) outdated(chosen func(*held) bool) (paths []string) {
 		if pending && entry.fromHost() { // an undo took it from the host again
 			entry.Stamp, r.index.dirty = tree.Stamp{}, true
 		}
-		if !pending && chosen(entry) || pending && (entry.stale || !entry.Equal(track.Head())) {
+		if !pending && chosen(entry) || pending && (entry.stale || !entry.shows(track.Head())) {
 			paths = append(paths, path)
 		}
 	}
@@ -205,12 +205,13 @@ func (r *Recorder) plan(path string) (e edit, needed bool) {
 	}
 	entry := r.index.entries[path]
 	e.staged, _ = r.Stage.Stat(path)
-	if entry != nil && e.staged.Type != tree.Dir && !entry.describes(e.staged) {
+	switch {
+	case entry != nil && e.staged.Type != tree.Dir && !entry.describes(e.staged):
 		r.postponed[path] = true
 		return e, false // written since the recording; the next one takes it
-	} else if !e.follows {
+	case !e.follows:
 		return e, true
-	} else if entry == nil && e.staged.Type != tree.Absent && e.staged.Type != tree.Dir && !r.isScratch(path, e.staged) {
+	case entry == nil && e.staged.Type != tree.Absent && e.staged.Type != tree.Dir && !r.isScratch(path, e.staged):
 		return e, false
 	}
 	return e, r.behindHost(&e, entry)

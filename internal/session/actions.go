@@ -150,6 +150,7 @@ func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commi
 		} else {
 			overwritten := overwrittenSince(h.Review, action)
 			if err = h.Ledger.Undo(action); err == nil {
+				commit.OutdateOutputs(h.Review, action.Taken(), action.LastStep())
 				err = h.Ledger.Save()
 			}
 			if err == nil && overwritten != "" {

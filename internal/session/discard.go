@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/state"
@@ -41,21 +42,25 @@ func (s *Session) Discard(paths []string, approve func(*review.Review, []*histor
 			return nil, err
 		}
 		action := h.Ledger.Begin(history.Discard)
-		if h.unrecorded != nil && !h.live {
+		switch {
+		case h.live:
+			action.SetAside, err = h.ScratchTops(scratch) // the keeper drops them
+		case h.unrecorded != nil:
 			s.notify("the disk is full, so what the last run left was never recorded, and undo cannot bring it back")
 			err = errors.Join(s.MarkEditing(), h.Wipe())
 			s.awaitRoom(0)
-		} else if !h.live {
+		default:
 			action.SetAside, err = h.DropScratch(scratch, h.Ledger.Actions+1)
-		} else {
-			action.SetAside, err = h.ScratchTops(scratch) // the keeper drops them
 		}
 		if err != nil || len(tracks) == 0 && len(action.SetAside) == 0 {
 			return nil, err
 		}
+		first := h.Ledger.LastStep
 		for _, track := range tracks {
+			first = min(first, track.Links[0].Step)
 			h.Ledger.Drop(action, track, 0)
 		}
+		commit.OutdateOutputs(h.Review, tracks, first-1)
 		return scratch, s.end(h, action)
 	})
 }
