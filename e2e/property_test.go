@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -16,14 +17,27 @@ import (
 	"github.com/escrow/escrow/internal/testenv/scratch"
 )
 
-// eachSeed runs a property for a few fixed seeds, or for ESCROW_TEST_SEEDS of them.
+// chosenSeeds returns a few seeds, or ESCROW_TEST_SEEDS of them, from ESCROW_TEST_FIRST_SEED on.
+func chosenSeeds(t *testing.T, few int) []int {
+	t.Helper()
+	number := func(variable string, unset int) int {
+		n, err := strconv.Atoi(cmp.Or(os.Getenv(variable), strconv.Itoa(unset)))
+		if err != nil || n < 0 {
+			t.Fatalf("%s is %q, and not a whole number", variable, os.Getenv(variable))
+		}
+		return n
+	}
+	seeds, first := make([]int, number("ESCROW_TEST_SEEDS", few)), number("ESCROW_TEST_FIRST_SEED", 0)
+	for i := range seeds {
+		seeds[i] = first + i
+	}
+	return seeds
+}
+
+// eachSeed runs a property for each of the chosen seeds.
 func eachSeed(t *testing.T, property func(*trial)) {
 	t.Helper()
-	seeds := 12
-	if n, err := strconv.Atoi(os.Getenv("ESCROW_TEST_SEEDS")); err == nil {
-		seeds = n
-	}
-	for seed := range seeds {
+	for _, seed := range chosenSeeds(t, 12) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			tr := &trial{T: t, Machine: harness.New(t), random: rand.New(rand.NewPCG(uint64(seed), 0)), live: seed%2 == 1}
