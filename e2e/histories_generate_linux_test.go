@@ -44,10 +44,11 @@ func generateHistory(seed int) []string {
 	if g.git {
 		history = append(history, "repository")
 	}
-	if g.IntN(2) == 0 {
+	if g.IntN(3) > 0 {
 		history = append(history, "agent "+g.isolation())
 	}
-	for range 4 + g.IntN(6) {
+	history = append(history, g.step())
+	for range 3 + g.IntN(5) {
 		history = append(history, g.episode()...)
 	}
 	return history
@@ -74,14 +75,14 @@ func (g *historyGenerator) step() string { return "step " + g.how() + g.edits("s
 // episode returns one event, or a few that belong together.
 func (g *historyGenerator) episode() []string {
 	switch choice := g.IntN(20); {
-	case choice < 5:
+	case choice < 4:
 		return []string{g.step()}
-	case choice < 8:
+	case choice < 7:
 		return []string{"host" + g.edits("h", 2)}
-	case choice < 10:
+	case choice < 9:
 		file := g.oneOf(g.files...)
 		return []string{"step " + g.how() + ": " + g.textEdit("s", file), "host: " + g.textEdit("h", file)}
-	case choice < 13:
+	case choice < 12:
 		return g.longCommand()
 	case choice < 14:
 		return g.heldDescriptor()

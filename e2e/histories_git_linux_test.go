@@ -65,6 +65,7 @@ func (r *historyRepository) ranInside(edit historyEdit, result string) {
 }
 
 func (r *historyRepository) runOnHost(edit historyEdit) string {
+	r.wantUnchanged()
 	ran := r.player.Sh(r.operation(edit).arg)
 	r.files, r.used = r.player.Tree(".git"), true
 	if ran.Status != 0 {
@@ -76,6 +77,8 @@ func (r *historyRepository) runOnHost(edit historyEdit) string {
 }
 
 func (r *historyRepository) usedOnHost() bool { return r != nil && r.used }
+
+func (r *historyRepository) owes() bool { return r != nil && len(r.owed) > 0 }
 
 func (r *historyRepository) wantUnchanged() {
 	if r != nil {

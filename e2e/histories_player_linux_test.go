@@ -124,7 +124,6 @@ func (p *historyPlayer) play(event string) {
 func (p *historyPlayer) wantHostUnchanged() {
 	changed := p.model.host.differences(readNodeTree(p.Project))
 	require(len(changed) == 0, "only a commit or an undo changes the host", "%v changed", changed)
-	p.repository.wantUnchanged()
 }
 
 func (p *historyPlayer) isLive() bool { return p.agent != nil || p.long != nil }
@@ -409,21 +408,25 @@ func (p *historyPlayer) editHost(edits []historyEdit) {
 	p.somethingHappened()
 }
 
-// conclude ends every run and commits what is left, which must leave both sides the same.
+// conclude commits what is left, which must leave both sides the same.
 func (p *historyPlayer) conclude() {
 	p.say("(the end)")
 	p.finish()
-	p.look()
-	if p.agent != nil {
+	p.release()
+	if p.agent != nil && p.model.lagging.has(isOutside) {
 		p.startOrEndAgent("")
-		p.looked = len(p.model.editedOnHost.only(isOutside)) == 0
 	}
+	p.look()
 	for _, flags := range []string{"", "--allow-drift --allow-risky --on-conflict staged", "--allow-drift --allow-risky --on-conflict host"} {
-		if p.review(parseReview(strings.Fields("commit --all "+flags))) == 0 {
-			break
+		if len(p.status()) > 0 || p.repository.owes() {
+			p.review(parseReview(strings.Fields("commit --all " + flags)))
 		}
 	}
-	require(len(p.status()) == 0, "a commit takes all that it selects", "still pending: %v", p.status())
+	require(len(p.status()) == 0, "a commit takes all that it selects", "still pending: %s", p.describe(p.status()))
 	p.look()
+	if p.agent != nil {
+		p.agent.end()
+	}
 	p.wantHostUnchanged()
+	p.repository.wantUnchanged()
 }

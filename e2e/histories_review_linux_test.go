@@ -147,30 +147,36 @@ func (p *historyPlayer) checkStatus(steps []harness.Step) {
 // hadNothingToDo matches the errors of a review that does not apply.
 var hadNothingToDo = regexp.MustCompile(`nothing is pending there|no commit, discard or rewind to undo|which was committed|nothing has run`)
 
-// review runs a review, checks its outcome, and returns its exit status.
-func (p *historyPlayer) review(r historyReview) int {
+// review runs a review and checks its outcome.
+func (p *historyPlayer) review(r historyReview) {
+	if len(p.model.dirty) == 0 && p.repository == nil && r.verb != "undo" && r.killAt == 0 {
+		r.unseen = true // with nothing to review, a look is not worth its processes
+	}
 	if r.verb != "commit" || r.onConflict == "host" {
 		p.releaseUnlessItStays()
 	}
 	if !r.unseen {
 		p.look()
 	}
-	var before []harness.Step
+	before := p.steps
 	if !r.unseen || r.stepArg > 0 {
 		before = p.status()
-	} else {
-		before = p.steps
 	}
 	if r.stepArg > 0 && !chooseStep(r, before) {
-		return 0
+		return
 	}
 
+	p.repository.wantUnchanged()
 	status, said := p.runReview(r)
+	if status > 0 {
+		p.checkRefusal(r, status, said, before)
+		return
+	}
 	after, host := p.readStatus(), readNodeTree(p.Project)
 	changed := p.model.host.differences(host)
 	stepsChanged := before != nil && p.describe(before) != p.describe(after)
 	// The status has recovered from a kill. If anything is different now, all of the commit must be there.
-	happened := status == 0 || status < 0 && (len(changed) > 0 || stepsChanged)
+	happened := status == 0 || len(changed) > 0 || stepsChanged
 	if r.killAt > 0 {
 		p.repository.allowNewObjects()
 	}
@@ -178,9 +184,6 @@ func (p *historyPlayer) review(r historyReview) int {
 	p.undoing = nil
 	switch {
 	case !happened:
-		require(len(changed) == 0 && !stepsChanged, "a review that fails changes nothing", "%v changed on the host", changed)
-		p.checkRefusal(r, status, said, before)
-		require(r.verb != "undo" || undoing == nil, "undo restores both sides", "it failed at once after the review")
 	case r.verb == "commit":
 		p.committed(r, host, before)
 	case r.verb == "undo":
@@ -204,7 +207,6 @@ func (p *historyPlayer) review(r historyReview) int {
 		}
 	}
 	p.checkStatus(after)
-	return status
 }
 
 // releaseUnlessItStays closes the held file if dropping steps could remove it. Writes to it would then go nowhere, as they do outside.
@@ -249,8 +251,8 @@ func (p *historyPlayer) runReview(r historyReview) (status int, said string) {
 // checkRefusal wants a reason for a review that did nothing.
 func (p *historyPlayer) checkRefusal(r historyReview, status int, said string, before []harness.Step) {
 	m := p.model
+	require(r.verb != "undo" || p.undoing == nil, "undo restores both sides", "it failed at once after the review")
 	switch {
-	case status < 0:
 	case status != 3:
 		require(status == 1 && (r.killAt > 0 || hadNothingToDo.MatchString(said)), "a review does not fail", "exit status %d: %s", status, said)
 		for _, name := range m.names() {
