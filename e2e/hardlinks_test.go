@@ -111,7 +111,7 @@ func TestGitAddsASubmoduleFromALocalPath(t *testing.T) {
 		m.Write(".gitignore", "/library\n")
 		m.InitGit()
 		m.Sh("git init -q " + library + "; cd " + library + "; echo text >f; git add f; git commit -qm library").Want(0)
-		m.Inside("git -c protocol.file.allow=always submodule -q add " + library + " sub; git commit -qm sub; cat sub/f", "--read", library).Want(0).WantStdout("text\n")
+		m.Inside("git -c protocol.file.allow=always submodule -q add "+library+" sub; git commit -qm sub; cat sub/f", "--read", library).Want(0).WantStdout("text\n")
 		m.Escrow("commit", "--allow-risky").Want(0)
 		m.Sh("git fsck --strict; git status -s; git log --format=%s; cd sub; git fsck --strict; git log --format=%s").Want(0).WantStdout("sub\nfirst\nlibrary\n")
 	})

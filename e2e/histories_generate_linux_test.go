@@ -42,7 +42,7 @@ func generateHistory(seed int) []string {
 
 	var history []string
 	if g.git {
-		history = append(history, "repository")
+		history = append(history, "repository "+g.oneOf("system", "system", "current", "reftable"))
 	}
 	if g.IntN(3) > 0 {
 		history = append(history, "agent "+g.isolation())

@@ -35,8 +35,15 @@ type historyRepository struct {
 	used    bool
 }
 
-func newHistoryRepository(p *historyPlayer) *historyRepository {
-	testenv.Need(p.t, "git")
+func newHistoryRepository(p *historyPlayer, kind string) *historyRepository {
+	if kind == "system" {
+		testenv.Need(p.t, "git")
+	} else {
+		p.UseCurrentGit()
+	}
+	if kind == "reftable" {
+		p.Env = append(p.Env, "GIT_DEFAULT_REF_FORMAT=reftable")
+	}
 	// Automatic maintenance would go on in the background, at a time that no seed chooses.
 	p.Write("~/.gitconfig", p.Read("~/.gitconfig")+"[maintenance]\n\tauto = false\n[gc]\n\tauto = 0\n")
 	p.Sh("git init -q --template=; git add -A; git commit -qm h0").Want(0)

@@ -24,7 +24,7 @@ import (
 //	commit, discard, rewind or undo, with their arguments. A step is given by its place among the pending ones
 //	unseen REVIEW          the same, with no run and no status just before it
 //	killed N commit ...    a commit that is killed before its Nth write
-//	repository             as the first line, makes the project a git repository
+//	repository KIND        as the first line, makes a repository with the "system" git, a "current" one, or a "reftable"
 //
 // HOW is "run", "copy" (a run with --isolation landlock), "shell" (a shell step of the agent) or "agent"
 // (the agent's own edits). A run joins a live session. An event that does not apply does nothing, or the nearest

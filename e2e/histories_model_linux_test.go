@@ -22,13 +22,11 @@ func (g pathGuess) follow(host treeNode) (next pathGuess, conflict bool) {
 		return g, true
 	}
 	text, clean := textdiff.Merge([]byte(g.base.Text), []byte(host.Text), []byte(g.view.Text))
-	mode := g.view.Mode
-	if mode == g.base.Mode {
-		mode = host.Mode
-	}
-	if !clean || host.Mode != g.base.Mode && host.Mode != mode {
+	if !clean {
 		return g, true
 	}
+	changedBits := g.base.Mode ^ g.view.Mode
+	mode := host.Mode&^changedBits | g.view.Mode&changedBits
 	return pathGuess{host, treeNode{mode, string(text)}}, false
 }
 

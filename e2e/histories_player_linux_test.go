@@ -84,7 +84,7 @@ func (p *historyPlayer) play(event string) {
 	}
 	switch verb {
 	case "repository":
-		p.repository = newHistoryRepository(p)
+		p.repository = newHistoryRepository(p, arg)
 	case "step":
 		p.step(arg, edits)
 	case "begin":
@@ -358,7 +358,12 @@ func (p *historyPlayer) writeHeld(token string) {
 	if p.holder == nil {
 		return
 	}
-	p.see(p.holder.run.ask(fileOp{kind: "look"}).View, false)
+	if p.holder.how == "agent" {
+		// Between its steps an agent's view may be behind, which the model does not follow.
+		p.see(p.emptyShellStep(), true)
+	} else {
+		p.see(p.holder.run.ask(fileOp{kind: "look"}).View, false)
+	}
 	edit := historyEdit{"append", []string{p.model.held, token}}
 	op, _ := edit.operation(p.model.seen)
 	reply := p.holder.run.ask(fileOp{kind: "write-held", arg: op.arg})

@@ -166,13 +166,14 @@ func TestStagedFilesStayListedWhenTheHostRemovesTheirDirectory(t *testing.T) {
 	eachCase(t, map[string]string{
 		"removed":              "rm -r d",
 		"removed, then status": "rm -r d; escrow status",
+		"removed, then a run":  "rm -r d; escrow run true",
 		"renamed":              "mv d ../elsewhere",
 		"replaced":             "rm -r d; mkdir d",
 	}, func(t *testing.T, m *harness.Machine, onHost string) {
 		m.Write("d/old", "old\n")
-		finish := m.Pause("echo work >d/new", "cp -r d copy; cat d/new copy/new")
+		finish := m.Pause("echo work >d/new", "ls d | grep -x new; cp -r d copy 2>/dev/null; cat d/new copy/new")
 		m.Sh(onHost).Want(0)
-		wantText(t, "the staged file and its copy", finish(), "work\nwork\n")
+		wantText(t, "the staged file and its copy", finish(), "new\nwork\nwork\n")
 		m.Inside("ls d").Want(0).WantStdout("new\n")
 		m.Escrow("commit", "--on-conflict", "staged").Want(0)
 		m.Sh("ls d; cat d/new copy/new").WantStdout("new\nwork\nwork\n")
