@@ -73,7 +73,8 @@ func (e historyEdit) operation(tree nodeTree) (fileOp, bool) {
 		// No file is ever empty, since a review takes two empty files for a rename.
 		if !node.isFile() || e.is("cut") && len(lines) < 2 {
 			return op, false
-		} else if e.is("cut") {
+		}
+		if e.is("cut") {
 			lines = slices.Delete(lines, at%len(lines), at%len(lines)+1)
 		} else {
 			lines = slices.Insert(lines, at%(len(lines)+1), last+"\n")

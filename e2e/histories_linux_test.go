@@ -146,11 +146,10 @@ func shrinkHistory(t *testing.T, fault *historyFault) *historyFault {
 				}
 			}
 		}
-		for at := 0; at < len(fault.history); at++ {
-			for _, simpler := range simplerEvents(fault.history[at]) {
-				if try(slices.Replace(slices.Clone(fault.history), at, at+1, simpler)) {
-					break
-				}
+		for at := 0; at < len(fault.history); {
+			tryInstead := func(event string) bool { return try(slices.Replace(slices.Clone(fault.history), at, at+1, event)) }
+			if !slices.ContainsFunc(simplerEvents(fault.history[at]), tryInstead) {
+				at++
 			}
 		}
 	}

@@ -370,7 +370,7 @@ func (p *historyPlayer) undone(point *undoPoint, host nodeTree, after []harness.
 	if point != nil {
 		differing := point.model.host.differences(host)
 		require(len(differing) == 0, "undo restores both sides", "the host has %v\nand had %v", host.only(differing.covers), point.model.host.only(differing.covers))
-		point.model.held, point.model.seen = m.held, m.seen
+		point.model.held = m.held
 		point.model.lagging, point.model.written = m.lagging, m.written
 		point.model.texts.add(m.texts)
 		p.model = point.model

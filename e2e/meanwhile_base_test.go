@@ -12,7 +12,7 @@ var interruptions = map[string]string{
 	"nothing":                   "true",
 	"status":                    "escrow status",
 	"diff":                      "escrow diff",
-	"a dry run":                 "escrow commit --dry-run",
+	"a dry run":                 "escrow commit --dry-run || test $? = 3",
 	"a joined run":              "escrow run true",
 	"a joined run that reads":   "escrow run cat f",
 	"a commit of another file":  "escrow run touch other; escrow commit other",
