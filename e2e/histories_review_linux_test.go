@@ -202,6 +202,11 @@ func (p *historyPlayer) review(r historyReview) {
 			p.model.lagging.add(p.model.editedOnHost.only(point.model.dirty.meets))
 			p.model.lagging.add(p.model.editedOnHost.only(p.pathsOf(after, anyChange).meets))
 		}
+		// A file that is open for writing is not replaced, so it shows the outcome only once it is closed.
+		if held := p.model.held; held != "" && (r.verb != "commit" || r.onConflict != "") {
+			p.model.lagging[held] = true
+			p.model.tangled.add(p.model.unknown.only(setOf(held).meets))
+		}
 		if r.verb != "undo" && (len(changed) > 0 || len(after) < len(before)) {
 			p.undoing = point
 		}

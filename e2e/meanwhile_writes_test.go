@@ -39,35 +39,41 @@ func TestADescriptorOfAPendingFileKeepsItsWritesAcrossASave(t *testing.T) {
 	})
 }
 
-// A liveReview is a script for the host that acts on a first write to an open file.
-type liveReview struct {
-	script     string
-	keepsFirst bool
-}
-
-var liveReviews = map[string]liveReview{
-	"commit":           {"escrow commit", true},
-	"commit by name":   {"escrow commit f", true},
-	"commit and a run": {"escrow commit; escrow run cat f", true},
-	"commit and undo":  {"escrow commit; escrow undo", true},
-	"discard":          {"escrow discard", false},
-	"discard by name":  {"escrow discard f", false},
-	"discard and undo": {"escrow discard; escrow undo", true},
-	"rewind":           {"escrow rewind 0", false},
-	"rewind and undo":  {"escrow rewind 0; escrow undo", true},
+// liveReviews are scripts for the host that act on a first write to a file that is still open.
+// None may replace the file under its writer, so a second write brings the first one back even after a discard.
+var liveReviews = map[string]string{
+	"commit":           "escrow commit",
+	"commit by name":   "escrow commit f",
+	"commit and a run": "escrow commit; escrow run cat f",
+	"commit and undo":  "escrow commit; escrow undo",
+	"discard":          "escrow discard",
+	"discard by name":  "escrow discard f",
+	"discard and undo": "escrow discard; escrow undo",
+	"rewind":           "escrow rewind 0",
+	"rewind and undo":  "escrow rewind 0; escrow undo",
 }
 
 func TestADescriptorKeepsItsWritesAcrossAReview(t *testing.T) {
-	eachCase(t, liveReviews, func(t *testing.T, m *harness.Machine, review liveReview) {
+	eachCase(t, liveReviews, func(t *testing.T, m *harness.Machine, review string) {
 		m.Write("f", "old\n")
 		finish := m.Pause("exec 3>>f; echo first >&3", "echo second >&3; cat f")
-		m.Sh(review.script).Want(0)
-		want := "old\nsecond\n"
-		if review.keepsFirst {
-			want = "old\nfirst\nsecond\n"
-		}
-		wantText(t, "f inside", finish(), want)
-		wantCommitted(t, m, "f", want)
+		m.Sh(review).Want(0)
+		wantText(t, "f inside", finish(), "old\nfirst\nsecond\n")
+		wantCommitted(t, m, "f", "old\nfirst\nsecond\n")
+	})
+}
+
+func TestADiscardOfAnOpenFileTakesEffectOnceItIsClosed(t *testing.T) {
+	eachCase(t, map[string]string{"discard": "escrow discard", "rewind": "escrow rewind 0"}, func(t *testing.T, m *harness.Machine, review string) {
+		m.Write("f", "old\n")
+		shell := m.Live("--steps", "shell")
+		shell.Do("exec 3>>f 4>new; echo first >&3; echo first >&4")
+		m.Sh(review).Want(0)
+		m.WantPending()
+		shell.Do("exec 3>&- 4>&-")
+		wantText(t, "the project inside", shell.Step("ls; cat f"), "f\nold\n")
+		shell.Wait().Want(0)
+		wantNoChange(t, m)
 	})
 }
 
@@ -117,15 +123,11 @@ os._exit(0)`
 }
 
 func TestAMappingKeepsItsWritesAcrossAReview(t *testing.T) {
-	eachCase(t, liveReviews, func(t *testing.T, m *harness.Machine, review liveReview) {
+	eachCase(t, liveReviews, func(t *testing.T, m *harness.Machine, review string) {
 		finish := startMapper(t, m)
-		m.Sh(review.script).Want(0)
+		m.Sh(review).Want(0)
 		finish()
-		want := nineLinesWith("9", "B")
-		if review.keepsFirst {
-			want = nineLinesWith("1", "A", "9", "B")
-		}
-		wantCommitted(t, m, "f", want)
+		wantCommitted(t, m, "f", nineLinesWith("1", "A", "9", "B"))
 	})
 }
 
