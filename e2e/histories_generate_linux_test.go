@@ -33,12 +33,16 @@ func generateHistory(seed int) []string {
 	g := &historyGenerator{Rand: rand.New(rand.NewPCG(uint64(seed), 1))}
 	g.git, g.kills, g.mixed, g.shapes = g.IntN(6) == 0, g.IntN(3) == 0, g.IntN(3) == 0, g.IntN(3) > 0
 	outside := g.IntN(4) == 0
-	for _, i := range g.Perm(len(historyFiles)) {
-		if outside || !isOutside(historyFiles[i]) {
-			g.files = append(g.files, historyFiles[i])
+	// The first two exist, so that most edits apply.
+	g.files = []string{g.oneOf("a", "d/a"), g.oneOf("b", "d/b", "d/e/a")}
+	if outside {
+		g.files[1] = historyOutside + "/a"
+	}
+	for range g.IntN(3) {
+		if file := g.oneOf(historyFiles...); outside || !isOutside(file) {
+			g.files = append(g.files, file)
 		}
 	}
-	g.files = append(g.files[:2+g.IntN(4)], g.oneOf("a", "d/a"))
 
 	var history []string
 	if g.git {
@@ -81,7 +85,7 @@ func (g *historyGenerator) episode() []string {
 		return []string{"host" + g.edits("h", 2)}
 	case choice < 9:
 		file := g.oneOf(g.files...)
-		return []string{"step " + g.how() + ": " + g.textEdit("s", file), "host: " + g.textEdit("h", file)}
+		return []string{"step " + g.how() + ": " + g.anyEdit("s", file), "host: " + g.anyEdit("h", file)}
 	case choice < 12:
 		return g.longCommand()
 	case choice < 14:
@@ -94,15 +98,16 @@ func (g *historyGenerator) episode() []string {
 
 func (g *historyGenerator) longCommand() []string {
 	file := g.oneOf(g.files...)
-	events := []string{"begin " + g.how() + g.oneOf("", g.edits("s", 2), g.edits("s", 2))}
+	events := append(g.perhapsPending(file), "begin "+g.how()+g.oneOf("", "", g.edits("s", 2), ": "+g.textEdit("s", file), ": "+g.anyEdit("s", file)))
 	events = append(events, g.meanwhile(file)...)
-	last := g.oneOf(g.edits("s", 2), ": "+g.textEdit("s", file), fmt.Sprintf(": write-back %s %d %s", file, g.IntN(12), g.token("s")), "")
+	writeBack := fmt.Sprintf(": write-back %s %d %s", file, g.IntN(12), g.token("s"))
+	last := g.oneOf(g.edits("s", 2), ": "+g.anyEdit("s", file), writeBack, writeBack, "")
 	return append(events, "continue"+last, g.ending("finish"))
 }
 
 func (g *historyGenerator) heldDescriptor() []string {
 	file := g.oneOf(g.files...)
-	events := []string{g.oneOf("step agent", "begin "+g.how(), "begin "+g.how()) + ": hold " + file}
+	events := append(g.perhapsPending(file), g.oneOf("step agent", "begin "+g.how(), "begin "+g.how())+": hold "+file)
 	for range 1 + g.IntN(2) {
 		if g.IntN(2) == 0 {
 			events = append(events, "write-held "+g.token("s"))
@@ -115,10 +120,17 @@ func (g *historyGenerator) heldDescriptor() []string {
 	return append(events, g.ending(g.oneOf("finish", "finish", "release")))
 }
 
+func (g *historyGenerator) perhapsPending(file string) []string {
+	if g.IntN(3) > 0 {
+		return nil
+	}
+	return []string{"step " + g.how() + ": " + g.textEdit("s", file)}
+}
+
 // meanwhile returns what happens in the middle of a command, often to the file that it works on.
 func (g *historyGenerator) meanwhile(file string) (events []string) {
 	if g.IntN(5) > 0 {
-		events = append(events, "host"+g.oneOf(g.edits("h", 2), ": "+g.textEdit("h", file)))
+		events = append(events, "host"+g.oneOf(g.edits("h", 2), ": "+g.textEdit("h", file), ": "+g.anyEdit("h", file)))
 	}
 	switch g.IntN(5) {
 	case 0:
@@ -161,16 +173,19 @@ func (g *historyGenerator) review() []string {
 func (g *historyGenerator) edits(side string, most int) string {
 	edits := make([]string, 1+g.IntN(most))
 	for i := range edits {
-		switch file := g.oneOf(g.files...); {
-		case g.git && g.IntN(2) == 0:
-			edits[i] = "git " + g.oneOf("commit", "commit", "commit", "add", "add", "stash", "stash", "branch", "gc", "prune") + " " + g.token(side)
-		case g.shapes && g.IntN(2) == 0:
-			edits[i] = g.shapeEdit(side, file)
-		default:
-			edits[i] = g.textEdit(side, file)
-		}
+		edits[i] = g.anyEdit(side, g.oneOf(g.files...))
 	}
 	return ": " + strings.Join(edits, "; ")
+}
+
+func (g *historyGenerator) anyEdit(side, file string) string {
+	switch {
+	case g.git && g.IntN(2) == 0:
+		return "git " + g.oneOf("commit", "commit", "commit", "add", "add", "stash", "stash", "branch", "gc", "prune") + " " + g.token(side)
+	case g.shapes && g.IntN(2) == 0:
+		return g.shapeEdit(side, file)
+	}
+	return g.textEdit(side, file)
 }
 
 func (g *historyGenerator) textEdit(side, file string) string {
