@@ -16,6 +16,8 @@ var (
 	startingFiles = []string{"a", "b", "d/a", "d/b", "d/e/a", historyOutside + "/a"}
 	historyFiles  = slices.Concat(startingFiles, []string{"c", "g/a", historyOutside + "/b"})
 	historyDirs   = []string{"d", "d/e", "g"}
+	// historyBaseNames are the last elements of all paths, also after renames.
+	historyBaseNames = []string{"a", "b", "c", "d", "e", "g", "moved"}
 )
 
 func isOutside(name string) bool { return within(name, historyOutside) }

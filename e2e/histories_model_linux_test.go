@@ -196,7 +196,7 @@ func (m *historyModel) mayLag(name string, newStep bool) bool {
 // look checks what the sandbox sees.
 func (m *historyModel) look(view nodeTree, newStep bool) {
 	missing := m.owed.without(view.tokens())
-	require(len(missing) == 0, "the sandbox's writes are kept", "it no longer sees %v in %v", missing, view)
+	require(len(missing) == 0, "the sandbox's writes are kept", "it no longer sees %v; the paths that changed are %v", missing, m.seen.differences(view))
 	for _, name := range m.names(view) {
 		got := view[name]
 		states, _ := m.outcomes(name)

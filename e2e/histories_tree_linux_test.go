@@ -30,34 +30,40 @@ func (n treeNode) String() string {
 // A nodeTree holds the project, without .git, and the directory outside it, by path from the project.
 type nodeTree map[string]treeNode
 
-// readNodeTree marks as irregular a name that is listed but cannot be read, or the other way round.
+// readNodeTree also tries every name that a history can make, in case a listing lacks one.
+// It marks as irregular what is listed but cannot be read, or the other way round.
 func readNodeTree(project string) nodeTree {
 	tree := nodeTree{}
 	var list func(dir string)
 	list = func(dir string) {
-		entries, _ := os.ReadDir(filepath.Join(project, dir)) // what is in it then counts as missing
+		entries, _ := os.ReadDir(filepath.Join(project, dir)) // what is in it then counts as not listed
+		listed := nameSet{}
 		for _, entry := range entries {
-			if name := path.Join(dir, entry.Name()); name != ".git" {
-				if tree[name] = readNode(filepath.Join(project, name)); tree[name].Mode.IsDir() {
-					list(name)
-				}
+			listed[entry.Name()] = true
+		}
+		names := setOf(historyBaseNames...)
+		names.add(listed)
+		delete(names, ".git")
+		for base := range names {
+			name := path.Join(dir, base)
+			node, err := readNode(filepath.Join(project, name))
+			if !listed[base] && err != nil {
+				continue
+			}
+			if !listed[base] || err != nil {
+				node.Mode |= fs.ModeIrregular
+			}
+			if tree[name] = node; node.Mode.IsDir() {
+				list(name)
 			}
 		}
 	}
 	list(".")
 	list(historyOutside)
-	for _, name := range slices.Concat(historyFiles, historyDirs) {
-		if _, listed := tree[name]; listed {
-			continue
-		}
-		if _, err := os.Lstat(filepath.Join(project, name)); err == nil {
-			tree[name] = treeNode{fs.ModeIrregular, "not listed"}
-		}
-	}
 	return tree
 }
 
-func readNode(name string) treeNode {
+func readNode(name string) (treeNode, error) {
 	info, err := os.Lstat(name)
 	var text string
 	switch {
@@ -70,9 +76,9 @@ func readNode(name string) treeNode {
 		text, err = os.Readlink(name)
 	}
 	if err != nil {
-		return treeNode{fs.ModeIrregular, err.Error()}
+		return treeNode{}, err
 	}
-	return treeNode{info.Mode(), text}
+	return treeNode{info.Mode(), text}, nil
 }
 
 // write makes the tree in a project directory, which need not exist.

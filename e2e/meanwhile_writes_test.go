@@ -173,9 +173,13 @@ func TestStagedFilesStayListedWhenTheHostRemovesTheirDirectory(t *testing.T) {
 		"replaced":             "rm -r d; mkdir d",
 	}, func(t *testing.T, m *harness.Machine, onHost string) {
 		m.Write("d/old", "old\n")
-		finish := m.Pause("echo work >d/new", "ls d | grep -x new; cp -r d copy 2>/dev/null; cat d/new copy/new")
+		shell := m.Live()
+		shell.Do("echo work >d/new")
 		m.Sh(onHost).Want(0)
-		wantText(t, "the staged file and its copy", finish(), "new\nwork\nwork\n")
+		wantText(t, "the staged file", shell.Do("cat d/new"), "work\n")
+		m.Await("the listing to follow the host", func() bool { return shell.Do("echo d/*") == "d/new\n" })
+		shell.Do("cp -r d copy")
+		shell.Wait().Want(0)
 		m.Inside("ls d").Want(0).WantStdout("new\n")
 		m.Escrow("commit", "--on-conflict", "staged").Want(0)
 		m.Sh("ls d; cat d/new copy/new").WantStdout("new\nwork\nwork\n")
