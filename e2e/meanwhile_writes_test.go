@@ -174,6 +174,10 @@ func TestStagedFilesStayListedWhenTheHostRemovesTheirDirectory(t *testing.T) {
 	}, func(t *testing.T, m *harness.Machine, onHost string) {
 		m.Write("d/old", "old\n")
 		shell := m.Live()
+		shell.Do("test ! -e signal")
+		// Once a save has reached the shell, escrow is following the host.
+		m.Write("signal", "saved\n")
+		awaitLine(m, shell, "signal", "saved")
 		shell.Do("echo work >d/new")
 		m.Sh(onHost).Want(0)
 		wantText(t, "the staged file", shell.Do("cat d/new"), "work\n")
