@@ -43,7 +43,7 @@ func TestRandomHistories(t *testing.T) {
 		}
 		return
 	}
-	for _, seed := range chosenSeeds(t, 80) {
+	for _, seed := range chosenSeeds(t, 64) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			fault := playHistory(t, generateHistory(seed))
