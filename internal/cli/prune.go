@@ -60,7 +60,7 @@ type droppedJSON struct {
 func (d droppedJSON) announce() {
 	var lost []string
 	if d.ScratchFiles > 0 {
-		lost = append(lost, text.Count(d.ScratchFiles, "scratch file")+" in "+somePlaces(d.Scratch))
+		lost = append(lost, text.Count(d.ScratchFiles, "scratch file")+" ("+somePlaces(d.Scratch)+")")
 	}
 	if d.Undoable > 0 {
 		lost = append(lost, "the undo of "+text.Count(d.Undoable, "action"))

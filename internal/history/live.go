@@ -74,6 +74,7 @@ func (r *Recorder) Refresh() (replaced bool, err error) {
 	for path, track := range before {
 		if track.Differs() && !r.Ledger.Tracks[path].Differs() {
 			r.droppedBases[path] = track.Base
+			r.index.touch(path)
 		}
 	}
 	return true, err

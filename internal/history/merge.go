@@ -134,6 +134,33 @@ func (r *Recorder) mergeIntoHead(track *Track, hosts Version) ([]*Track, error) 
 	return []*Track{&merged}, err
 }
 
+// moveBaseOn gives a change the host's version as its base, if it alters edits that both sides had made.
+// From the old base, a merge would bring those edits back, or take them for a conflict.
+func (r *Recorder) moveBaseOn(change *Track) (moved bool) {
+	store, track := r.Ledger.Store, r.Ledger.Tracks[change.Path]
+	if !track.Differs() || change.Base != track.Base || track.Base.Unsure || track.Head().Type != tree.File || isGitIndex(track.Path) || !r.takesHostEdits(track) {
+		return false
+	}
+	onHost, _ := r.Host.Stat(track.Path)
+	data, err := readSmall(r.Host, track.Path, textdiff.MaxText)
+	hosts := versionOf(Outline(onHost), track.Path, data)
+	if err != nil || store.tryMerge(track.Path, track.Base.Version, hosts, data, track.Head()) != overlaps {
+		return false
+	}
+	if hosts, err = store.keepBytes(hosts, track.Path, data); errors.Join(err, store.Flush()) != nil {
+		return false
+	}
+	hasHostsEdits := func(version Version) bool {
+		merged, ok, _ := store.merged(track.Path, track.Base.Version, hosts, version)
+		return ok && merged.Equal(version)
+	}
+	if !hasHostsEdits(track.Head()) || hasHostsEdits(change.Head()) {
+		return false
+	}
+	change.Base = Base{Version: hosts, Stamp: onHost.Stamp}
+	return true
+}
+
 // rebaseNames moves a file's pending versions, under each of its names, onto a newer base.
 func (r *Recorder) rebaseNames(names []Name, onto Base) (tracks []*Track, err error) {
 	old := names[0].Track.Base.Version
@@ -160,7 +187,7 @@ func (r *Recorder) rebaseNames(names []Name, onto Base) (tracks []*Track, err er
 // file is a write from the old base, which is harmless. The other way round, the old file would undo the host's edit.
 func (r *Recorder) adoptMerged(tracks []*Track) error {
 	last := tracks[len(tracks)-1]
-	shown := r.Ledger.Tracks[last.Path]
+	shown := *r.Ledger.Tracks[last.Path] // a copy, since the ledger changes its tracks in place
 	if !r.Stage.Live() || last.Head().Equal(shown.Head()) {
 		return r.Ledger.replaceTracks(tracks)
 	}

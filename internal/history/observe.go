@@ -190,6 +190,7 @@ func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) (err err
 	s.change = &change
 	o.chooseBase(s, entry, hosts, onHost, write)
 	s.contested = change.Base.Type == tree.File && change.Base.Stamp != onHost.Stamp
+	s.sawHost = s.contested && onHost.Type == tree.File && onHost.StatusChange < write.Fresh
 	if s.route == toLedger {
 		return o.keepBase(&change, seen, onHost)
 	}

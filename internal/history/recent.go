@@ -105,7 +105,9 @@ func (r *Recorder) Peek(path string, fresh int64) *Base {
 	defer upper.Forget()
 	onHost, _ := host.Stat(path)
 	staged, _ := upper.Stat(path)
-	if staged.Type != tree.Absent {
+	if staged.Type == tree.Dir && Outline(staged) == Outline(onHost) {
+		return &Base{Version: Outline(onHost), Stamp: onHost.Stamp} // it was copied up for what is in it
+	} else if staged.Type != tree.Absent {
 		// It may be a copy of the host's present file, or of the one that the host has only just replaced.
 		if onHost.Type == tree.File && (Outline(staged) == Outline(onHost) || onHost.StatusChange >= fresh) {
 			r.recent.remember(upper, path, staged)

@@ -201,7 +201,8 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 			continue
 		}
 		r.warnOfStandIn(s)
-		if changed = append(changed, s.change); s.restarts {
+		changed = append(changed, s.change)
+		if s.restarts || s.sawHost && r.moveBaseOn(s.change) {
 			if err := r.restart(s.change); err != nil {
 				return 0, nil, err
 			}

@@ -145,7 +145,8 @@ func (r *Recorder) clearFor(e *copyEdit) error {
 		r.index.set(e.path, held{hides: true})
 	case e.follows && tree.NotEmpty(err):
 		r.leaveBehind(e.edit)
-	default:
+	case e.staged.Type == tree.Absent || err != nil:
+		// The entry of a file that is about to be replaced stays: the sandbox may turn out to be writing to it.
 		r.index.remove(e.path)
 	}
 	if err != nil || e.want.Type == tree.Absent {

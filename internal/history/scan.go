@@ -22,6 +22,7 @@ type sighting struct {
 	vanished   bool  // it was gone by the time that it was read
 	newlyHides bool  // the host's directory
 	contested  bool  // the host has edited the file too
+	sawHost    bool  // and did so before the writer began
 	restarts   bool  // its change has another base than the track so far
 }
 
@@ -134,7 +135,7 @@ func (r *Recorder) deletions(how Recording, sightings []*sighting, skipped map[s
 		onHost, err := r.Host.Stat(s.path)
 		if entry := r.index.entries[s.path]; onHost.Type == tree.Dir && s.held.hides && (entry == nil || !entry.hides) {
 			settled, s.newlyHides = s.path, true
-			if err := r.hidden(s.path, how.taken(r.Stage.Files(), s.path), deleted); err != nil {
+			if err := r.hidden(how, s.path, how.taken(r.Stage.Files(), s.path), deleted); err != nil {
 				return nil, err
 			}
 		} else if err == nil && onHost.Type != tree.Dir {
@@ -158,8 +159,8 @@ func below(path string, dirs map[string]bool) bool {
 }
 
 // hidden adds to deleted what the host has below dir and the stage has not.
-// What the host has put there since the view was fresh is not the sandbox's to delete.
-func (r *Recorder) hidden(dir string, fresh int64, deleted map[string]bool) error {
+// What the host has put there since the view was fresh is left out, unless the sandbox was seen to remove it.
+func (r *Recorder) hidden(how Recording, dir string, fresh int64, deleted map[string]bool) error {
 	names, err := r.Host.Names(dir)
 	if err != nil && !tree.Missing(err) {
 		return err
@@ -170,7 +171,7 @@ func (r *Recorder) hidden(dir string, fresh int64, deleted map[string]bool) erro
 		if err != nil {
 			return err
 		}
-		if onHost.StatusChange >= fresh && r.Host.Born(path) >= fresh {
+		if onHost.StatusChange >= fresh && r.Host.Born(path) >= fresh && how.Write(path, false).Found == nil {
 			continue
 		}
 		if staged, err := r.Stage.Stat(path); err != nil {
@@ -179,7 +180,7 @@ func (r *Recorder) hidden(dir string, fresh int64, deleted map[string]bool) erro
 			deleted[path] = true
 		}
 		if onHost.Type == tree.Dir {
-			if err := r.hidden(path, fresh, deleted); err != nil {
+			if err := r.hidden(how, path, fresh, deleted); err != nil {
 				return err
 			}
 		}

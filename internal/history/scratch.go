@@ -1,10 +1,10 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -70,25 +70,30 @@ func (r *Recorder) Scratch(path string, topsOnly bool) (entries []ScratchEntry, 
 	return entries, err
 }
 
-// CountScratch returns the topmost scratch paths that hold files, and how many files there are.
-func (r *Recorder) CountScratch() (tops []string, files int, err error) {
+// CountScratch returns where the scratch files are, as narrowly as one path for each scratch directory can say, and how many there are.
+func (r *Recorder) CountScratch() (places []string, files int, err error) {
 	entries, err := r.Scratch("/", true)
 	defer func() { err = errors.Join(err, r.Stage.Finish()) }()
+	var mutex sync.Mutex
 	for _, entry := range entries {
-		var count atomic.Int64
-		visit := func(path []byte, stat tree.Stat) bool {
-			if stat.Type != tree.Dir && (r.copy == nil || !asOnHost(string(path), stat)) {
-				count.Add(1)
+		place := ""
+		visit := func(name []byte, stat tree.Stat) bool {
+			if path := string(name); stat.Type != tree.Dir && (r.copy == nil || !asOnHost(path, stat)) {
+				mutex.Lock()
+				defer mutex.Unlock()
+				for place = cmp.Or(place, path); !tree.Within(path, place); {
+					place = tree.Parent(place)
+				}
+				files++
 			}
 			return stat.Type == tree.Dir
 		}
 		visit([]byte(entry.Path), entry.Stat)
-		err = errors.Join(err, r.Stage.Walk(entry.Path, visit))
-		if count.Load() > 0 {
-			tops, files = append(tops, entry.Path), files+int(count.Load())
+		if err = errors.Join(err, r.Stage.Walk(entry.Path, visit)); place != "" {
+			places = append(places, place)
 		}
 	}
-	return tops, files, err
+	return places, files, err
 }
 
 // asOnHost reports whether a file in a copy still looks like the one that it was copied from.

@@ -223,12 +223,12 @@ func (r *Recorder) behindHost(e *edit, entry *held) bool {
 	if e.onHost.Type != tree.Absent && r.Policy.Decide(policy.OpRead, target).Verb == policy.VerbDeny {
 		return false
 	}
+	if e.onHost.Type != tree.Absent && r.pendingAbove(e.path) {
+		return false
+	}
 	if entry == nil {
 		// The overlay shows the host's own file, unless it is stale or hidden.
 		seen, _ := r.overlay.Seen(e.path)
-		if parent, _ := r.overlay.Seen(tree.Parent(e.path)); parent.Type != tree.Dir && r.Ledger.Tracks[tree.Parent(e.path)].Differs() {
-			return false
-		}
 		return (Outline(seen) != e.want.Version || r.mustAnnounce(e)) && r.Policy.Decide(policy.OpWrite, target).Decision == policy.Staged
 	}
 	if entry.Stamp == e.onHost.Stamp && entry.Type == e.want.Type && entry.Mode == e.want.Mode {

@@ -6,7 +6,7 @@ import (
 
 // Pruned is what went with a session, and had no other copy.
 type Pruned struct {
-	// Scratch lists the topmost scratch paths that held files, as a person would write them, and ScratchFiles counts those.
+	// Scratch says where the scratch files were, as a person would write it, and ScratchFiles counts them.
 	Scratch      []string
 	ScratchFiles int
 	Undoable     int // commits, discards and rewinds
