@@ -336,7 +336,7 @@ func TestInterruptedCommit(t *testing.T) {
 			}
 			return false
 		}, "commit")
-		if diff := map[int]harness.Tree{0: s.committed, 1: s.old}[status].Diff(s.Tree(".")); !sent || diff != "" {
+		if diff := map[int]harness.Tree{0: s.committed, 1: s.old}[status].Diff(s.project()); !sent || diff != "" {
 			t.Fatalf("interrupted: %v; exit status %d, and the host differs:\n%s", sent, status, diff)
 		}
 		if status == 0 {

@@ -244,6 +244,8 @@ func TestAPassthroughFileSurvivesRenameAndDiscard(t *testing.T) {
 	run, do := typist(m, "--rule", "passthrough:~/login")
 	do("echo new > ~/tmp; mv ~/tmp ~/login")
 	m.Await("the copy", func() bool { return m.Read("~/login") == "new\n" })
+	// Otherwise escrow could still be following that copy, and pass the next write through before the host's.
+	m.Escrow("status").Want(0)
 	do("echo sandbox > ~/login")
 	m.Write("~/login", "host\n")
 	run.Wait().Want(0).WantStderr("changed on the host too")

@@ -86,11 +86,12 @@ func (r *Recorder) export(s *sighting) error {
 	if !unchanged && r.isAgentLog(s.path) && r.appendNewLines(s) == nil {
 		return nil
 	}
-	dir, name := tree.Split(s.path)
-	if !unchanged {
-		name = r.beside(s.path)
+	if unchanged {
+		err = r.copyOut(s, s.path, onHost)
 	}
-	if err := r.copyOut(s, dir, name); err != nil || !unchanged {
+	if !unchanged || errors.Is(err, errHostIsWriting) {
+		return r.copyOut(s, tree.Join(tree.Parent(s.path), r.beside(s.path)), tree.Stat{})
+	} else if err != nil {
 		return err
 	}
 	onHost, err = r.Host.Stat(s.path)
@@ -111,21 +112,29 @@ func (r *Recorder) hostHas(path string, onHost tree.Stat, version Version) bool 
 	return err == nil && now.Equal(version)
 }
 
-func (r *Recorder) copyOut(s *sighting, dir, name string) error {
+func (r *Recorder) copyOut(s *sighting, to string, replaced tree.Stat) error {
 	node, err := r.Stage.Files().CopyOf(s.path, s.stat)
 	if err != nil {
 		return err
 	}
-	return r.placeOnHost(dir, name, node)
+	return r.placeOnHost(to, replaced, node)
 }
 
-// placeOnHost writes a file durably, and then gives it its name.
-func (r *Recorder) placeOnHost(dir, name string, node tree.Node) error {
+var errHostIsWriting = errors.New("the host is writing it too")
+
+// placeOnHost writes a file durably, and then puts it at path, unless the host has changed the one that it is to replace.
+func (r *Recorder) placeOnHost(path string, replaced tree.Stat, node tree.Node) error {
+	dir, name := tree.Split(path)
 	temporary, err := r.draftOnHost(dir, node)
 	if err != nil {
 		return err
 	}
-	if err = r.Host.Rename(temporary, name); err != nil {
+	if now, _ := r.Host.Stat(path); now.Stamp != replaced.Stamp {
+		err = errHostIsWriting
+	} else {
+		err = r.Host.Rename(temporary, name)
+	}
+	if err != nil {
 		_ = r.Host.Remove(temporary)
 	}
 	return err

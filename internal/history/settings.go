@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/escrow/escrow/internal/agent"
@@ -121,14 +120,7 @@ func (r *Recorder) rewrite(s *sighting, onHost tree.Stat, data []byte) (tree.Sta
 	if onHost.Type == tree.Absent {
 		mode = 0o600
 	}
-	dir, name := tree.Split(s.path)
-	err := r.placeOnHost(dir, name, tree.Node{Type: tree.File, Mode: mode, Fill: func(file *os.File) error {
-		_, err := file.Write(data)
-		if now, _ := r.Host.Stat(s.path); err == nil && now.Stamp != onHost.Stamp {
-			err = errors.New("the host is writing it too")
-		}
-		return err
-	}})
+	err := r.placeOnHost(s.path, onHost, tree.FileOf(data, mode, 0))
 	if err != nil {
 		return onHost, err
 	}
