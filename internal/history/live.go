@@ -41,7 +41,7 @@ func sameEntry(now, before tree.Stat) bool {
 // followHost is editStage for an edit that shows the host's present version. It
 // remembers what the view had until then, which a running command may have read.
 func (r *Recorder) followHost(e edit, change func() error) error {
-	if !e.follows || !r.Stage.Live() || r.isScratch(e.path, e.onHost) {
+	if !e.follows || e.cleared || !r.Stage.Live() || r.isScratch(e.path, e.onHost) {
 		return r.editStage(e.path, e.staged, change)
 	}
 	var former formerBase

@@ -36,7 +36,7 @@ func (r *Recorder) rewriteCopy(paths []string, unwanted map[string]bool) (err er
 	for _, e := range edits {
 		switch {
 		case e.done:
-		case e.follows && e.want.Type == tree.File && e.staged.Type == tree.Absent:
+		case e.follows && e.want.Type == tree.File && e.staged.Type == tree.Absent && (r.index.entries[e.path] == nil || !r.Stage.Live()):
 			err, files = errors.Join(err, r.explain(e.edit, r.Stage.MakeDirs(tree.Parent(e.path)))), append(files, e)
 		case e.want.Type == tree.File:
 			replacements = append(replacements, e)
@@ -138,15 +138,15 @@ func (r *Recorder) clearFor(e *copyEdit) error {
 			e.want.Type, e.done = tree.Absent, true
 			return err
 		}
-		e.staged = tree.Stat{}
+		e.staged, e.cleared = tree.Stat{}, true
 	}
-	switch {
+	switch entry := r.index.entries[e.path]; {
 	case e.want.Type == tree.Absent && !e.follows:
 		r.index.set(e.path, held{hides: true})
 	case e.follows && tree.NotEmpty(err):
 		r.leaveBehind(e.edit)
-	case e.staged.Type == tree.Absent || err != nil:
-		// The entry of a file that is about to be replaced stays: the sandbox may turn out to be writing to it.
+	case err != nil || e.want.Type == tree.Absent || entry != nil && !entry.describes(e.staged):
+		// Otherwise the entry stays until it is replaced, since that fails if the sandbox is writing there.
 		r.index.remove(e.path)
 	}
 	if err != nil || e.want.Type == tree.Absent {
@@ -286,11 +286,13 @@ func (r *Recorder) noteCopied(e *copyEdit) {
 	if !e.follows {
 		r.noteHolders(e.path)
 	}
-	if e.follows && r.Stage.Live() && r.index.entries[e.path] == nil && len(r.formerBases[e.path]) == 0 {
+	if e.follows && r.Stage.Live() && !e.cleared && r.index.entries[e.path] == nil && len(r.formerBases[e.path]) == 0 {
 		r.formerBases.add(e.path, formerBase{}) // a running command may have found nothing there
 	}
 	r.unlinked = r.unlinked || e.want.SameAs != ""
-	if !e.follows || !r.isScratch(e.path, e.staged) {
+	if e.follows && r.isScratch(e.path, e.staged) {
+		r.index.remove(e.path)
+	} else {
 		r.index.set(e.path, held{Base: e.want, staged: e.staged.Stamp, racy: !e.follows && e.want.Type != tree.Dir})
 	}
 }

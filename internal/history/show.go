@@ -119,6 +119,7 @@ type edit struct {
 	follows bool      // the host, and not a pending version
 	onHost  tree.Stat // if it follows
 	staged  tree.Stat // what the stage has there
+	cleared bool      // what the stage had there has been removed to make room
 }
 
 func (r *Recorder) show(paths []string) (err error) {
