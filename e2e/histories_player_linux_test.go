@@ -271,6 +271,8 @@ func (p *historyPlayer) kill(victim string) {
 	if victim == "keeper" {
 		p.must(errors.Join(p.keeper.Kill(), p.keeper.Wait()))
 		p.crashed = true
+		// Only the keeper knew which of the user's versions the unrecorded writes started from.
+		p.model.tangled.add(p.model.written.only(p.model.editedOnHost.meets))
 	}
 	for _, run := range runs {
 		if run == nil {

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
@@ -129,7 +131,7 @@ func (r *Recorder) coverRefused(dir string) error {
 	// The index goes first: after a kill, the files that are not copied yet would read as deleted.
 	r.index.set(dir, held{Base: Base{Version: Outline(onHost), Stamp: onHost.Stamp}, hides: true})
 	if err = r.SaveProgress(); err == nil {
-		err = r.overlay.CoverRefused(dir, onHost.Mode)
+		err = r.overlay.Cover(dir, tree.Node{Type: tree.Dir, Mode: onHost.Mode})
 	}
 	if err != nil {
 		r.index.remove(dir)
@@ -169,5 +171,10 @@ func (r *Recorder) place(path string, node tree.Node) error {
 	if r.news.InPlace[path] && node.Type == tree.File && r.Stage.Overwrite(path, node) == nil {
 		return nil
 	}
-	return r.Stage.Put(path, node)
+	err := r.Stage.Put(path, node)
+	if errors.Is(err, unix.ESTALE) && r.overlay != nil && node.Type == tree.File {
+		// The host has moved a file of which the stage has a copy in use, and the overlay takes both names for that copy.
+		return errors.Join(r.overlay.Cover(path, node), r.RefreshView())
+	}
+	return err
 }

@@ -21,7 +21,15 @@ func (r *Recorder) editStage(path string, planned tree.Stat, edit func() error) 
 		r.postponed[path] = true
 		return errInUse
 	}
+	r.replaced = append(r.replaced, path)
 	return edit()
+}
+
+// TakeReplaced returns the paths of a live stage that escrow has edited since the last call.
+func (r *Recorder) TakeReplaced() []string {
+	paths := r.replaced
+	r.replaced = nil
+	return paths
 }
 
 // sameEntry reports whether a stage's entry is unwritten. What is in a directory does not count.

@@ -26,6 +26,8 @@ type Recorder struct {
 	Notify func(message string)
 	// PauseWrites keeps a live sandbox from starting to write until resume, and waits for a write to path that it has just started.
 	PauseWrites func(path string) (resume func())
+	// RefreshView makes a live overlay look its names up again.
+	RefreshView func() error
 
 	overlay   *stage.Overlay // the Stage, if it is one
 	copy      *stage.Copy    // likewise
@@ -47,6 +49,7 @@ type liveState struct {
 	droppedBases map[string]Base // of the versions that are no longer pending, while the stage still has them
 	postponed    map[string]bool // where the stage is behind, because it was in use
 	staleDirs    map[string]bool
+	replaced     []string
 	recent       recentContents
 	news         News // that Follow is working on
 }

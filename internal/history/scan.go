@@ -167,6 +167,9 @@ func (r *Recorder) hidden(how Recording, dir string, fresh int64, deleted map[st
 	}
 	for _, name := range names {
 		path := tree.Join(dir, name)
+		if entry, track := r.index.entries[path], r.Ledger.Tracks[path]; entry != nil && entry.hides || track.Differs() && track.Head().Type == tree.Absent {
+			continue // the sandbox did not see what the host has there
+		}
 		onHost, err := r.Host.Stat(path)
 		if err != nil {
 			return err

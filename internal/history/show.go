@@ -230,7 +230,8 @@ func (r *Recorder) behindHost(e *edit, entry *held) bool {
 	if entry == nil {
 		// The overlay shows the host's own file, unless it is stale or hidden.
 		seen, _ := r.overlay.Seen(e.path)
-		return (Outline(seen) != e.want.Version || r.mustAnnounce(e)) && r.Policy.Decide(policy.OpWrite, target).Decision == policy.Staged
+		differs := Outline(seen) != e.want.Version || seen.Type == tree.File && r.overlay.ShowsCopy(e.path, seen, e.onHost)
+		return (differs || r.mustAnnounce(e)) && r.Policy.Decide(policy.OpWrite, target).Decision == policy.Staged
 	}
 	if entry.Stamp == e.onHost.Stamp && entry.Type == e.want.Type && entry.Mode == e.want.Mode {
 		return false

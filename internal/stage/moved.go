@@ -55,9 +55,9 @@ func (o *Overlay) Refused(path string) (refused []string) {
 	return refused
 }
 
-// CoverRefused puts an empty directory of the stage's own at a path that Refused gave, for the host's files to
-// be copied into. That edits a mounted layer, which is safe only because the overlay has nothing cached for the path.
-func (o *Overlay) CoverRefused(path string, mode uint16) error {
+// Cover puts an entry of the stage's own at a path that the overlay refuses to look up or replace. A directory hides the host's,
+// whose files are to be copied into it. That edits a mounted layer, so the overlay must have nothing cached for the path, or be refreshed next.
+func (o *Overlay) Cover(path string, node tree.Node) error {
 	parent, name := tree.Split(path)
 	if staged, _ := o.upper.Stat(parent); staged.Type != tree.Dir {
 		seen, err := o.view.Stat(parent)
@@ -66,12 +66,18 @@ func (o *Overlay) CoverRefused(path string, mode uint16) error {
 		}
 	}
 	draft := tree.Join(parent, tree.TemporaryName())
-	err := o.upper.Create(draft, tree.Node{Type: tree.Dir, Mode: mode})
-	if err == nil {
+	err := o.upper.Create(draft, node)
+	if err == nil && node.Type == tree.Dir {
 		err = makeOpaque(o.upper, draft)
 	}
 	if err == nil {
 		err = o.upper.RenameNew(draft, name)
 	}
 	return errors.Join(err, o.upper.Remove(draft))
+}
+
+// ShowsCopy reports whether the file that a live sandbox sees at path is another than the host's, which looks the same.
+// Inode numbers cannot tell, since an overlay may give its own.
+func (o *Overlay) ShowsCopy(path string, seen, onHost tree.Stat) bool {
+	return seen.StatusChange != onHost.StatusChange || o.view.Born(path) != o.host.Born(path)
 }

@@ -221,8 +221,10 @@ func (c *catchUp) show() error {
 		err = errors.Join(c.recorder.Show(), c.recorder.RestoreScratch())
 		c.view.outdated = err != nil
 	}
-	if err = errors.Join(err, c.recorder.Follow(news)); c.began != 0 {
-		c.afterCatchUp(c.changes, news.InPlace)
+	err = errors.Join(err, c.recorder.Follow(news))
+	c.watchReads(slices.AppendSeq(c.recorder.TakeReplaced(), maps.Keys(c.changes)))
+	if c.began != 0 {
+		c.afterCatchUp(news.InPlace)
 		c.view.refreshed(c.began)
 	}
 	return err

@@ -168,6 +168,7 @@ func (k *keeper) openStage(kind stage.Kind, show func() error) (err error) {
 		return err
 	}
 	k.recorder.Notify, k.recorder.PauseWrites = k.notices.add, k.writes.pause
+	k.recorder.RefreshView = func() error { return k.sandbox.Refresh() } // there is no sandbox yet
 	if k.recorder.Ledger.Lost() {
 		if err := k.dir.Recover(k.recorder); err != nil {
 			return err

@@ -73,7 +73,9 @@ func (*keeper) ignoreReads() (done func()) { return func() {} }
 
 func (*keeper) pinWatched(map[string]survey.Change) (unpin func()) { return func() {} }
 
-func (*keeper) afterCatchUp(map[string]survey.Change, map[string]bool) {}
+func (*keeper) afterCatchUp(map[string]bool) {}
+
+func (*keeper) watchReads([]string) {}
 
 func (*keeper) watchedAmong(map[string]survey.Change) (watched, inPlace map[string]bool) {
 	return nil, nil

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -23,14 +22,15 @@ type readLog struct {
 }
 
 // watch starts noting the reads of the changed files, as view has them now.
-func (l *readLog) watch(view *tree.Tree, changes map[string]survey.Change) {
-	const most, mostAtOnce = 2000, 300 // watches are the user's to spare
+func (l *readLog) watch(view *tree.Tree, changed []string) {
+	const most, mostAtOnce = 2000, 600 // watches are the user's to spare
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if len(changes) > mostAtOnce {
+	if len(changed) > mostAtOnce {
 		return
 	}
-	for path := range changes {
+	for _, path := range changed {
+		l.remove(path)
 		if stat, _ := view.Stat(path); stat.Type != tree.File || !l.open() {
 			continue
 		}
@@ -121,3 +121,10 @@ func (l *readLog) ignore() (done func()) {
 }
 
 func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }
+
+// watchReads follows a catch-up in which the view's files at some paths have changed.
+func (k *keeper) watchReads(changed []string) {
+	view := k.recorder.Stage.View()
+	defer view.Forget()
+	k.reads.watch(view, changed)
+}

@@ -124,12 +124,11 @@ func (k *keeper) pinWatched(changes map[string]survey.Change) (unpin func()) {
 	}
 }
 
-// afterCatchUp prepares for the host's next change, and for writes to what it has changed.
-func (k *keeper) afterCatchUp(changes map[string]survey.Change, inPlace map[string]bool) {
+// afterCatchUp prepares the watched files for the host's next change.
+func (k *keeper) afterCatchUp(inPlace map[string]bool) {
 	const mostPins = 1000
 	view, w := k.recorder.Stage.View(), &k.innerWatches
 	defer view.Forget()
-	k.reads.watch(view, changes)
 	if k.overlay == nil {
 		return
 	}

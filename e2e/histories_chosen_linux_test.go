@@ -1,0 +1,37 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// chosenHistories are the ones that random seeds reach too seldom. A bar stands for the end of a line.
+var chosenHistories = map[string]string{
+	"a merged file is written back":           "step run: insert a 5 s1 | begin run | host: insert a 8 h2 | status | continue: write-back a 1 s3",
+	"a discarded file is written back":        "begin run: append d/a s3 | host: insert d/a 2 h8 | unseen discard | continue: write-back d/a 4 s10",
+	"a directory arrives at a staged file":    "step run: mkdir g; write g/a s10 | begin run | step run: remove g; write g s21 | host: rename d/e g | step run",
+	"a mode that both set is set again":       "step run: chmod a 755 | host: chmod a 755 | step run: chmod a 700 | step run",
+	"a file that both removed comes back":     "step run: remove d/e/a | host: rename d/e/a a | begin run | host: write d/e/a h18",
+	"a saved file goes with its directory":    "agent run | host: save d/e/a 6 h2 | step agent: remove d",
+	"an unseen file stays with its directory": "step run: remove d/e | host: write d/e/b h4 | step run: remove d",
+	"an open file loses its directory":        "agent run | step agent: hold d/e/a | write-held s4 | begin run: hold d/a | host: remove d | status | finish | step run: touch d/e/a",
+	"an agent saves after a rewind":           "agent run | step run: save a 7 s2 | rewind 0 | step agent: save a 4 s3 | unseen commit",
+	"an agent saves after a discard":          "agent run | step run: write d/e/a s3 | host: insert d/e/a 3 h4 | unseen discard d/e/a | step agent: save d/e/a 1 s5",
+	"an open file is discarded":               "begin run: hold a | write-held s11 | unseen discard",
+	"a discarded file is written and removed": "begin run: save d/a 3 s9 | unseen discard | continue: write-back d/a 3 s15 | finish | step run: remove d/a",
+	"an open file is saved":                   "begin run: hold a | host: insert a 2 h13 | status",
+	"an open file is moved after a write":     "begin run: hold b | write-held s2 | host: rename b d/a | step run",
+	"an open file is moved before a write":    "agent run | step agent: hold d/a | host: rename d/a d/moved | write-held s33",
+}
+
+func TestChosenHistories(t *testing.T) {
+	t.Parallel()
+	for name, history := range chosenHistories {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if fault := playHistory(t, historyLines(strings.ReplaceAll(history, "|", "\n"))); fault != nil {
+				t.Fatal(fault)
+			}
+		})
+	}
+}
