@@ -4,6 +4,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/escrow/escrow/internal/textdiff"
 )
@@ -203,6 +204,7 @@ func (m *historyModel) look(view nodeTree, newStep bool) {
 		matching := slices.DeleteFunc(slices.Clone(states), func(state pathGuess) bool { return state.view != got })
 		switch {
 		case m.tangled.meets(name):
+		case strings.HasSuffix(name, "~") && m.lagging.meets(strings.TrimSuffix(name, "~")): // the host's save was under way
 		case m.unknown.meets(name):
 			m.setGuesses(name, pathGuess{m.host[name], got})
 		case m.mayLag(name, newStep):

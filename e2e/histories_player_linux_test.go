@@ -272,7 +272,11 @@ func (p *historyPlayer) kill(victim string) {
 		p.must(errors.Join(p.keeper.Kill(), p.keeper.Wait()))
 		p.crashed = true
 		// Only the keeper knew which of the user's versions the unrecorded writes started from.
-		p.model.tangled.add(p.model.written.only(p.model.editedOnHost.meets))
+		// A moved file looks like one that the user removed, if the user has changed anything beside it.
+		if m := p.model; len(m.editedOnHost) > 0 {
+			m.editedOnHost.add(m.written.only(m.movedInside.meets))
+			m.tangled.add(m.written.only(m.editedOnHost.meets))
+		}
 	}
 	for _, run := range runs {
 		if run == nil {

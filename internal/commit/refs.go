@@ -70,7 +70,9 @@ func (r *refPlan) notePacked() {
 		hidden, wasLoose := r.before.Loose[name]
 		_, isLoose := r.now.Loose[name]
 		rel := r.before.CommonPrefix + name
-		if wasLoose && id != hidden && r.review.Ledger.Tracks[tree.Join(r.gitDir, rel)] == nil && (!isLoose || r.now.Refs[name] != r.before.Refs[name]) {
+		track := r.review.Ledger.Tracks[tree.Join(r.gitDir, rel)]
+		unrecorded := track == nil || track.Base.Type == tree.Absent && track.At(r.UpTo).Type == tree.Absent
+		if wasLoose && id != hidden && unrecorded && (!isLoose || r.now.Refs[name] != r.before.Refs[name]) {
 			r.changed = append(r.changed, rel)
 		}
 	}

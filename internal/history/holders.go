@@ -43,12 +43,27 @@ func (r *Recorder) noteHolders(path string) {
 	}
 }
 
-// replacesHolder reports whether the sandbox has put something of its own where entry was a directory. An inode's number may be used again.
+// noteCopiedDirs indexes the host's directories that hiding path has made in the stage, so that they go when the host's do.
+func (r *Recorder) noteCopiedDirs(path string) {
+	for dir := tree.Parent(path); dir != "/" && r.index.entries[dir] == nil && !r.Ledger.Tracks[dir].Differs() && r.stagesDir(dir); dir = tree.Parent(dir) {
+		onHost, _ := r.Host.Stat(dir)
+		if staged, _ := r.Stage.Stat(dir); staged.Type == tree.Dir && onHost.Type == tree.Dir {
+			r.index.set(dir, held{Base: Base{Version: Outline(staged), Stamp: onHost.Stamp}, staged: staged.Stamp})
+		}
+	}
+}
+
+// isAnotherDir reports whether the stage's directory at path was made after the entry was. An inode's number may be used again.
+func (h *held) isAnotherDir(files *tree.Tree, path string, staged tree.Stat) bool {
+	return h.Type != tree.Dir || h.staged != (tree.Stamp{}) && (staged.Inode != h.staged.Inode || files.Born(path) > h.staged.StatusChange)
+}
+
+// replacesHolder reports whether the sandbox has put something of its own where entry was a directory.
 func (o *observer) replacesHolder(s *sighting, entry *held) bool {
 	if entry == nil || entry.Type != tree.Dir || entry.staged == (tree.Stamp{}) || Outline(s.stat).Type == tree.Absent {
 		return false
 	}
-	return s.stat.Type != tree.Dir || s.stat.Inode != entry.staged.Inode || o.staged.Born(s.path) > entry.staged.StatusChange
+	return s.stat.Type != tree.Dir || entry.isAnotherDir(o.staged, s.path, s.stat)
 }
 
 // dropHolders knows them without the index, too: what was pending before the step needed its directories then.

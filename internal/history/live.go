@@ -46,6 +46,19 @@ func sameEntry(now, before tree.Stat) bool {
 	return now.Stamp == before.Stamp
 }
 
+// writtenSinceRecording reports whether an edit would undo a write that the next recording is to take.
+func (r *Recorder) writtenSinceRecording(e edit, entry *held) bool {
+	if e.staged.Type == tree.Dir {
+		return e.want.Type != tree.Dir && entry.isAnotherDir(r.Stage.Files(), e.path, e.staged)
+	}
+	return !entry.describes(e.staged)
+}
+
+// hostIsSaving reports whether an edit would show a file that an editor has emptied, and is about to write.
+func (r *Recorder) hostIsSaving(e edit) bool {
+	return e.follows && e.onHost.Type == tree.File && e.onHost.Size == 0 && now()-e.onHost.StatusChange < int64(time.Second) && r.Host.OpenForWriting(e.path)
+}
+
 // followHost is editStage for an edit that shows the host's present version. It
 // remembers what the view had until then, which a running command may have read.
 func (r *Recorder) followHost(e edit, change func() error) error {

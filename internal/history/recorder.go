@@ -273,7 +273,8 @@ func (r *Recorder) checkoutFor(fresh *gitrepo.State, changed []*Track) *gitrepo.
 	if fresh == nil || known == nil || !r.anyDiffers(func(t *Track) bool { return t.Class == Project }) {
 		return fresh
 	}
-	if !slices.ContainsFunc(changed, movesRefs) || maps.Equal(known.Refs, fresh.Refs) || r.anyDiffers(movesRefs) {
+	same := maps.Equal(known.Refs, fresh.Refs) && maps.Equal(known.Loose, fresh.Loose)
+	if same || !slices.ContainsFunc(changed, movesRefs) || r.anyDiffers(movesRefs) {
 		return nil
 	}
 	updated := *known

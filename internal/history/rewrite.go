@@ -83,7 +83,7 @@ func (r *Recorder) planCopy(path string, unwanted bool) *copyEdit {
 	}
 	e.want = Base{Version: Outline(e.onHost), Stamp: e.onHost.Stamp}
 	switch {
-	case r.Stage.Live() && r.databaseInUse(path):
+	case r.Stage.Live() && (r.databaseInUse(path) || r.hostIsSaving(e.edit) || entry != nil && r.writtenSinceRecording(e.edit, entry)):
 		r.postponed[path] = true
 		return nil
 	case !intact || entry == nil || e.want.Type == tree.Absent:

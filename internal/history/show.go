@@ -207,9 +207,9 @@ func (r *Recorder) plan(path string) (e edit, needed bool) {
 	entry := r.index.entries[path]
 	e.staged, _ = r.Stage.Stat(path)
 	switch {
-	case entry != nil && e.staged.Type != tree.Dir && !entry.describes(e.staged):
+	case entry != nil && r.writtenSinceRecording(e, entry) || r.hostIsSaving(e):
 		r.postponed[path] = true
-		return e, false // written since the recording; the next one takes it
+		return e, false
 	case !e.follows:
 		return e, true
 	case entry == nil && e.staged.Type != tree.Absent && e.staged.Type != tree.Dir && !r.isScratch(path, e.staged):
@@ -292,7 +292,9 @@ func (r *Recorder) hide(e edit) error {
 	if parent := r.Ledger.Tracks[tree.Parent(e.path)]; parent.Differs() && parent.Head().Type != tree.Dir {
 		return nil
 	}
-	return r.overlay.Hide(e.path)
+	err := r.overlay.Hide(e.path)
+	r.noteCopiedDirs(e.path)
+	return err
 }
 
 func (r *Recorder) put(e edit) error {

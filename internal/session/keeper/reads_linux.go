@@ -23,7 +23,7 @@ type readLog struct {
 
 // watch starts noting the reads of the changed files, as view has them now.
 func (l *readLog) watch(view *tree.Tree, changed []string) {
-	const most, mostAtOnce = 2000, 600 // watches are the user's to spare
+	const most, mostAtOnce = 1000, 600 // watches are the user's to spare
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if len(changed) > mostAtOnce {
@@ -40,10 +40,29 @@ func (l *readLog) watch(view *tree.Tree, changed []string) {
 			}
 			l.remove(other)
 		}
-		if dir, name, err := view.At(path); err == nil {
-			if watch, err := unix.InotifyAddWatch(l.fd, tree.ShortPath(dir, name), unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE|unix.IN_DONT_FOLLOW); err == nil {
-				l.watches[path], l.read[watch] = watch, 0
-			}
+		if watch, err := l.add(view, path); err == nil {
+			l.watches[path], l.read[watch] = watch, 0
+		}
+	}
+}
+
+func (l *readLog) add(view *tree.Tree, path string) (watch int, err error) {
+	dir, name, err := view.At(path)
+	if err != nil {
+		return 0, err
+	}
+	return unix.InotifyAddWatch(l.fd, tree.ShortPath(dir, name), unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE|unix.IN_DONT_FOLLOW)
+}
+
+// renew follows the refresh of an overlay, which gives a new inode to each file that it has copied up since the last one.
+func (l *readLog) renew(view *tree.Tree) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for path, old := range l.watches {
+		if watch, err := l.add(view, path); err == nil && watch != old {
+			read := l.read[old]
+			l.remove(path)
+			l.watches[path], l.read[watch] = watch, read
 		}
 	}
 }
