@@ -388,8 +388,6 @@ func (p *historyPlayer) undone(point *undoPoint, host nodeTree, after []harness.
 	names := m.host.differences(host)
 	names.add(p.pathsOf(after, anyChange))
 	m.host = host
-	// The steps that came back may have put a file where later steps worked in a directory, which is a conflict too.
-	m.editedOnHost.add(names.only(func(name string) bool { return m.reshapedInside[name] && m.dirty.has(setOf(name).covers) }))
 	m.forget(names)
 	m.dirty.add(names)
 	p.repository.undoneTo(nil)

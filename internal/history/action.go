@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"github.com/escrow/escrow/internal/gitrepo"
@@ -177,62 +176,4 @@ func decodeOwnerships(r *wire.Reader, written []Replacement) {
 		}
 		written[i].Ownership = &tree.Ownership{UID: uint32(r.Int()), GID: uint32(r.Int()), Attributes: r.Strings()}
 	}
-}
-
-// Undo makes the last action's links pending again, in memory, before any that came since.
-func (l *Ledger) Undo(action *Action) error {
-	l.Actions, l.Committed = action.before.Actions, action.before.Committed
-	if action.before.Checkout != nil {
-		l.Checkout = action.before.Checkout
-	}
-	for _, step := range action.before.steps {
-		l.Steps[step.Number] = step
-	}
-	written := map[string]*Replacement{}
-	for i := 0; i < len(action.Written) && len(l.Tracks) > 0; i++ {
-		written[action.Written[i].Path] = &action.Written[i]
-	}
-	for _, taken := range action.before.tracks {
-		if since := l.Tracks[taken.Path]; since != nil {
-			if err := l.shareBase(taken, since, action.Kind == Commit, written[taken.Path]); err != nil {
-				return err
-			}
-			taken.Links = append(taken.Links, since.Links...)
-			slices.SortStableFunc(taken.Links, func(a, b Link) int { return a.Step - b.Step })
-		}
-		l.Tracks[taken.Path] = taken
-	}
-	return nil
-}
-
-// shareBase gives the links that an action took the base of those that are pending, which may have started
-// from a newer version of the host's. Against the older base, those would seem to undo less, or more, than they do.
-func (l *Ledger) shareBase(taken, since *Track, committed bool, written *Replacement) error {
-	if isInStack(taken.Path) {
-		return nil // refs merge by value, so the older base serves both until mergeHostRefs moves it
-	}
-	onto := since.Base
-	if written != nil {
-		// The host is about to have what the commit replaced.
-		if !since.Base.Equal(written.After) {
-			return nil
-		}
-		onto = Base{Version: written.Before}
-	} else if since.Base.Stamp.Inode == 0 && since.Base.Equal(taken.Head()) && committed {
-		return nil // a commit had only made the last of them the base
-	}
-	if onto.Equal(taken.Base.Version) || onto.Stamp == taken.Base.Stamp && onto.Stamp.Inode != 0 {
-		taken.Base.Unsure = taken.Base.Unsure || onto.Unsure
-		return nil
-	}
-	links := slices.Clone(taken.Links)
-	for i := range links {
-		links[i].Clashes = links[i].Clashes || taken.Base.Unsure
-	}
-	links, err := l.Store.rebase(taken.Path, links, taken.Base.Version, onto.Version)
-	if err != nil || written != nil && links[len(links)-1].Clashes {
-		return err // the commit settled a conflict, which is now open again
-	}
-	taken.Base, taken.Links = onto, links
-	return nil
 }

@@ -105,18 +105,15 @@ func (x *index) touch(path string) {
 	}
 }
 
-// appendEdits adds to the index's file the edited entries that matter.
-func (x *index) appendEdits(dir string, matters func(path string, entry *held) bool) error {
+// appendEdits adds the edited entries to the index's file.
+func (x *index) appendEdits(dir string, updated func(path string) bool) error {
 	var w wire.Writer
 	for path := range x.edited {
 		entry := x.entries[path]
-		if entry != nil && !matters(path, entry) {
-			continue
-		}
 		w.String(path)
 		if w.Bool(entry != nil); entry != nil {
 			entry.encode(&w)
-			w.Bool(entry.updated)
+			w.Bool(updated(path))
 		}
 	}
 	if x.stored && len(w.Data) > 0 {

@@ -111,8 +111,8 @@ func (r *Recorder) NoteHostEdit(path string, edit HostEdit) {
 	r.hostEdits[path] = HostEdit{max(known.Contents, edit.Contents), max(known.Removed, edit.Removed), max(known.Attributes, edit.Attributes)}
 }
 
-// SaveProgress stores what a live stage has been given since the last call, so that
-// after a kill it does not pass for the sandbox's work. That need not survive a reboot.
+// SaveProgress stores what a live stage has come to hold since the last call. After a kill, that tells
+// the sandbox's work from escrow's, and shows what the sandbox removed. It need not survive a reboot.
 func (r *Recorder) SaveProgress() error {
 	if len(r.index.edited) == 0 {
 		return nil
@@ -123,10 +123,7 @@ func (r *Recorder) SaveProgress() error {
 			return err
 		}
 	}
-	return r.index.appendEdits(r.Ledger.dir, func(path string, entry *held) bool {
-		entry.updated = len(r.formerBases[path]) > 0
-		return entry.updated || !r.Ledger.Tracks[path].Differs()
-	})
+	return r.index.appendEdits(r.Ledger.dir, func(path string) bool { return len(r.formerBases[path]) > 0 })
 }
 
 func now() int64 { return time.Now().UnixNano() }

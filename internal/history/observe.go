@@ -169,7 +169,11 @@ func (o *observer) compare(s *sighting, change Track, onHost tree.Stat) (err err
 		} else if ok {
 			unchanged = append(unchanged, original)
 		}
-		if changed := o.contentsTime(s.path, onHost); changed >= o.Mounted && o.overlay != nil && seen.Type != tree.Dir && !isGitIndex(s.path) {
+		changed := o.contentsTime(s.path, onHost)
+		if write.Found != nil && write.Found.Stamp != onHost.Stamp {
+			changed = write.Found.Stamp.StatusChange
+		}
+		if changed >= o.Mounted && o.overlay != nil && seen.Type != tree.Dir && !isGitIndex(s.path) {
 			s.hostTime = changed
 		}
 	}
@@ -289,7 +293,7 @@ func (o *observer) keepBase(change *Track, seen Version, onHost tree.Stat) error
 		return o.keepFormer(change)
 	}
 	mergeable := seen.HasContents() && (onHost.Size <= textdiff.MaxText || isGitIndex(change.Path))
-	cheap := holdsRefs(change.Path) || o.small && change.Class == Project && onHost.Size <= tree.ChunkSize
+	cheap := holdsRefs(change.Path) || o.small && onHost.Size <= tree.ChunkSize
 	if !mergeable && !cheap {
 		return nil
 	}

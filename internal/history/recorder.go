@@ -229,7 +229,8 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 }
 
 func (r *Recorder) noteRecorded(s *sighting) {
-	r.index.entries[s.path], r.index.dirty = &s.held, true
+	r.index.entries[s.path] = &s.held
+	r.index.touch(s.path)
 	if s.hostTime != 0 {
 		r.formerBases.add(s.path, formerBase{unknownBefore: s.hostTime})
 	}
@@ -238,9 +239,6 @@ func (r *Recorder) noteRecorded(s *sighting) {
 	}
 	if s.contested {
 		r.postponed[s.path] = true
-	}
-	if s.hostTime != 0 || !r.Ledger.Tracks[s.path].Differs() {
-		r.index.touch(s.path)
 	}
 }
 

@@ -269,7 +269,7 @@ func (r *Recorder) takeAway(e edit) error {
 		return nil
 	}
 	err := r.Stage.Release(e.path)
-	if tree.NotEmpty(err) && e.follows && e.onHost.Type != tree.Dir {
+	if tree.NotEmpty(err) && e.want.Type != tree.Dir {
 		err = r.overlay.ReleaseDeletions(e.path)
 	}
 	if !tree.NotEmpty(err) || !e.follows {

@@ -59,7 +59,7 @@ func (o *area) AddName(existing, path string) error {
 	return errors.Join(files.Rename(draft, name), files.Remove(draft))
 }
 
-// ReleaseDeletions drops a directory from an idle stage if it holds only deletions. The host has no such directory any more.
+// ReleaseDeletions drops a directory from an idle stage if it holds only deletions.
 func (o *Overlay) ReleaseDeletions(dir string) error { return o.clear(dir) }
 
 // Remove makes a live sandbox see nothing at path. With announce, its file watchers hear of that even if it sees nothing there already.

@@ -3,6 +3,7 @@ package keeper
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/policy"
@@ -68,8 +69,13 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 	if verdict.Verb == policy.VerbScratch && !w.whole || verdict.Decision == policy.Denied && place.Type != tree.Absent {
 		return
 	}
+	switch {
 	// A login that was refreshed inside must replace the host's, so what passes through is taken at its word.
-	if w.since = afresh; w.overwrites && verdict.Decision != policy.Allowed {
+	case !w.overwrites || verdict.Decision == policy.Allowed:
+		w.since = afresh
+	case place.Type == tree.Dir && !w.arrives:
+		w.since = time.Now().UnixNano() // only an empty directory can be removed
+	default:
 		w.since = t.readableSince(thread, place)
 	}
 	t.writes.add(place.Path, func(first bool) write {
