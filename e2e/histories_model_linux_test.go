@@ -191,7 +191,9 @@ func (m *historyModel) hostEdited(now nodeTree, touched nameSet, lags func(name 
 // mayLag reports whether the sandbox may still have an older version of the host's at a path.
 // A step that has just begun sees the host's edits, apart from those to a file that an older command may be working on.
 func (m *historyModel) mayLag(name string, newStep bool) bool {
-	return m.lagging.meets(name) && (!newStep || m.dirty.meets(name) || setOf(m.held).meets(name) || isOutside(name))
+	// An overlay lists a directory that the host has removed as empty, for as long as a file in it is open.
+	besideHeld := m.lagging.has(func(dir string) bool { return within(m.held, dir) && within(name, dir) })
+	return m.lagging.meets(name) && (!newStep || m.dirty.meets(name) || setOf(m.held).meets(name) || besideHeld || isOutside(name))
 }
 
 // look checks what the sandbox sees.

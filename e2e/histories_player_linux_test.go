@@ -272,6 +272,9 @@ func (p *historyPlayer) kill(victim string) {
 		p.must(errors.Join(p.keeper.Kill(), p.keeper.Wait()))
 		p.crashed = true
 		// Only the keeper knew which of the user's versions the unrecorded writes started from.
+		if m := p.model; m.lagging[m.held] {
+			m.editedOnHost[m.held], m.tangled[m.held] = true, true // a review could not replace it
+		}
 		// A moved file looks like one that the user removed, if the user has changed anything beside it.
 		if m := p.model; len(m.editedOnHost) > 0 {
 			m.editedOnHost.add(m.written.only(m.movedInside.meets))

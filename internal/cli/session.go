@@ -102,8 +102,10 @@ func resolvePaths(s *session.Session, args []string) ([]string, error) {
 			return nil, usage(errors.Join(fmt.Errorf("%q is not a path", arg), err))
 		}
 		paths[i] = "/"
+		replaced := false
 		for name := range strings.SplitSeq(path, "/") {
-			if paths[i] = filepath.Join(paths[i], name); !s.Stages(paths[i]) {
+			paths[i] = filepath.Join(paths[i], name)
+			if replaced = replaced || s.ReplacesLink(paths[i]); !replaced {
 				paths[i] = policy.Resolve(paths[i])
 			}
 		}

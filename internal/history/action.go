@@ -139,6 +139,19 @@ func (l *Ledger) ActionsSince(step int) (actions []*Action) {
 	return actions
 }
 
+// committedSince returns the paths that commits took after a number of actions.
+func (l *Ledger) committedSince(actions int) map[string]bool {
+	paths := map[string]bool{}
+	for number := actions + 1; number <= l.Actions; number++ {
+		if action, err := l.readAction(number); err == nil && action.Kind == Commit {
+			for _, track := range action.Taken() {
+				paths[track.Path] = true
+			}
+		}
+	}
+	return paths
+}
+
 func (l *Ledger) readAction(number int) (*Action, error) {
 	r, err := wire.ReadFile(l.actionPath(number), undoDir)
 	if errors.Is(err, wire.ErrDamaged) || errors.Is(err, wire.ErrTorn) {

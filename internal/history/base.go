@@ -80,13 +80,12 @@ func (r *Recorder) baseOf(host *tree.Tree, path string, entry *held) Base {
 		return entry.Base
 	}
 	// The stage still has a version that was discarded, so a write to it starts where that version did.
-	onHost, _ := host.Stat(path)
-	if onHost.Stamp == dropped.Stamp {
-		return dropped
-	} else if now, err := Read(host, path, onHost); err == nil && now.Equal(dropped.Version) {
-		return Base{Version: now, Stamp: onHost.Stamp}
+	if onHost, _ := host.Stat(path); onHost.Stamp != dropped.Stamp && Outline(onHost).CouldEqual(dropped.Version, path) {
+		if now, err := Read(host, path, onHost); err == nil && now.Equal(dropped.Version) {
+			dropped.Stamp = onHost.Stamp
+		}
 	}
-	return entry.Base
+	return dropped
 }
 
 // moveBaseBack gives a change the base that its writer could have read, if the view has been updated since.

@@ -70,7 +70,7 @@ func (r *Recorder) Follow(news News) error {
 	// A pending path is among them only if the stage could not be given its latest version earlier.
 	paths := slices.DeleteFunc(slices.Collect(maps.Keys(named)), func(path string) bool {
 		track, entry := r.Ledger.Tracks[path], r.index.entries[path]
-		return track.Differs() && entry != nil && entry.Equal(track.Head())
+		return track.Differs() && entry != nil && entry.Equal(track.Head()) && !r.isUncovered(track)
 	})
 	if news.Everything || news.Suspect != nil {
 		paths = append(paths, r.Shadows(suspect)...)

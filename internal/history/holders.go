@@ -43,7 +43,7 @@ func (r *Recorder) noteHolders(path string) {
 	}
 }
 
-// noteCopiedDirs indexes the host's directories that hiding path has made in the stage, so that they go when the host's do.
+// noteCopiedDirs indexes the host's directories that an edit of path has made in the stage, so that they go when the host's do.
 func (r *Recorder) noteCopiedDirs(path string) {
 	for dir := tree.Parent(path); dir != "/" && r.index.entries[dir] == nil && !r.Ledger.Tracks[dir].Differs() && r.stagesDir(dir); dir = tree.Parent(dir) {
 		onHost, _ := r.Host.Stat(dir)

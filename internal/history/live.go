@@ -21,8 +21,12 @@ func (r *Recorder) editStage(path string, planned tree.Stat, edit func() error) 
 		r.postponed[path] = true
 		return errInUse
 	}
-	r.replaced = append(r.replaced, path)
-	return edit()
+	err := edit()
+	if err == nil {
+		r.replaced = append(r.replaced, path)
+		delete(r.droppedBases, path)
+	}
+	return err
 }
 
 // TakeReplaced returns the paths of a live stage that escrow has edited since the last call.
@@ -77,25 +81,30 @@ func (r *Recorder) followHost(e edit, change func() error) error {
 		former.unknownBefore = e.onHost.StatusChange
 	}
 	err := r.editStage(e.path, e.staged, change)
-	if err == nil {
-		delete(r.droppedBases, e.path)
-		if former.Stamp != e.onHost.Stamp || former.Type != e.onHost.Type || former.Mode != e.onHost.Mode {
-			r.formerBases.add(e.path, former)
-		}
+	if err == nil && (former.Unsure || former.Stamp != e.onHost.Stamp || former.Type != e.onHost.Type || former.Mode != e.onHost.Mode) {
+		r.formerBases.add(e.path, former)
 	}
 	return err
 }
 
 // Refresh catches up with a commit, discard, rewind or undo, and reports whether there was one.
 func (r *Recorder) Refresh() (replaced bool, err error) {
-	before := r.Ledger.Tracks
+	before, actions := r.Ledger.Tracks, r.Ledger.Actions
 	if replaced, err = r.Ledger.Refresh(); !replaced {
 		return false, err
 	}
+	// What a commit took is the host's now, and the base of later writes.
+	committed := r.Ledger.committedSince(actions)
 	for path, track := range before {
-		if track.Differs() && !r.Ledger.Tracks[path].Differs() {
-			r.droppedBases[path] = track.Base
+		if !track.Differs() {
+			continue
+		}
+		now, base := r.Ledger.Tracks[path], track.BaseAt(r.Ledger.LastStep)
+		if !now.Differs() {
 			r.index.touch(path)
+		}
+		if !committed[path] && (!now.Differs() || base.Unsure && !now.Head().Equal(track.Head())) {
+			r.droppedBases[path] = base
 		}
 	}
 	return true, err

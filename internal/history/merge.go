@@ -187,7 +187,7 @@ func (r *Recorder) rebaseNames(names []Name, onto Base) (tracks []*Track, err er
 // file is a write from the old base, which is harmless. The other way round, the old file would undo the host's edit.
 func (r *Recorder) adoptMerged(tracks []*Track) error {
 	last := tracks[len(tracks)-1]
-	shown := *r.Ledger.Tracks[last.Path] // a copy, since the ledger changes its tracks in place
+	shown := r.Ledger.Tracks[last.Path]
 	if !r.Stage.Live() || last.Head().Equal(shown.Head()) {
 		return r.Ledger.replaceTracks(tracks)
 	}
@@ -207,12 +207,14 @@ func (r *Recorder) adoptMerged(tracks []*Track) error {
 	} else if err != nil {
 		return err
 	}
+	former := formerBase{Base: r.Ledger.Tracks[tracks[0].Path].Base}
 	if err := r.Ledger.replaceTracks(tracks); err != nil {
 		return err
 	}
-	former := formerBase{Base: shown.Base}
-	former.Unsure = len(tracks) > 1 // the base of the file's earlier name is not this one's
-	r.formerBases.add(last.Path, former)
+	r.formerBases.add(tracks[0].Path, former)
+	if len(tracks) > 1 { // the base of the file's first name is not this one's
+		r.formerBases.add(last.Path, formerBase{Base: Base{Unsure: true}})
+	}
 	r.unlinked = r.unlinked || last.Head().SameAs != ""
 	staged, err = r.Stage.Stat(last.Path)
 	r.index.set(last.Path, held{Base: Base{Version: last.Head()}, staged: staged.Stamp, hides: true, racy: true})

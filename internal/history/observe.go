@@ -211,7 +211,7 @@ func (o *observer) chooseBase(s *sighting, entry *held, hosts Base, onHost tree.
 	default:
 		change.Base = o.firstBase(s, hosts, onHost, write)
 	}
-	unsure := change.Base.Unsure
+	unsure := change.Base.Unsure || o.droppedBases[s.path].Unsure
 	// After a kill an entry may be older than the track, and says nothing of the host.
 	outdated := o.Recovering && entry != nil
 	switch {

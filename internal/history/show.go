@@ -39,7 +39,7 @@ func (r *Recorder) outdated(chosen func(*held) bool) (paths []string) {
 		if pending && entry.fromHost() { // an undo took it from the host again
 			entry.Stamp, r.index.dirty = tree.Stamp{}, true
 		}
-		if !pending && chosen(entry) || pending && (entry.stale || !entry.shows(track.Head())) {
+		if !pending && chosen(entry) || pending && (entry.stale || !entry.shows(track.Head()) || r.isUncovered(track)) {
 			paths = append(paths, path)
 		}
 	}
@@ -49,6 +49,19 @@ func (r *Recorder) outdated(chosen func(*held) bool) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// isUncovered reports whether an overlay shows the host's file in spite of a pending deletion.
+// A deletion has no whiteout while the host has nothing there either.
+func (r *Recorder) isUncovered(track *Track) bool {
+	if parent := r.Ledger.Tracks[tree.Parent(track.Path)]; r.overlay == nil || track.Head().Type != tree.Absent || parent.Differs() && parent.Head().Type != tree.Dir {
+		return false
+	}
+	if staged, _ := r.Stage.Stat(track.Path); staged.Type != tree.Absent || r.underHiding(tree.Parent(track.Path)) {
+		return false
+	}
+	onHost, _ := r.Host.Stat(track.Path)
+	return onHost.Type != tree.Absent
 }
 
 // Distrust makes the next Show write an idle stage afresh, after an edit of it was cut short.
@@ -315,6 +328,7 @@ func (r *Recorder) put(e edit) error {
 	}
 	if !e.follows {
 		r.noteHolders(e.path)
+		r.noteCopiedDirs(e.path)
 	}
 	staged, err := r.Stage.Stat(e.path)
 	// A directory put into a live stage may be opaque, with its contents following one by one.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"runtime/debug"
 	"strings"
@@ -245,5 +246,15 @@ func (s *Snapshot) Steps(level review.Level) []review.Step {
 // Pending counts the changes that a commit with --all would make.
 func (s *Snapshot) Pending() int { return len(s.Net(s.Tracks(), review.Latest)) }
 
-// Stages reports whether the stage has an entry of its own at path.
-func (s *Session) Stages(path string) bool { return stage.Holds(s.Path(), path) }
+// ReplacesLink reports whether the sandbox has changed or removed the host's symbolic link at path.
+func (s *Session) ReplacesLink(path string) bool {
+	if _, err := os.Readlink(path); err != nil {
+		return false
+	} else if stage.Holds(s.Path(), path) {
+		return true
+	}
+	// A removal need not leave anything in the stage. The ledger is only ever appended to or replaced, so this needs no lock.
+	ledger, err := history.OpenLedger(s.Path())
+	defer ledger.Close()
+	return err == nil && ledger.Tracks[path] != nil
+}
