@@ -119,6 +119,14 @@ func (w *Watcher) Still() bool {
 	return len(w.changed) == 0 && !w.lost && w.degraded == nil
 }
 
+// HasSeenChanges reports whether Changed would name any path.
+func (w *Watcher) HasSeenChanges() bool {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.drain()
+	return len(w.changed) > 0
+}
+
 // Degraded says why the Watcher polls, or is nil if it does not.
 func (w *Watcher) Degraded() error {
 	w.mutex.Lock()

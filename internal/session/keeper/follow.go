@@ -23,6 +23,7 @@ type hostNews struct {
 	sinceCheckpoint bool
 	// notBefore keeps a busy host from taking more than a part of the keeper's time.
 	notBefore atomic.Int64
+	following atomic.Bool
 }
 
 // followHost brings the host's changes into the view as they happen, until the watcher is closed.
@@ -43,33 +44,43 @@ func (k *keeper) followHost(watcher *survey.Watcher) {
 // followBeforeExec spares a program that is about to start the wait for followHost.
 // A git never waits: with the user's new commit and the old files, it would revert that commit.
 func (k *keeper) followBeforeExec(isGit bool) {
+	watcher := k.host.watcher.Load()
+	if watcher == nil {
+		return
+	}
 	select {
 	case <-k.host.settled:
 	default:
-		return
+		if !watcher.HasSeenChanges() {
+			return
+		}
+		k.host.markSettled()
 	}
-	// The watcher is still as soon as a catch-up has taken its news, so a git must wait for that one too.
-	if watcher := k.host.watcher.Load(); watcher != nil && (isGit || time.Now().UnixNano() >= k.news.notBefore.Load() && !watcher.Still()) {
+	// The watcher is still as soon as a catch-up has taken its news, so the program waits for that one too.
+	if isGit || k.news.following.Load() || time.Now().UnixNano() >= k.news.notBefore.Load() && !watcher.Still() {
 		k.follow()
 	}
 }
 
 // follow catches up with what the host has changed, if it has.
 func (k *keeper) follow() {
-	const polling = 300 * time.Millisecond
+	const polling, burst = 300 * time.Millisecond, 400 * time.Millisecond
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
+	k.news.following.Store(true)
+	defer k.news.following.Store(false)
 	began := time.Now()
 	k.retryRefs()
 	if k.gatherNews(); k.closed || len(k.news.changes) == 0 && !k.news.lost {
 		return
 	}
 	k.report(k.synchronize(k.steps.current(), false, nil))
-	rest := 3 * time.Since(began)
+	// A quarter of the time may go on this, and what was not used lately can be used at once.
+	next := max(k.news.notBefore.Load(), began.Add(-burst).UnixNano()) + int64(4*time.Since(began))
 	if watcher := k.host.watcher.Load(); watcher != nil && watcher.Degraded() != nil {
-		rest = max(rest, polling)
+		next = max(next, time.Now().Add(polling).UnixNano())
 	}
-	k.news.notBefore.Store(time.Now().Add(rest).UnixNano())
+	k.news.notBefore.Store(next)
 }
 
 // retryRefs adds to k.news the refs and indexes that could not follow the host because a git inside was writing them.
