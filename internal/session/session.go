@@ -255,6 +255,7 @@ func (s *Session) ReplacesLink(path string) bool {
 	}
 	// A removal need not leave anything in the stage. The ledger is only ever appended to or replaced, so this needs no lock.
 	ledger, err := history.OpenLedger(s.Path())
-	defer ledger.Close()
-	return err == nil && ledger.Tracks[path] != nil
+	isChanged := err == nil && ledger.Tracks[path] != nil
+	ledger.Close()
+	return isChanged
 }
