@@ -38,6 +38,8 @@ var chosenHistories = map[string]string{
 	"an open file is saved":                      "begin run: hold a | host: insert a 2 h13 | status",
 	"an open file is moved after a write":        "begin run: hold b | write-held s2 | host: rename b d/a | step run",
 	"an open file is moved before a write":       "agent run | step agent: hold d/a | host: rename d/a d/moved | write-held s33",
+	"an agent edits again what it saved":         "agent run | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
+	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 }
 
 func TestChosenHistories(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/survey"
@@ -76,6 +77,8 @@ func (*keeper) pinWatched(map[string]survey.Change) (unpin func()) { return func
 func (*keeper) afterCatchUp(map[string]bool) {}
 
 func (*keeper) watchReads([]string) {}
+
+func (*keeper) renewReads([]*history.Track) {}
 
 func (*keeper) watchedAmong(map[string]survey.Change) (watched, inPlace map[string]bool) {
 	return nil, nil

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -54,16 +55,25 @@ func (l *readLog) add(view *tree.Tree, path string) (watch int, err error) {
 	return unix.InotifyAddWatch(l.fd, tree.ShortPath(dir, name), unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE|unix.IN_DONT_FOLLOW)
 }
 
-// renew follows the refresh of an overlay, which gives a new inode to each file that it has copied up since the last one.
-func (l *readLog) renew(view *tree.Tree) {
+// renewAll follows the refresh of an overlay, which gives a new inode to each file that it has copied up since the last one.
+func (l *readLog) renewAll(view *tree.Tree) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	for path, old := range l.watches {
-		if watch, err := l.add(view, path); err == nil && watch != old {
-			read := l.read[old]
-			l.remove(path)
-			l.watches[path], l.read[watch] = watch, read
-		}
+	for path := range l.watches {
+		l.renew(view, path)
+	}
+}
+
+// renew moves a path's watch, if it has one, to the inode that is there now. It needs the mutex.
+func (l *readLog) renew(view *tree.Tree, path string) {
+	old, watched := l.watches[path]
+	if !watched {
+		return
+	}
+	if watch, err := l.add(view, path); err == nil && watch != old {
+		read := l.read[old]
+		l.remove(path)
+		l.watches[path], l.read[watch] = watch, read
 	}
 }
 
@@ -140,6 +150,17 @@ func (l *readLog) ignore() (done func()) {
 }
 
 func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }
+
+// renewReads follows a recording. An agent saves by renaming a new file into place, and a watch stays with the old one.
+func (k *keeper) renewReads(recorded []*history.Track) {
+	view := k.recorder.Stage.View()
+	defer view.Forget()
+	k.reads.mutex.Lock()
+	defer k.reads.mutex.Unlock()
+	for _, track := range recorded {
+		k.reads.renew(view, track.Path)
+	}
+}
 
 // watchReads follows a catch-up in which the view's files at some paths have changed.
 func (k *keeper) watchReads(changed []string) {

@@ -175,6 +175,9 @@ func (k *keeper) record(owner *command, scope *history.Scope, final bool) error 
 		return err
 	}
 	k.writes.recorded(started, changed, scope == nil)
+	if !final {
+		k.renewReads(changed)
+	}
 	k.logStep(owner, step, changed)
 	if step != 0 {
 		owner.step = step

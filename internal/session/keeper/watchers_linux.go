@@ -132,7 +132,7 @@ func (k *keeper) afterCatchUp(inPlace map[string]bool) {
 	if k.overlay == nil {
 		return
 	}
-	k.reads.renew(view)
+	k.reads.renewAll(view)
 	if w.pins == nil {
 		w.pins = map[string]int{}
 	}
