@@ -229,6 +229,8 @@ func (p *historyPlayer) startOrEndAgent(how string) {
 		p.agent, p.steps = agent, nil
 		p.findKeeper(agent)
 		p.see(view, true)
+		// The manual allows a needless conflict with what the user saves before the host is watched. From the first step on, it is.
+		p.emptyShellStep()
 		return
 	}
 	if p.long != nil && p.long.run == p.agent {
