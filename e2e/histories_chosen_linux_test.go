@@ -38,6 +38,10 @@ var chosenHistories = map[string]string{
 	"an open file is saved":                      "begin run: hold a | host: insert a 2 h13 | status",
 	"an open file is moved after a write":        "begin run: hold b | write-held s2 | host: rename b d/a | step run",
 	"an open file is moved before a write":       "agent run | step agent: hold d/a | host: rename d/a d/moved | write-held s33",
+	"an undo brings a file above a restored one": "repository system | step run: remove d; write d s2 | discard d/a | step run: git stash s3 | undo",
+	"a directory fails to move into itself":      "begin run: rename d d/e | host: rename d/a d/moved",
+	"a directory fails to replace a full one":    "host: mkdir g; write g/a h1 | begin run: rename d g | host: rename d/a d/moved",
+	"a directory is moved away and back":         "begin run: rename d g; rename g d | host: rename d/e d/moved",
 	"an agent edits again what it saved":         "agent run | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 }

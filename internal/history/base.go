@@ -20,6 +20,8 @@ type Write struct {
 	Fresh int64
 	// Renamed says that the sandbox moved something to the path, or to a directory above it.
 	Renamed bool
+	// Untouched says that no call of the sandbox's has named the path.
+	Untouched bool
 	// KeptMode says that the sandbox has not set the path's mode.
 	KeptMode bool
 	// KeptContents says that the sandbox has only added to the file, moved it or set its attributes.

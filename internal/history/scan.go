@@ -174,8 +174,11 @@ func (r *Recorder) hidden(how Recording, dir string, fresh int64, deleted map[st
 		if err != nil {
 			return err
 		}
-		if onHost.StatusChange >= fresh && r.Host.Born(path) >= fresh && how.Write(path, false).Found == nil {
-			continue
+		if onHost.StatusChange >= fresh {
+			// A file that the host moved here is as old as one that it edited here, so only the traps tell those apart.
+			if write := how.Write(path, false); write.Untouched || write.Found == nil && r.Host.Born(path) >= fresh {
+				continue
+			}
 		}
 		if staged, err := r.Stage.Stat(path); err != nil {
 			return err

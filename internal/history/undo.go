@@ -82,16 +82,16 @@ func (l *Ledger) linksOnto(track *Track, onto Version) ([]Link, error) {
 // did not see that, has put something into it. The later step stands, as it does when both wrote one path.
 func (l *Ledger) fitIntoDirs() {
 	for _, track := range l.Sorted() {
-		for dir := tree.Parent(track.Path); dir != "/" && track.Head().Type != tree.Absent && track.Differs(); dir = tree.Parent(dir) {
+		for dir := tree.Parent(track.Path); dir != "/" && track.Head().Type != tree.Absent; dir = tree.Parent(dir) {
 			above := l.Tracks[dir]
 			if above == nil || above.Head().Type == tree.Dir || !above.Differs() && above.Base.Type != tree.Absent {
 				continue
 			}
 			removed := above.Links[len(above.Links)-1].Step
-			if first := track.Count(removed); first == len(track.Links) {
-				track.Links = append(track.Links[:track.Count(removed-1)], Link{Step: removed})
-			} else {
+			if first := track.Count(removed); first < len(track.Links) {
 				above.Links = append(above.Links, Link{Step: track.Links[first].Step, Version: above.lastDir()})
+			} else if track.Differs() {
+				track.Links = append(track.Links[:track.Count(removed-1)], Link{Step: removed})
 			}
 		}
 	}

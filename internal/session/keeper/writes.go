@@ -104,6 +104,7 @@ func (l *writeLog) describe(path string, inPlace bool, otherwise int64) history.
 	own, _ := l.latest(path)
 	complete := !l.untrapped.Load() && l.recent.unplaced == 0
 	described := history.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
+	described.Untouched = complete && own.since == 0
 	described.KeptContents = complete && own.since != 0 && !own.overwrites
 	if described.Since == 0 && inPlace {
 		// It was written through a descriptor, and the view has not changed since that was opened.
