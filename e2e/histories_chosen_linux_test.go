@@ -42,6 +42,9 @@ var chosenHistories = map[string]string{
 	"a directory fails to move into itself":      "begin run: rename d d/e | host: rename d/a d/moved",
 	"a directory fails to replace a full one":    "host: mkdir g; write g/a h1 | begin run: rename d g | host: rename d/a d/moved",
 	"a directory is moved away and back":         "begin run: rename d g; rename g d | host: rename d/e d/moved",
+	"an undo needs a directory that is a file":   "step run: write d/b s3 | discard | host: remove d; write d h8 | unseen undo | step run: mkdir d/e",
+	"half of a move onto a file is committed":    "begin run | host: append d/a h12 | continue: rename d/a d/e/a | unseen commit d/a",
+	"a touched file is saved before a kill":      "begin run: touch d/a | host: insert d/a 3 h9 | kill keeper",
 	"an agent edits again what it saved":         "agent run | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 }

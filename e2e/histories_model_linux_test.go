@@ -52,6 +52,8 @@ type historyModel struct {
 	unknown nameSet
 	// dirty paths may have a pending version, and written ones got it from a command that may still be running.
 	dirty, written nameSet
+	// touched paths got a new time from such a command.
+	touched nameSet
 	// lagging paths were changed on the host under a running command, which may have either version.
 	lagging nameSet
 	// held is the file that the sandbox has open, or "".
@@ -75,7 +77,7 @@ func newHistoryModel(host nodeTree) *historyModel {
 
 func (m *historyModel) sets() []*nameSet {
 	return []*nameSet{
-		&m.texts, &m.tangled, &m.unknown, &m.dirty, &m.written, &m.lagging,
+		&m.texts, &m.tangled, &m.unknown, &m.dirty, &m.written, &m.touched, &m.lagging,
 		&m.editedOnHost, &m.movedInside, &m.unlinkedInside, &m.reshapedInside, &m.owed, &m.removed, &m.brought,
 	}
 }
@@ -260,6 +262,10 @@ func (m *historyModel) sandboxEdited(edit historyEdit, after nodeTree, unread na
 		if before[name].Mode.IsDir() != after[name].Mode.IsDir() {
 			m.reshapedInside[name] = true
 		}
+		// The sandbox has the directory only for what is pending in it.
+		if dir := path.Dir(name); dir != "." && !isOutside(name) && !m.host[dir].Mode.IsDir() && m.tangled.has(setOf(dir).covers) {
+			m.tangled[dir] = true
+		}
 		// The edit may have ended a conflict, which shows by the next step.
 		if m.isKnown(name) && m.mayConflict(name) {
 			m.lagging[name] = true
@@ -278,6 +284,7 @@ func (m *historyModel) sandboxEdited(edit historyEdit, after nodeTree, unread na
 // commandsEnded says that no command is running any more. In a live session, paths outside the project may lag on.
 func (m *historyModel) commandsEnded(live bool) {
 	clear(m.written)
+	clear(m.touched)
 	m.lagging = m.lagging.only(func(name string) bool { return setOf(m.held).meets(name) || live && isOutside(name) })
 }
 

@@ -277,6 +277,10 @@ func (p *historyPlayer) kill(victim string) {
 		if m := p.model; m.lagging[m.held] {
 			m.editedOnHost[m.held], m.tangled[m.held] = true, true // a review could not replace it
 		}
+		// A file that was only touched looks like one that was written, once the user has saved over the version that it equals.
+		savedSince := p.model.lagging.only(p.model.touched.meets)
+		p.model.tangled.add(savedSince)
+		p.model.dirty.add(savedSince)
 		// A moved file looks like one that the user removed, if the user has changed anything beside it.
 		if m := p.model; len(m.editedOnHost) > 0 {
 			m.editedOnHost.add(m.written.only(m.movedInside.meets))
@@ -333,6 +337,9 @@ func (p *historyPlayer) edit(c *historyCommand, edits []historyEdit) {
 func (p *historyPlayer) edited(c *historyCommand, edit historyEdit, reply actorReply) {
 	if reply.Result != "ok" {
 		p.say("    %v: %s", edit, reply.Result)
+	}
+	if edit.is("touch") {
+		p.model.touched.add(edit.paths())
 	}
 	// A removal or a stash can fail half way.
 	if !edit.is("touch", "hold") && (reply.Result == "ok" || edit.is("remove") || edit.isStash()) {

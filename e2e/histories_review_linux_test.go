@@ -281,6 +281,8 @@ func (p *historyPlayer) committed(r historyReview, host nodeTree, before []harne
 	if r.onConflict == "staged" {
 		mayGo.add(m.host.only(m.mayConflict).tokens())
 	}
+	// A file that was moved onto another is listed as a deletion and an edit, and the user may commit the deletion alone.
+	mayGo.add(m.seen.only(func(name string) bool { return m.movedInside.meets(name) && r.path != "" && !r.selects(name) }).tokens())
 	lost := m.host.tokens().without(host.tokens()).without(mayGo)
 	require(len(lost) == 0, "a commit keeps the user's edits", "the host lost %v, and has %v", lost, host.only(changed.covers))
 
