@@ -82,8 +82,9 @@ func (r *Review) withDigest(track *history.Track, version history.Version) histo
 	return version
 }
 
-// renamePartners maps each end of every rename up to a step to its other ends.
-func (r *Review) renamePartners(upTo int) map[string][]string {
+// renamePartners maps each end of every rename up to a step to its other ends. With undoing, an old name
+// leads to a new one only if some step lists that rename, so that a discard drops no more than the user saw.
+func (r *Review) renamePartners(upTo int, undoing bool) map[string][]string {
 	deletes := func(track *history.Track) bool {
 		return slices.ContainsFunc(track.Links, func(link history.Link) bool { return link.Type == tree.Absent })
 	}
@@ -108,10 +109,12 @@ func (r *Review) renamePartners(upTo int) map[string][]string {
 		}
 	}
 	partners := map[string][]string{}
-	for _, changes := range byStep {
+	for step, changes := range byStep {
 		for _, change := range r.pairRenames(changes) {
 			if change.Kind == Renamed {
 				partners[change.Path] = append(partners[change.Path], change.From)
+			}
+			if change.Kind == Renamed && (step > 0 || !undoing) {
 				partners[change.From] = append(partners[change.From], change.Path)
 			}
 		}

@@ -51,7 +51,7 @@ type selector struct {
 func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Track, unmatched []string) {
 	s := selector{Review: r, chosen: map[*history.Track]bool{}, upTo: selection.UpTo}
 	if len(selection.Paths) > 0 {
-		s.partners = r.renamePartners(selection.UpTo)
+		s.partners = r.renamePartners(selection.UpTo, undoing)
 	}
 	if len(selection.Paths) > 0 && !undoing {
 		s.hardLinks = r.hardLinks(selection.UpTo)
@@ -162,7 +162,7 @@ func (s *selector) chooseParents(undoing bool) {
 
 // Without drops some tracks from a selection, and those that make no sense without them.
 func (r *Review) Without(tracks []*history.Track, dropped map[string]bool, upTo int) []*history.Track {
-	partners := r.renamePartners(upTo)
+	partners := r.renamePartners(upTo, false)
 	for path := range dropped {
 		for _, partner := range partners[path] {
 			dropped[partner] = true
