@@ -165,3 +165,29 @@ func TestAnIdleAgentSeesALoginThatWasRefreshedElsewhere(t *testing.T) {
 		m.WantPending()
 	})
 }
+
+// Each command ends a conflict as its first act, and is still running when escrow begins to follow the host.
+func TestAnEditFromBeforeTheRunDoesNotSurfaceInTheMiddleOfACommand(t *testing.T) {
+	t.Parallel()
+	m := harness.New(t)
+	m.Sh("echo old >f; mkdir g; echo old >g/a").Want(0)
+	m.Inside("rm f; echo agent >g/a").Want(0)
+	m.Sh("chmod 755 f; rm -r g; echo user >g").Want(0)
+	m.Inside("echo new >f; rm g/a; sleep .3; ls -ld f g | cut -c 1-4").Want(0).WantStdout("-rw-\ndrwx\n")
+	m.Inside("ls -l f | cut -c 1-4; cat f g").Want(0).WantStdout("-rwx\nnew\nuser\n")
+}
+
+func TestADiscardTakesNoFileThatStatusDidNotPairWithIt(t *testing.T) {
+	t.Parallel()
+	m := harness.New(t)
+	m.Sh("seq 9 >old").Want(0)
+	m.Inside("cp old copy").Want(0)
+	m.Inside("rm old").Want(0)
+	m.Escrow("discard", "old").Want(0)
+	m.WantPending("added copy")
+
+	// The other way round, the contents would be left under no name at all.
+	m.Escrow("undo").Want(0)
+	m.Escrow("discard", "copy").Want(0)
+	m.WantPending()
+}

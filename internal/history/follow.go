@@ -20,6 +20,8 @@ type News struct {
 	Suspect func(path string) bool
 	// Everything says that any path may have changed.
 	Everything bool
+	// Since, unless 0, spares the paths that are not among Changed and whose times show no change from then on.
+	Since int64
 	// Recorded is the scope of the recording that came before.
 	Recorded *Scope
 	// Watched are the changed paths of which a file watcher inside must hear.
@@ -29,16 +31,18 @@ type News struct {
 }
 
 // AddSuspects adds to a scope the paths that have to be recorded before any change of the host's can be followed.
-func (r *Recorder) AddSuspects(scope *Scope) {
+// since is as in News.
+func (r *Recorder) AddSuspects(scope *Scope, since int64) {
+	mayHaveChanged := r.changedOnHostSince(since)
 	for path, track := range r.Ledger.Tracks {
 		if track.Base.Type == tree.File && track.Differs() {
-			if onHost, _ := r.Host.Stat(path); onHost.Stamp != track.Base.Stamp {
+			if onHost, _ := r.Host.Stat(path); onHost.Stamp != track.Base.Stamp && mayHaveChanged(path) {
 				scope.Add(path, false)
 			}
 		}
 	}
 	if r.overlay != nil {
-		for _, path := range r.Shadows(func(string) bool { return true }) {
+		for _, path := range r.Shadows(mayHaveChanged) {
 			scope.Add(path, false)
 		}
 	}
@@ -60,12 +64,15 @@ func (r *Recorder) Follow(news News) error {
 			delete(r.postponed, path)
 		}
 	}
-	suspect := func(path string) bool { return news.Everything || news.Suspect != nil && news.Suspect(path) }
+	mayHaveChanged := r.changedOnHostSince(news.Since)
+	suspect := func(path string) bool {
+		return (news.Everything || news.Suspect != nil && news.Suspect(path)) && mayHaveChanged(path)
+	}
 	if err := r.MergeHostEdits(func(path string) bool { return named[path] || suspect(path) }); err != nil {
 		return err
 	}
 	if r.copy != nil && news.Everything {
-		return r.Mirror()
+		return r.mirrorWhere(func(path string) bool { return named[path] || mayHaveChanged(path) })
 	}
 	// A pending path is among them only if the stage could not be given its latest version earlier.
 	paths := slices.DeleteFunc(slices.Collect(maps.Keys(named)), func(path string) bool {
@@ -79,6 +86,25 @@ func (r *Recorder) Follow(news News) error {
 		return r.mirrorOnly(paths)
 	}
 	return r.show(paths)
+}
+
+// changedOnHostSince returns a test of whether the host may have changed a path since a moment.
+// A removal or a move shows only in the time of a directory above it.
+func (r *Recorder) changedOnHostSince(moment int64) func(path string) bool {
+	known := map[string]bool{}
+	var changed func(path string) bool
+	changed = func(path string) bool {
+		if moment == 0 {
+			return true
+		} else if answer, ok := known[path]; ok {
+			return answer
+		}
+		stat, _ := r.Host.Stat(path)
+		isTop := path == r.Policy.Root || path == r.Policy.Home || path == "/"
+		known[path] = stat.StatusChange >= moment || !isTop && changed(tree.Parent(path))
+		return known[path]
+	}
+	return changed
 }
 
 // Shadows lists the chosen paths at which the stage holds a copy and nothing is pending.

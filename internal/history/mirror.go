@@ -94,7 +94,10 @@ func (r *Recorder) SetLayout(l *CopyLayout) {
 
 // Mirror makes a copy show each pending path's latest version, and the host's
 // present one everywhere else. It must follow a recording.
-func (r *Recorder) Mirror() error {
+func (r *Recorder) Mirror() error { return r.mirrorWhere(func(string) bool { return true }) }
+
+// mirrorWhere is Mirror, but gives only the chosen paths the host's version.
+func (r *Recorder) mirrorWhere(chosen func(path string) bool) error {
 	if err := r.loadIndex(); err != nil {
 		return err
 	}
@@ -109,9 +112,10 @@ func (r *Recorder) Mirror() error {
 	m.list("/")
 	m.lendPackages()
 	r.standIns, r.layout.Afresh = m.links, false
+	m.behind = slices.DeleteFunc(m.behind, func(path string) bool { return !chosen(path) })
 	unwanted := map[string]bool{}
 	for path, entry := range r.index.entries {
-		if entry.scan != r.scans && !r.Ledger.Tracks[path].Differs() {
+		if entry.scan != r.scans && !r.Ledger.Tracks[path].Differs() && chosen(path) {
 			unwanted[path], m.behind = true, append(m.behind, path)
 		}
 	}

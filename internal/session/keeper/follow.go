@@ -158,6 +158,7 @@ type catchUp struct {
 	scope   *history.Scope // nil in a checkpoint
 	// everything says that any path may differ from the host, and not only those in changes.
 	everything bool
+	since      int64 // narrows everything, as history.News.Since does
 	began      int64 // 0 if the host has changed nothing
 }
 
@@ -175,8 +176,12 @@ func (k *keeper) beginCatchUp(whole bool) *catchUp {
 		for path, change := range c.changes {
 			c.scope.Add(path, change.Arrived || change.Left)
 		}
+		if k.view.fresh.Load() == k.view.mounted {
+			// The watcher has only just started. What the host did before the run must not surface in the middle of a command.
+			c.since = k.view.mounted
+		}
 		if news.lost {
-			k.recorder.AddSuspects(c.scope)
+			k.recorder.AddSuspects(c.scope, c.since)
 		}
 	}
 	news.changes, news.lost, news.sinceCheckpoint = nil, false, news.sinceCheckpoint && !whole
@@ -212,7 +217,7 @@ func (c *catchUp) refresh() error {
 // show follows a recording. It mends what a refresh cannot: copies in the
 // stage, pending files that the host has edited, and names that a process was holding.
 func (c *catchUp) show() error {
-	news := history.News{Changed: slices.Collect(maps.Keys(c.changes)), Everything: c.everything, Recorded: c.scope}
+	news := history.News{Changed: slices.Collect(maps.Keys(c.changes)), Everything: c.everything, Since: c.since, Recorded: c.scope}
 	news.Watched, news.InPlace = c.watchedAmong(c.changes)
 	switch {
 	case c.scope != nil:
