@@ -16,8 +16,11 @@ import (
 
 // mergeHostRefs shows the sandbox where the user has moved such refs.
 func (r *Recorder) mergeHostRefs(chosen func(path string) bool) {
-	var tracks []*Track
+	var tracks, packed []*Track
 	for path, track := range r.Ledger.Tracks {
+		if strings.HasSuffix(path, "/packed-refs") && track.Differs() && movesRefs(track) {
+			packed = append(packed, track)
+		}
 		if track.Base.Type == tree.File && !track.Base.Unsure && strings.Contains(path, "/ref") && track.Differs() && chosen(path) {
 			tracks = append(tracks, track)
 		}
@@ -35,6 +38,11 @@ func (r *Recorder) mergeHostRefs(chosen func(path string) bool) {
 		}
 		if err != nil && !errors.Is(err, gitrepo.ErrLayout) { // a commit reports that
 			r.Notify("the sandbox does not see your change to " + track.Path + " yet: " + err.Error())
+		}
+	}
+	for _, track := range packed {
+		if err := r.keepPackedMoves(track, chosen); err != nil {
+			r.Notify("the sandbox may see your refs in place of its own in " + track.Path + ": " + err.Error())
 		}
 	}
 }
