@@ -48,7 +48,19 @@ func (r *Recorder) outdated(chosen func(*held) bool) (paths []string) {
 			paths = append(paths, path)
 		}
 	}
-	return paths
+	return append(paths, r.displacedBy(paths)...)
+}
+
+// displacedBy lists the copies of the host's files that must make room, because a
+// directory among paths is to become a pending file. An undo can ask for that.
+func (r *Recorder) displacedBy(paths []string) (displaced []string) {
+	for _, path := range paths {
+		entry, track := r.index.entries[path], r.Ledger.Tracks[path]
+		if entry != nil && entry.Type == tree.Dir && track.Differs() && track.Head().HasContents() {
+			displaced = append(displaced, r.Shadows(func(below string) bool { return tree.Within(below, path) })...)
+		}
+	}
+	return displaced
 }
 
 // isUncovered reports whether an overlay shows the host's file in spite of a pending deletion.
@@ -211,7 +223,9 @@ func (r *Recorder) plan(path string) (e edit, needed bool) {
 		e.want.Version = track.Head()
 	} else {
 		e.follows = true
-		e.onHost, _ = r.Host.Stat(path)
+		if e.onHost, _ = r.Host.Stat(path); r.Stage.Live() && r.index.entries[path] != nil && r.pendingAbove(path) {
+			e.onHost = tree.Stat{}
+		}
 		e.want = Base{Version: Outline(e.onHost), Stamp: e.onHost.Stamp}
 	}
 	if !r.Stage.Live() {
