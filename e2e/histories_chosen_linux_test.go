@@ -45,6 +45,13 @@ var chosenHistories = map[string]string{
 	"an undo needs a directory that is a file":   "step run: write d/b s3 | discard | host: remove d; write d h8 | unseen undo | step run: mkdir d/e",
 	"half of a move onto a file is committed":    "begin run | host: append d/a h12 | continue: rename d/a d/e/a | unseen commit d/a",
 	"a touched file is saved before a kill":      "begin run: touch d/a | host: insert d/a 3 h9 | kill keeper",
+	"steps before a write back are committed":    "begin run: insert a 3 s4 | host: insert a 8 h7 | step run: save d/a 3 s11 | continue: write-back a 8 s12 | unseen commit --upto 1",
+	"a rename that took an edit is removed":      "step run: rename a c | begin run | host: append a h8 | status | continue: remove c",
+	"a rename that took an edit is written back": "step run: rename a c | begin run | host: append a h8 | status | continue: write-back c 2 s9",
+	"an undo puts a file over a directory":       "step run: write g s3 | begin run | host: mkdir g; write g/a h13 | rewind 0 | unseen undo | continue",
+	"an undo puts a file over a copied one":      "step run: write g s3 | begin copy | host: mkdir g; write g/a h13 | rewind 0 | unseen undo | continue",
+	"both commit, and the sandbox has packed":    "repository system | host: git gc h1 | step run: git commit s2; git gc s3 | host: git commit h4 | step run: git gc s5",
+	"the same, under a running command":          "repository system | host: git gc h1 | begin run | step run: git commit s2 | step run: git gc s3 | host: git commit h4 | continue: git gc s5",
 	"an agent edits again what it saved":         "agent run | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 }

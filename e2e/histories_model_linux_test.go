@@ -209,6 +209,7 @@ func (m *historyModel) look(view nodeTree, newStep bool) {
 		switch {
 		case m.tangled.meets(name):
 		case strings.HasSuffix(name, "~") && m.lagging.meets(strings.TrimSuffix(name, "~")): // the host's save was under way
+		case strings.HasPrefix(path.Base(name), ".escrow-") && !newStep && len(m.lagging) > 0: // or escrow's own, of the host's edit
 		case m.unknown.meets(name):
 			m.setGuesses(name, pathGuess{m.host[name], got})
 		case m.mayLag(name, newStep):

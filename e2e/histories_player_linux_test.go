@@ -28,6 +28,8 @@ type historyPlayer struct {
 	keeper *harness.Keeper // while there is an agent or a long command
 	// crashed says that the keeper was killed, and that no escrow command has recovered its work yet.
 	crashed bool
+	// committedLive says that there has been a commit under the present keeper.
+	committedLive bool
 	// looked says that a step has seen the project since anything last happened to it.
 	looked bool
 
@@ -116,7 +118,9 @@ func (p *historyPlayer) play(event string) {
 		p.steps = nil
 		p.status()
 	default:
-		p.review(parseReview(words))
+		review := parseReview(words)
+		p.committedLive = p.committedLive || review.verb == "commit" && p.isLive()
+		p.review(review)
 	}
 	p.wantHostUnchanged()
 }
@@ -257,7 +261,7 @@ func (p *historyPlayer) findKeeper(run *actorRun) {
 func (p *historyPlayer) closeKeeper() {
 	if p.keeper != nil {
 		p.keeper.Close()
-		p.keeper = nil
+		p.keeper, p.committedLive = nil, false
 	}
 }
 
@@ -276,6 +280,10 @@ func (p *historyPlayer) kill(victim string) {
 		// Only the keeper knew which of the user's versions the unrecorded writes started from.
 		if m := p.model; m.lagging[m.held] {
 			m.editedOnHost[m.held], m.tangled[m.held] = true, true // a review could not replace it
+		}
+		// A commit refreshes the host's index, which then looks like one that the user has changed.
+		if p.repository != nil && p.committedLive {
+			p.repository.used = true
 		}
 		// A file that was only touched looks like one that was written, once the user has saved over the version that it equals.
 		savedSince := p.model.lagging.only(p.model.touched.meets)

@@ -299,6 +299,10 @@ func (p *historyPlayer) committed(r historyReview, host nodeTree, before []harne
 		}
 	}
 
+	// An open file that could not be given the committed version is now behind the host's.
+	if changed[m.held] && m.lagging[m.held] {
+		m.editedOnHost[m.held], m.tangled[m.held] = true, true
+	}
 	if r.onConflict == "host" {
 		m.owed.drop(m.seen.only(m.mayConflict).tokens())
 	}

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"slices"
 	"time"
 
 	"github.com/escrow/escrow/internal/stage"
@@ -43,6 +44,8 @@ type formerBase struct {
 	Base
 	// unknownBefore, unless zero, stands for Base: all that is known is that the host changed the file at this time.
 	unknownBefore int64
+	// movedFrom, unless empty, is the name under which the host edited the file.
+	movedFrom string
 }
 
 // formerBases holds those of each path, oldest first, for as long as a sandbox runs.
@@ -62,17 +65,17 @@ func (f formerBases) add(path string, former formerBase) {
 
 // behind reports whether a writer could have read a version of path from before the view's last update.
 // If so, it returns that version's base, which is Unsure if unknown.
-func (f formerBases) behind(path string, write Write) (Base, bool) {
+func (f formerBases) behind(path string, write Write) (formerBase, bool) {
 	for _, former := range f[path] {
 		switch {
 		case former.until <= write.Since:
 		case former.unknownBefore == 0:
-			return former.Base, true
+			return former, true
 		case former.unknownBefore >= write.Fresh:
-			return Base{Unsure: true}, true
+			return formerBase{Base: Base{Unsure: true}}, true
 		}
 	}
-	return Base{}, false
+	return formerBase{}, false
 }
 
 // baseOf is the base of a write to what the stage shows at a path that is not pending.
@@ -94,14 +97,14 @@ func (r *Recorder) baseOf(host *tree.Tree, path string, entry *held) Base {
 func (o *observer) moveBaseBack(change *Track, entry *held, write Write) (moved bool) {
 	former, behind := o.formerBases.behind(change.Path, write)
 	if o.Recovering && entry != nil && entry.updated {
-		former, behind = Base{Unsure: true}, true
+		former.Base, behind = Base{Unsure: true}, true
 	}
 	head := &change.Links[0]
 	switch {
 	case !behind || former.Type == tree.Dir && head.Type == tree.Dir || !former.Unsure && former.Equal(change.Base.Version):
 		return false
 	case !former.Unsure && former.Type != tree.Absent && (!former.Equal(head.Version) || isGitIndex(change.Path)):
-		change.Base = former
+		change.Base = former.Base
 	case o.Ledger.Tracks[change.Path].Differs():
 		head.Clashes = true
 	default:
@@ -109,6 +112,17 @@ func (o *observer) moveBaseBack(change *Track, entry *held, write Write) (moved 
 		change.Base.Unsure = true
 	}
 	return true
+}
+
+// doubtRemoval makes a conflict of a pending removal whose base has an edit that the sandbox may never have seen.
+func (r *Recorder) doubtRemoval(path string) error {
+	track := r.Ledger.Tracks[path]
+	if !track.Differs() || track.Head().Type != tree.Absent {
+		return nil
+	}
+	doubted := *track
+	doubted.Base.Unsure, doubted.Links = true, slices.Clone(track.Links)
+	return r.Ledger.replaceTracks([]*Track{&doubted})
 }
 
 // firstBase is the base of a write to a path of which the stage had no entry. hosts is the host's present version.

@@ -227,11 +227,16 @@ func (o *observer) chooseBase(s *sighting, entry *held, hosts Base, onHost tree.
 	if s.route != toLedger {
 		return
 	}
-	if former, behind := o.formerBases.behind(s.path, write); entry == nil && behind && !former.Unsure {
+	former, behind := o.formerBases.behind(s.path, write)
+	if s.missedEditTo = former.movedFrom; entry == nil && behind && !former.Unsure {
 		change.Base.Unsure = false // the view's history knows what the host's times could not tell
 	}
-	if o.moveBaseBack(change, entry, write) && s.restarts && change.Base.Unsure {
+	switch moved := o.moveBaseBack(change, entry, write); {
+	case moved && s.restarts && change.Base.Unsure:
 		s.restarts, change.Base, change.Links[0].Clashes = false, track.Base, true
+	case moved && track.Differs() && !change.Base.Unsure && !change.Base.Equal(track.Base.Version):
+		// The earlier steps give the host's edit back. Once one of them is committed, this write would seem to remove it.
+		s.restarts = true
 	}
 }
 

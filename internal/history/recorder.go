@@ -205,6 +205,9 @@ func (r *Recorder) Record(how Recording) (step int, changed []*Track, err error)
 		}
 		r.warnOfStandIn(s)
 		changed = append(changed, s.change)
+		if err := r.doubtRemoval(s.missedEditTo); err != nil {
+			return 0, nil, err
+		}
 		if s.restarts || s.sawHost && r.moveBaseOn(s.change) {
 			if err := r.restart(s.change); err != nil {
 				return 0, nil, err

@@ -24,6 +24,8 @@ type sighting struct {
 	contested  bool  // the host has edited the file too
 	sawHost    bool  // and did so before the writer began
 	restarts   bool  // its change has another base than the track so far
+	// missedEditTo is the file's name on the host, if the sandbox has moved it and the writer may have missed an edit made there.
+	missedEditTo string
 }
 
 // scan lists, parents first, the entries of the stage that are new, changed or
