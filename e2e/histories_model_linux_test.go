@@ -294,3 +294,10 @@ func (m *historyModel) forget(names nameSet) {
 	m.tangled.add(names.only(m.metByHost))
 	m.unknown.add(names.without(m.tangled))
 }
+
+// noteOverwritten follows an undo that has warned of it: what came back is in an earlier step only, and a later one removes it.
+func (m *historyModel) noteOverwritten() {
+	for text := range m.texts {
+		m.removed.add(tokensIn(text).without(m.seen.tokens()).without(m.host.tokens()))
+	}
+}

@@ -188,6 +188,9 @@ func (p *historyPlayer) review(r historyReview) {
 		p.committed(r, host, before)
 	case r.verb == "undo":
 		p.undone(undoing, host, after)
+		if strings.Contains(said, "later steps overwrote") {
+			p.model.noteOverwritten()
+		}
 	case r.verb == "discard":
 		p.discarded(r)
 	default:
