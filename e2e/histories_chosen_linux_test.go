@@ -51,7 +51,7 @@ var chosenHistories = map[string]string{
 	"an undo puts a file over a directory":       "step run: write g s3 | begin run | host: mkdir g; write g/a h13 | rewind 0 | unseen undo | continue",
 	"an undo puts a file over a copied one":      "step run: write g s3 | begin copy | host: mkdir g; write g/a h13 | rewind 0 | unseen undo | continue",
 	"both commit, and the sandbox has packed":    "repository system | host: git gc h1 | step run: git commit s2; git gc s3 | host: git commit h4 | step run: git gc s5",
-	"the same, under a running command":          "repository system | host: git gc h1 | begin run | step run: git commit s2 | step run: git gc s3 | host: git commit h4 | continue: git gc s5",
+	"both commit while a command packs":          "repository system | host: git gc h1 | begin run | step run: git commit s2 | step run: git gc s3 | host: git commit h4 | continue: git gc s5",
 	"an agent edits again what it saved":         "agent run | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 }

@@ -233,7 +233,7 @@ func (p *historyPlayer) startOrEndAgent(how string) {
 		p.agent, p.steps = agent, nil
 		p.findKeeper(agent)
 		p.see(view, true)
-		// The manual allows a needless conflict with what the user saves before the host is watched. From the first step on, it is.
+		// The manual allows a needless conflict with what the user saves before the host is watched. A first step starts the watch.
 		p.emptyShellStep()
 		return
 	}

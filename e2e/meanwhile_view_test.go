@@ -166,7 +166,7 @@ func TestAnIdleAgentSeesALoginThatWasRefreshedElsewhere(t *testing.T) {
 	})
 }
 
-// Each command ends a conflict as its first act, and is still running when escrow begins to follow the host.
+// The second command ends two conflicts at once, and is still running when escrow begins to follow the host.
 func TestAnEditFromBeforeTheRunDoesNotSurfaceInTheMiddleOfACommand(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)

@@ -1,7 +1,6 @@
 package history
 
 import (
-	"slices"
 	"time"
 
 	"github.com/escrow/escrow/internal/stage"
@@ -94,17 +93,17 @@ func (r *Recorder) baseOf(host *tree.Tree, path string, entry *held) Base {
 }
 
 // moveBaseBack gives a change the base that its writer could have read, if the view has been updated since.
-func (o *observer) moveBaseBack(change *Track, entry *held, write Write) (moved bool) {
-	former, behind := o.formerBases.behind(change.Path, write)
+// former and behind are what formerBases.behind says of the write.
+func (o *observer) moveBaseBack(change *Track, entry *held, former Base, behind bool) (moved bool) {
 	if o.Recovering && entry != nil && entry.updated {
-		former.Base, behind = Base{Unsure: true}, true
+		former, behind = Base{Unsure: true}, true
 	}
 	head := &change.Links[0]
 	switch {
 	case !behind || former.Type == tree.Dir && head.Type == tree.Dir || !former.Unsure && former.Equal(change.Base.Version):
 		return false
 	case !former.Unsure && former.Type != tree.Absent && (!former.Equal(head.Version) || isGitIndex(change.Path)):
-		change.Base = former.Base
+		change.Base = former
 	case o.Ledger.Tracks[change.Path].Differs():
 		head.Clashes = true
 	default:
@@ -120,9 +119,7 @@ func (r *Recorder) doubtRemoval(path string) error {
 	if !track.Differs() || track.Head().Type != tree.Absent {
 		return nil
 	}
-	doubted := *track
-	doubted.Base.Unsure, doubted.Links = true, slices.Clone(track.Links)
-	return r.Ledger.replaceTracks([]*Track{&doubted})
+	return r.Ledger.replaceTracks([]*Track{track.withUnsureBase()})
 }
 
 // firstBase is the base of a write to a path of which the stage had no entry. hosts is the host's present version.

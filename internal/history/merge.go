@@ -97,9 +97,7 @@ func (r *Recorder) mergeHostEdit(track *Track, onHost tree.Stat) ([]*Track, erro
 	outcome := store.tryMerge(track.Path, base, hosts, data, last.Head())
 	if outcome == clashes && isGitIndex(track.Path) {
 		// The sandbox goes on with the old index, so this stays a conflict even if a later version would merge.
-		stuck := *track
-		stuck.Base.Unsure, stuck.Links = true, slices.Clone(track.Links)
-		return []*Track{&stuck}, nil
+		return []*Track{track.withUnsureBase()}, nil
 	} else if outcome == clashes || outcome == overlaps && last != track {
 		return nil, nil
 	}

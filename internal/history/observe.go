@@ -228,14 +228,16 @@ func (o *observer) chooseBase(s *sighting, entry *held, hosts Base, onHost tree.
 		return
 	}
 	former, behind := o.formerBases.behind(s.path, write)
-	if s.missedEditTo = former.movedFrom; entry == nil && behind && !former.Unsure {
+	s.missedEditTo = former.movedFrom
+	if entry == nil && behind && !former.Unsure {
 		change.Base.Unsure = false // the view's history knows what the host's times could not tell
 	}
-	switch moved := o.moveBaseBack(change, entry, write); {
+	switch moved := o.moveBaseBack(change, entry, former.Base, behind); {
 	case moved && s.restarts && change.Base.Unsure:
 		s.restarts, change.Base, change.Links[0].Clashes = false, track.Base, true
 	case moved && track.Differs() && !change.Base.Unsure && !change.Base.Equal(track.Base.Version):
-		// The earlier steps give the host's edit back. Once one of them is committed, this write would seem to remove it.
+		// The host's edit is taken out of the earlier steps' versions again. Otherwise, once
+		// one of those is committed, this write would seem to remove the edit on purpose.
 		s.restarts = true
 	}
 }

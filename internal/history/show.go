@@ -223,8 +223,9 @@ func (r *Recorder) plan(path string) (e edit, needed bool) {
 		e.want.Version = track.Head()
 	} else {
 		e.follows = true
-		if e.onHost, _ = r.Host.Stat(path); r.Stage.Live() && r.index.entries[path] != nil && r.pendingAbove(path) {
-			e.onHost = tree.Stat{}
+		e.onHost, _ = r.Host.Stat(path)
+		if r.Stage.Live() && r.index.entries[path] != nil && r.pendingAbove(path) {
+			e.onHost = tree.Stat{} // the copy must go, since its directory does
 		}
 		e.want = Base{Version: Outline(e.onHost), Stamp: e.onHost.Stamp}
 	}

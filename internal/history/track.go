@@ -93,6 +93,13 @@ func (t *Track) BaseAt(step int) Base {
 	return base
 }
 
+// withUnsureBase returns a copy of the track that a commit takes for a conflict.
+func (t *Track) withUnsureBase() *Track {
+	unsure := *t
+	unsure.Base.Unsure, unsure.Links = true, slices.Clone(t.Links)
+	return &unsure
+}
+
 func (b Base) encode(w *wire.Writer) {
 	b.Version.encode(w)
 	EncodeStamp(w, b.Stamp)

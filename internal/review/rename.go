@@ -111,10 +111,11 @@ func (r *Review) renamePartners(upTo int, undoing bool) map[string][]string {
 	partners := map[string][]string{}
 	for step, changes := range byStep {
 		for _, change := range r.pairRenames(changes) {
-			if change.Kind == Renamed {
-				partners[change.Path] = append(partners[change.Path], change.From)
+			if change.Kind != Renamed {
+				continue
 			}
-			if change.Kind == Renamed && (step > 0 || !undoing) {
+			partners[change.Path] = append(partners[change.Path], change.From)
+			if step > 0 || !undoing {
 				partners[change.From] = append(partners[change.From], change.Path)
 			}
 		}
