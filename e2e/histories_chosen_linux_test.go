@@ -54,6 +54,8 @@ var chosenHistories = map[string]string{
 	"both commit while a command packs":          "repository system | host: git gc h1 | begin run | step run: git commit s2 | step run: git gc s3 | host: git commit h4 | continue: git gc s5",
 	"an agent edits again what it saved":         "agent run | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
+	"an edit that a write has seen is taken out": "repository system | step run: insert a 6 s2 | begin shell | host: cut a 4 | status | continue: insert a 2 s13 | host: git stash h14",
+	"the same, where nothing was pending":        "repository system | begin copy | host: cut a 4 | status | continue: insert a 2 s13 | host: git stash h14",
 }
 
 func TestChosenHistories(t *testing.T) {

@@ -1,9 +1,13 @@
 package history
 
 import (
+	"bytes"
+	"slices"
 	"time"
 
+	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -75,6 +79,46 @@ func (f formerBases) behind(path string, write Write) (formerBase, bool) {
 		}
 	}
 	return formerBase{}, false
+}
+
+// newestRead moves on from oldest, the first version that a writer could have read, through the later ones whose
+// edits the write has. Otherwise those would count as the sandbox's, and come back after the user has taken them out.
+func (o *observer) newestRead(change *Track, oldest formerBase) formerBase {
+	if _, _, internal := gitrepo.Split(change.Path); internal {
+		return oldest
+	}
+	read := oldest
+	readText, readOK := o.textOfBase(change.Path, read.Base)
+	written, err := readSmall(o.staged, change.Path, textdiff.MaxText)
+	if !readOK || err != nil || digestOf(written) != change.Head().Digest {
+		return oldest
+	}
+	inView := formerBase{until: now(), Base: change.Base}
+	for _, later := range append(slices.Clone(o.formerBases[change.Path]), inView) {
+		laterText, ok := o.textOfBase(change.Path, later.Base)
+		if later.until <= oldest.until || !ok || MergeModes(read.Mode, later.Mode, change.Head().Mode) != change.Head().Mode {
+			continue
+		}
+		if merged, ok := mergeContents(change.Path, readText, laterText, written); ok && bytes.Equal(merged, written) {
+			read, readText = later, laterText
+		}
+	}
+	return read
+}
+
+// textOfBase returns the contents of a base, if it is certain, small enough to merge, and still to be found.
+func (o *observer) textOfBase(path string, base Base) ([]byte, bool) {
+	if base.Unsure || base.Type != tree.File {
+		return nil, false
+	}
+	if contents, ok := o.Ledger.Store.mergeable(path, base.Version); ok {
+		return contents[0], true
+	}
+	if data, ok := o.recent.get(base.Digest); ok {
+		return data, true
+	}
+	data, err := readSmall(o.host, path, textdiff.MaxText)
+	return data, err == nil && digestOf(data) == base.Digest
 }
 
 // baseOf is the base of a write to what the stage shows at a path that is not pending.

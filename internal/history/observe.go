@@ -232,6 +232,9 @@ func (o *observer) chooseBase(s *sighting, entry *held, hosts Base, onHost tree.
 	if entry == nil && behind && !former.Unsure {
 		change.Base.Unsure = false // the view's history knows what the host's times could not tell
 	}
+	if behind {
+		former = o.newestRead(change, former)
+	}
 	switch moved := o.moveBaseBack(change, entry, former.Base, behind); {
 	case moved && s.restarts && change.Base.Unsure:
 		s.restarts, change.Base, change.Links[0].Clashes = false, track.Base, true
