@@ -238,7 +238,7 @@ func (c *catchUp) show() error {
 		c.view.outdated = err != nil
 	}
 	err = errors.Join(err, c.recorder.Follow(news))
-	c.watchReads(slices.AppendSeq(c.recorder.TakeReplaced(), maps.Keys(c.changes)))
+	c.watchReads(c.recorder.TakeReplaced(), c.changes)
 	if c.began != 0 {
 		c.afterCatchUp(news.InPlace)
 		c.view.refreshed(c.began)

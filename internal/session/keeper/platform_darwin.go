@@ -76,7 +76,7 @@ func (*keeper) pinWatched(map[string]survey.Change) (unpin func()) { return func
 
 func (*keeper) afterCatchUp(map[string]bool) {}
 
-func (*keeper) watchReads([]string) {}
+func (*keeper) watchReads([]string, map[string]survey.Change) {}
 
 func (*keeper) renewReads([]*history.Track) {}
 

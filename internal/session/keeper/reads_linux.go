@@ -2,14 +2,20 @@ package keeper
 
 import (
 	"encoding/binary"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/tree"
 )
+
+// The limits of a readLog. The user's other programs need inotify watches too.
+const mostWatched, mostWatchedAtOnce = 1000, 600
 
 // readLog knows when the sandbox last read the files that the host has changed
 // during its life. A program that reads a file and then writes it has seen the host's edit.
@@ -24,10 +30,9 @@ type readLog struct {
 
 // watch starts noting the reads of the changed files, as view has them now.
 func (l *readLog) watch(view *tree.Tree, changed []string) {
-	const most, mostAtOnce = 1000, 600 // watches are the user's to spare
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if len(changed) > mostAtOnce {
+	if len(changed) > mostWatchedAtOnce {
 		return
 	}
 	for _, path := range changed {
@@ -36,7 +41,7 @@ func (l *readLog) watch(view *tree.Tree, changed []string) {
 			continue
 		}
 		for other := range l.watches {
-			if len(l.watches) < most {
+			if len(l.watches) < mostWatched {
 				break
 			}
 			l.remove(other)
@@ -162,9 +167,30 @@ func (k *keeper) renewReads(recorded []*history.Track) {
 	}
 }
 
-// watchReads follows a catch-up in which the view's files at some paths have changed.
-func (k *keeper) watchReads(changed []string) {
+// watchReads follows a catch-up in which escrow replaced some of the view's files, and the host changed others.
+func (k *keeper) watchReads(replaced []string, changes map[string]survey.Change) {
 	view := k.recorder.Stage.View()
 	defer view.Forget()
+	changed := slices.AppendSeq(replaced, maps.Keys(changes))
+	for path, change := range changes {
+		if change.Arrived {
+			changed = append(changed, pathsBelow(view, path, mostWatchedAtOnce-len(changed))...)
+		}
+	}
 	k.reads.watch(view, changed)
+}
+
+// pathsBelow lists up to limit of the paths in a directory. The host's watcher reports a directory that arrives as one change.
+func pathsBelow(view *tree.Tree, dir string, limit int) (paths []string) {
+	if limit <= 0 {
+		return nil
+	}
+	names, _ := view.Names(dir) // most are not directories
+	for _, name := range names {
+		if len(paths) < limit {
+			path := tree.Join(dir, name)
+			paths = append(append(paths, path), pathsBelow(view, path, limit-len(paths)-1)...)
+		}
+	}
+	return paths
 }
