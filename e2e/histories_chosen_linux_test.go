@@ -56,6 +56,9 @@ var chosenHistories = map[string]string{
 	"an agent edits again what it saved, copied": "agent copy | step run | host: save a 3 h1 | step agent: save a 4 s2 | step run | step agent: write a s3",
 	"an edit that a write has seen is taken out": "repository system | step run: insert a 6 s2 | begin shell | host: cut a 4 | status | continue: insert a 2 s13 | host: git stash h14",
 	"the same, where nothing was pending":        "repository system | begin copy | host: cut a 4 | status | continue: insert a 2 s13 | host: git stash h14",
+	"an agent removes a tree that has arrived":   "agent run | step run | host: mkdir g; write g/a h5 | step agent: remove g",
+	"the same, in a copy":                        "agent copy | step run | host: mkdir g; write g/a h5 | step agent: remove g",
+	"a write back follows an undone commit":      "step run: insert b 6 s4 | begin shell | host: save b 6 h11 | unseen commit --all --on-conflict markers | unseen undo | continue: write-back b 10 s13",
 }
 
 func TestChosenHistories(t *testing.T) {

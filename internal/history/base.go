@@ -3,7 +3,6 @@ package history
 import (
 	"bytes"
 	"slices"
-	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/stage"
@@ -49,21 +48,36 @@ type formerBase struct {
 	unknownBefore int64
 	// movedFrom, unless empty, is the name under which the host edited the file.
 	movedFrom string
+	// actions is how many the ledger counted when the view moved on.
+	actions int
 }
 
 // formerBases holds those of each path, oldest first, for as long as a sandbox runs.
 type formerBases map[string][]formerBase
 
-func (f formerBases) add(path string, former formerBase) {
+// addFormerBase notes that the view moves on from what it showed at path.
+func (r *Recorder) addFormerBase(path string, former formerBase) {
 	const most = 8
-	former.until = time.Now().UnixNano()
-	list := f[path]
+	former.until, former.actions = now(), r.Ledger.Actions
+	list := r.formerBases[path]
 	if len(list) == most {
 		// An older base can only turn a merge into a conflict, so it may stand for the next one too.
 		list[1].until = list[2].until
 		list = append(list[:2], list[3:]...)
 	}
-	f[path] = append(list, former)
+	r.formerBases[path] = append(list, former)
+}
+
+// undoCommit follows the undo of a commit, which was the action with this number. What the view has shown of its
+// paths since then was the sandbox's own work. As a base, it would let the host's file take that work out again.
+func (f formerBases) undoCommit(commit *Action, number int) {
+	for _, taken := range commit.Taken() {
+		for i, former := range f[taken.Path] {
+			if former.actions >= number {
+				f[taken.Path][i] = formerBase{until: former.until, Base: taken.BaseAt(commit.LastStep()), actions: number - 1}
+			}
+		}
+	}
 }
 
 // behind reports whether a writer could have read a version of path from before the view's last update.

@@ -82,7 +82,7 @@ func (r *Recorder) followHost(e edit, change func() error) error {
 	}
 	err := r.editStage(e.path, e.staged, change)
 	if err == nil && (former.Unsure || former.Stamp != e.onHost.Stamp || former.Type != e.onHost.Type || former.Mode != e.onHost.Mode) {
-		r.formerBases.add(e.path, former)
+		r.addFormerBase(e.path, former)
 	}
 	return err
 }
@@ -92,6 +92,11 @@ func (r *Recorder) Refresh() (replaced bool, err error) {
 	before, actions := r.Ledger.Tracks, r.Ledger.Actions
 	if replaced, err = r.Ledger.Refresh(); !replaced {
 		return false, err
+	}
+	if r.Ledger.Actions < actions {
+		if undone, err := r.Ledger.readAction(actions); err == nil && undone.Kind == Commit {
+			r.formerBases.undoCommit(undone, actions)
+		}
 	}
 	// What a commit took is the host's now, and the base of later writes.
 	committed := r.Ledger.committedSince(actions)

@@ -209,9 +209,9 @@ func (r *Recorder) adoptMerged(tracks []*Track) error {
 	if err := r.Ledger.replaceTracks(tracks); err != nil {
 		return err
 	}
-	r.formerBases.add(tracks[0].Path, former)
+	r.addFormerBase(tracks[0].Path, former)
 	if len(tracks) > 1 { // the base of the file's first name is not this one's
-		r.formerBases.add(last.Path, formerBase{Base: Base{Unsure: true}, movedFrom: tracks[0].Path})
+		r.addFormerBase(last.Path, formerBase{Base: Base{Unsure: true}, movedFrom: tracks[0].Path})
 	}
 	r.unlinked = r.unlinked || last.Head().SameAs != ""
 	staged, err = r.Stage.Stat(last.Path)

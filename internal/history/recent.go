@@ -133,6 +133,6 @@ func (r *Recorder) RememberIndex(file *os.File) {
 	if data, err := readInto(nil, file, LargestIndex); err == nil {
 		version := versionOf(Outline(stat), file.Name(), data)
 		r.recent.add(version.Digest, data)
-		r.formerBases.add(file.Name(), formerBase{Base: Base{Version: version}})
+		r.addFormerBase(file.Name(), formerBase{Base: Base{Version: version}})
 	}
 }

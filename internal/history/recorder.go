@@ -235,7 +235,7 @@ func (r *Recorder) noteRecorded(s *sighting) {
 	r.index.entries[s.path] = &s.held
 	r.index.touch(s.path)
 	if s.hostTime != 0 {
-		r.formerBases.add(s.path, formerBase{unknownBefore: s.hostTime})
+		r.addFormerBase(s.path, formerBase{unknownBefore: s.hostTime})
 	}
 	if s.change != nil {
 		delete(r.droppedBases, s.path)

@@ -287,7 +287,7 @@ func (r *Recorder) noteCopied(e *copyEdit) {
 		r.noteHolders(e.path)
 	}
 	if e.follows && r.Stage.Live() && !e.cleared && r.index.entries[e.path] == nil && len(r.formerBases[e.path]) == 0 {
-		r.formerBases.add(e.path, formerBase{}) // a running command may have found nothing there
+		r.addFormerBase(e.path, formerBase{}) // a running command may have found nothing there
 	}
 	r.unlinked = r.unlinked || e.want.SameAs != ""
 	if e.follows && r.isScratch(e.path, e.staged) {
