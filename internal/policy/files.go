@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +9,10 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/tree"
@@ -64,32 +65,22 @@ func exists(path string) bool {
 
 const byteOrderMark = "\ufeff"
 
-// decodeText undoes what editors do to a text file: a byte order mark, UTF-16,
-// and line ends other than LF.
+// decodeText returns a file's text with LF for each line end. The file is UTF-8, unless a byte order mark says UTF-16.
 func decodeText(name string, data []byte) (string, error) {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
+	decoded, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil {
+		return "", fmt.Errorf("cannot decode %s: %w", name, err)
 	}
-	content := string(data)
-	if order != nil {
-		if len(data)%2 != 0 {
-			return "", hint.Wrap(fmt.Errorf("%s starts as UTF-16 but is not", name), "save it as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		content = string(utf16.Decode(units))
+	content := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decoded)
+	refuse := func(offset int, cause string) error {
+		at := origin{name, 1 + strings.Count(content[:offset], "\n")}
+		return hint.Wrap(at.errorf("%s", cause), "save the file as UTF-8")
 	}
-	content = strings.TrimLeft(content, byteOrderMark)
-	content = strings.ReplaceAll(strings.ReplaceAll(content, "\r\n", "\n"), "\r", "\n")
-	if i := strings.IndexByte(content, 0); i >= 0 {
-		at := origin{name, 1 + strings.Count(content[:i], "\n")}
-		return "", hint.Wrap(at.errorf("a NUL byte: this is not text, or is UTF-16 without a byte order mark"), "save it as UTF-8")
+	if offset := strings.IndexByte(content, 0); offset >= 0 {
+		return "", refuse(offset, "a NUL byte: this is not text, or is UTF-16 without a byte order mark")
+	}
+	if offset := strings.IndexRune(content, utf8.RuneError); offset >= 0 {
+		return "", refuse(offset, "a character that is not UTF-8: the file is in another encoding, or damaged")
 	}
 	return content, nil
 }

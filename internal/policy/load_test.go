@@ -272,8 +272,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		})
 	}
 	w := newWorld(t)
-	w.write(".aiignore", "cl\xe9\n")
-	w.expect("read clé denied", "read cl\xe9 denied")
+	w.write(".aiignore", "first\ncl\xe9\n")
+	w.refuses(".aiignore:2", "not UTF-8")
+	w.write(".aiignore", wide(binary.LittleEndian)("odd")+"x")
+	w.refuses(".aiignore:1", "damaged")
+	w.write(".aiignore", "cl?\n")
+	w.expect("read cl\xe9 denied")
 	w.write(".aiignore", "a\x00\n\x00")
 	w.refuses(".aiignore:1", "UTF-16")
 }

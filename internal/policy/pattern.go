@@ -73,7 +73,7 @@ func (pl *place) guardPatterns(at origin, written string) (all []string, _ error
 		return nil, badPattern(at, written, fmt.Errorf(`%s is not expanded there: only $ROOT, $CWD and ~ are, at the start (a plain $ is written \$)`, name))
 	}
 	all, err := pl.patterns(at, written)
-	for _, text := range encodings(withSlashes(written)) {
+	for _, text := range lookAlikes(withSlashes(written)) {
 		if text != written && err == nil {
 			more, _ := pl.patterns(at, text) // it is only a guess
 			all = appendNew(all, more...)

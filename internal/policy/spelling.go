@@ -12,9 +12,9 @@ import (
 // A deny that matches nothing fails in silence. So where a pattern may not say
 // what its author meant, it stands for that as well.
 
-// encodings returns text, and the other bytes that a name which looks like it may have on disk.
-func encodings(text string) []string {
-	if !strings.ContainsFunc(text, func(char rune) bool { return char >= utf8.RuneSelf }) {
+// lookAlikes returns text, and the other names that look the same: without invisible characters, and in both Unicode normal forms.
+func lookAlikes(text string) []string {
+	if !utf8.ValidString(text) || !strings.ContainsFunc(text, func(char rune) bool { return char >= utf8.RuneSelf }) {
 		return []string{text}
 	}
 	visible := strings.Map(func(char rune) rune {
@@ -25,30 +25,15 @@ func encodings(text string) []string {
 			return ' '
 		}
 		return char
-	}, fromWindows1252(text))
+	}, text)
 	return slices.DeleteFunc(appendNew([]string{text}, norm.NFC.String(visible), norm.NFD.String(visible)), isBlank)
 }
 
 func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
-// fromWindows1252 leaves valid UTF-8 alone.
-func fromWindows1252(text string) string {
-	if utf8.ValidString(text) {
-		return text
-	}
-	beyondLatin1 := []rune("€\u0081‚ƒ„…†‡ˆ‰Š‹Œ\u008dŽ\u008f\u0090‘’“”•–—˜™š›œ\u009džŸ")
-	chars := make([]rune, len(text))
-	for i := range chars {
-		if chars[i] = rune(text[i]); chars[i] >= 0x80 && chars[i] < 0xa0 {
-			chars[i] = beyondLatin1[chars[i]-0x80]
-		}
-	}
-	return string(chars)
-}
-
 // meanings returns what a line of the ignore file in dir denies besides what git reads in it.
 func meanings(line, dir string) (meant []string) {
-	for _, text := range encodings(line) {
+	for _, text := range lookAlikes(line) {
 		if !strings.HasSuffix(text, `\ `) {
 			text = strings.TrimSpace(text)
 		}

@@ -19,7 +19,7 @@ func TestADenyHoldsForWhatWasMeant(t *testing.T) {
 	}
 	w := newWorld(t)
 	w.Flags.Whitelist = "list"
-	w.write("list", "[read]\n~/c\x9cur-priv\xe9\n[write]\n~/"+composed)
+	w.write("list", "[read]\n~/cœur-privé\n[write]\n~/"+composed)
 	w.write("escrow.toml", `rules = ['deny:$ROOT/$id.tsx', 'deny:$ROOT/\$TMP']`)
 	w.expect("read ~/cœur-privé denied", "write ~/"+composed+" allowed", "write ~/"+decomposed+" staged", "read $id.tsx denied", "read $TMP denied")
 }

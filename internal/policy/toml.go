@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -30,14 +29,6 @@ type tomlReader struct {
 
 func parseTOML(name, content string) (*value, error) {
 	r := tomlReader{content: content, at: origin{name, 1}}
-	if !utf8.ValidString(content) {
-		valid := 0
-		for char, size := utf8.DecodeRuneInString(content); char != utf8.RuneError || size > 1; {
-			valid += size
-			char, size = utf8.DecodeRuneInString(content[valid:])
-		}
-		return nil, hint.Wrap(r.seek(valid).errorf("a byte that is not UTF-8"), "save the file as UTF-8")
-	}
 	data := []byte(content)
 	r.parser.Reset(data)
 	document := &value{origin: r.at, kind: unstable.Table}
