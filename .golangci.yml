@@ -97,11 +97,6 @@ linters:
             - pkg: github.com/escrow/escrow/internal/plan
             - pkg: github.com/escrow/escrow/internal/host
             - pkg: github.com/escrow/escrow/internal/survey
-        start-up:
-          files: ["**/internal/**", "**/cmd/**", "!$test", "!**/internal/testenv/**"]
-          deny:
-            - pkg: net/http
-              desc: it adds 4 MB and 0.3 ms to every start of escrow
         test-helpers:
           files: ["**/internal/**", "**/cmd/**", "!$test", "!**/internal/testenv/**"]
           deny:

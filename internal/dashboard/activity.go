@@ -141,14 +141,6 @@ func (s *Server) events(r *request) (any, error) {
 	return answer, err
 }
 
-// number reads a parameter that is a count or an index.
-func (r *request) number(name string, otherwise int) int {
-	if value, err := strconv.ParseUint(r.query.Get(name), 10, 31); err == nil {
-		return int(value)
-	}
-	return otherwise
-}
-
 // export writes every selected event as `escrow log` does.
 func (s *Server) export(r *request) (response, error) {
 	key := searchKeyOf(r)

@@ -4,6 +4,8 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,10 +13,15 @@ import (
 )
 
 // With no Trusted Types policy allowed, the page cannot turn a string into markup at all.
-const securityHeaders = "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'\r\n" +
-	"Cross-Origin-Opener-Policy: same-origin\r\nCross-Origin-Resource-Policy: same-origin\r\n" +
-	"X-Content-Type-Options: nosniff\r\nReferrer-Policy: same-origin\r\nCache-Control: no-store\r\n"
+var securityHeaders = map[string]string{
+	"Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
+	"Cross-Origin-Opener-Policy":   "same-origin",
+	"Cross-Origin-Resource-Policy": "same-origin",
+	"X-Content-Type-Options":       "nosniff",
+	"Referrer-Policy":              "same-origin",
+	"Cache-Control":                "no-store",
+}
 
 const ticketLife = 2 * time.Minute
 
@@ -25,12 +32,13 @@ var (
 
 // checkSite keeps out other sites: by DNS rebinding, and from other local ports.
 func (s *Server) checkSite(r *request) error {
-	host := r.header["host"]
+	host := r.Host
 	if host != fmt.Sprintf("127.0.0.1:%d", s.address.Port()) && host != fmt.Sprintf("localhost:%d", s.address.Port()) {
-		return refuse(statusForbidden, "the Host must be %s", s.address)
+		return refuse(http.StatusForbidden, "the Host must be %s", s.address)
 	}
-	if origin, given := r.header["origin"]; origin != "http://"+host && (given || r.method == "POST") {
-		return refuse(statusForbidden, "the Origin must be http://%s", host)
+	origins := r.Header.Values("Origin")
+	if (len(origins) > 0 || r.Method == http.MethodPost) && !slices.Equal(origins, []string{"http://" + host}) {
+		return refuse(http.StatusForbidden, "the Origin must be http://%s", host)
 	}
 	return nil
 }
@@ -45,14 +53,14 @@ func (s *Server) checkClient(c *connection) error {
 		err = hint.Wrap(err, "through `ssh -L`, or from Windows to WSL, use `escrow ui --token-only`")
 	}
 	if err != nil {
-		return statusError{statusForbidden, err}
+		return statusError{http.StatusForbidden, err}
 	}
 	return nil
 }
 
 func (s *Server) checkToken(r *request) error {
-	if given, found := strings.CutPrefix(r.header["authorization"], "Bearer "); !found || !sameSecret(given, s.token) {
-		return hint.Wrap(refuse(statusUnauthorized, "this page does not have the dashboard's token"), "open the whole address that `escrow ui` printed")
+	if given, found := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); !found || !sameSecret(given, s.token) {
+		return hint.Wrap(refuse(http.StatusUnauthorized, "this page does not have the dashboard's token"), "open the whole address that `escrow ui` printed")
 	}
 	return nil
 }
@@ -60,7 +68,7 @@ func (s *Server) checkToken(r *request) error {
 // redeem trades the ticket, which was in a browser's argv, for the token, which never is.
 func (s *Server) redeem(in struct{ Ticket string }) (any, error) {
 	if s.TokenOnly || !sameSecret(in.Ticket, s.ticket) || time.Since(s.started) > ticketLife || s.redeemed.Swap(true) {
-		return nil, hint.Wrap(refuse(statusUnauthorized, "this link has been used, or is too old"), "open the address that `escrow ui` printed")
+		return nil, hint.Wrap(refuse(http.StatusUnauthorized, "this link has been used, or is too old"), "open the address that `escrow ui` printed")
 	}
 	return map[string]string{"token": s.token}, nil
 }

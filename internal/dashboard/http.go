@@ -1,119 +1,65 @@
 package dashboard
 
 import (
-	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
-)
 
-// This is as much of HTTP/1.1 as a browser needs of one page on loopback.
-// net/http would add 4 MB to the binary, and 0.3 ms to each of a run's two starts.
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/text"
+)
 
 const (
-	maxLine    = 32 << 10 // browsers send other local servers' cookies
-	maxHeaders = 100
-	maxHeader  = 64 << 10 // all of them together
-	maxBody    = 1 << 20
+	maxHeader = 64 << 10 // browsers send the cookies of other local servers too
+	maxBody   = 1 << 20
 )
 
-// A status is an HTTP status line without the version.
-type status string
-
-const (
-	statusOK           status = "200 OK"
-	statusBadRequest   status = "400 Bad Request"
-	statusUnauthorized status = "401 Unauthorized"
-	statusForbidden    status = "403 Forbidden"
-	statusNotFound     status = "404 Not Found"
-	statusConflict     status = "409 Conflict" // what was shown is out of date
-	statusFailed       status = "422 Unprocessable Content"
-)
-
-// statusError gives an error a status other than statusFailed.
+// statusError gives an error another HTTP status than 422, which is that of an action that failed.
 type statusError struct {
-	status status
+	status int
 	error
 }
 
 func (e statusError) Unwrap() error { return e.error }
 
-func refuse(s status, format string, args ...any) error {
-	return statusError{s, fmt.Errorf(format, args...)}
+func refuse(status int, format string, args ...any) error {
+	return statusError{status, fmt.Errorf(format, args...)}
 }
 
+// request is one whose form has been checked, with its query parsed.
 type request struct {
-	method, path string
-	query        url.Values
-	header       map[string]string // by lower-case name
-	body         []byte
+	*http.Request
+	query url.Values
 }
 
-// readRequest fails with a statusError if the client deserves an answer.
-func readRequest(in *bufio.Reader) (*request, error) {
-	line, err := readLine(in)
+// checkForm refuses whatever a browser would not send for this page.
+func checkForm(r *http.Request) (*request, error) {
+	// Only HTTP/1.1 lets a client tell a response that was cut short from a whole one.
+	if !r.ProtoAtLeast(1, 1) || r.Method != http.MethodGet && r.Method != http.MethodPost || !strings.HasPrefix(r.RequestURI, "/") {
+		return nil, refuse(http.StatusBadRequest, "only GET and POST of HTTP/1.1 are served")
+	}
+	if r.ContentLength < 0 || r.ContentLength > maxBody {
+		return nil, refuse(http.StatusBadRequest, "a body needs a Content-Length of at most %d bytes", maxBody)
+	}
+	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return nil, err
+		return nil, statusError{http.StatusBadRequest, err}
 	}
-	words := strings.Split(line, " ")
-	if len(words) != 3 || words[2] != "HTTP/1.1" || words[0] != "GET" && words[0] != "POST" || !strings.HasPrefix(words[1], "/") {
-		return nil, refuse(statusBadRequest, "only GET and POST of HTTP/1.1 are served")
-	}
-	path, query, _ := strings.Cut(words[1], "?")
-	r := &request{method: words[0], path: path}
-	if r.query, err = url.ParseQuery(query); err != nil {
-		return nil, statusError{statusBadRequest, err}
-	}
-	if r.header, err = readHeader(in); err != nil {
-		return nil, err
-	}
-	if _, chunked := r.header["transfer-encoding"]; chunked {
-		return nil, refuse(statusBadRequest, "a body needs a Content-Length")
-	}
-	if length, given := r.header["content-length"]; given {
-		size, err := strconv.ParseUint(length, 10, 31)
-		if err != nil || size > maxBody {
-			return nil, refuse(statusBadRequest, "a body can have at most %d bytes", maxBody)
-		}
-		r.body = make([]byte, size)
-	}
-	_, err = io.ReadFull(in, r.body)
-	return r, err
+	return &request{r, query}, nil
 }
 
-func readHeader(in *bufio.Reader) (map[string]string, error) {
-	header, size := map[string]string{}, 0
-	for range maxHeaders {
-		line, err := readLine(in)
-		if err != nil || line == "" {
-			return header, err
-		}
-		if size += len(line); size > maxHeader {
-			return nil, refuse(statusBadRequest, "the headers are longer than %d bytes", maxHeader)
-		}
-		name, value, found := strings.Cut(line, ":")
-		if !found || name == "" || strings.ContainsAny(name, " \t") {
-			return nil, refuse(statusBadRequest, "a header is malformed")
-		}
-		name, value = strings.ToLower(name), strings.Trim(value, " \t")
-		// Joined, a repeated Host, Origin or Content-Length is never a valid one.
-		if earlier, repeated := header[name]; repeated {
-			value = earlier + ", " + value
-		}
-		header[name] = value
+// number reads a parameter that is a count or an index.
+func (r *request) number(name string, otherwise int) int {
+	if value, err := strconv.ParseUint(r.query.Get(name), 10, 31); err == nil {
+		return int(value)
 	}
-	return nil, refuse(statusBadRequest, "there are too many headers")
-}
-
-func readLine(in *bufio.Reader) (string, error) {
-	line, err := in.ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
-		return "", refuse(statusBadRequest, "a line is longer than %d bytes", in.Size())
-	}
-	return strings.TrimSuffix(strings.TrimSuffix(string(line), "\n"), "\r"), err
+	return otherwise
 }
 
 // A response's body is written as it is made.
@@ -129,27 +75,54 @@ func fixed(contentType string, body []byte) response {
 	}}
 }
 
-// send leaves out the last chunk if the body fails, so that the client knows.
-func (r response) send(conn io.Writer, s status, last bool) error {
-	out := bufio.NewWriterSize(conn, 64<<10)
-	fmt.Fprintf(out, "HTTP/1.1 %s\r\nContent-Type: %s\r\nTransfer-Encoding: chunked\r\n%s", s, r.contentType, securityHeaders)
-	if last {
-		fmt.Fprint(out, "Connection: close\r\n")
+// send breaks the connection if the body fails, so that the client knows.
+func (r response) send(w http.ResponseWriter, status int) {
+	for name, value := range securityHeaders {
+		w.Header().Set(name, value)
 	}
-	fmt.Fprint(out, "\r\n")
-	body := bufio.NewWriterSize(chunks{out}, 32<<10)
-	if err := errors.Join(r.write(body), body.Flush()); err != nil {
-		return err
+	w.Header().Set("Content-Type", r.contentType)
+	w.WriteHeader(status)
+	if err := r.write(w); err != nil {
+		panic(http.ErrAbortHandler)
 	}
-	fmt.Fprint(out, "0\r\n\r\n")
-	return out.Flush()
 }
 
-type chunks struct{ io.Writer }
+type handler func(*request) (response, error)
 
-func (c chunks) Write(data []byte) (int, error) {
-	if _, err := fmt.Fprintf(c.Writer, "%x\r\n%s\r\n", len(data), data); err != nil {
-		return 0, err
+// get makes a handler that answers in JSON.
+func get(handle func(*request) (any, error)) handler {
+	return func(r *request) (response, error) {
+		value, err := handle(r)
+		if err != nil {
+			return response{}, err
+		}
+		body, err := json.Marshal(value)
+		return fixed("application/json", body), err
 	}
-	return len(data), nil
+}
+
+// post makes a handler that takes JSON and answers in JSON.
+func post[In any](handle func(In) (any, error)) handler {
+	return get(func(r *request) (any, error) {
+		var in In
+		body, err := io.ReadAll(r.Body)
+		if err == nil {
+			err = json.Unmarshal(body, &in)
+		}
+		if err != nil {
+			return nil, statusError{http.StatusBadRequest, err}
+		}
+		return handle(in)
+	})
+}
+
+func failure(err error) (_ response, status int) {
+	status = http.StatusUnprocessableEntity
+	if refusal, ok := errors.AsType[statusError](err); ok {
+		status = refusal.status
+	} else if errors.Is(err, session.ErrChanged) {
+		status = http.StatusConflict
+	}
+	body, _ := json.Marshal(map[string]string{"error": text.EscapeLines(err.Error()), "hint": text.EscapeLines(hint.Of(err))}) // strings cannot fail
+	return fixed("application/json", body), status
 }

@@ -2,7 +2,9 @@ package dashboard
 
 import (
 	"bufio"
-	"errors"
+	"io"
+	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -28,27 +30,50 @@ func TestArgvOf(t *testing.T) {
 	}
 }
 
-func TestReadRequest(t *testing.T) {
-	reader := func(raw string) *bufio.Reader { return bufio.NewReaderSize(strings.NewReader(raw), maxLine) }
-	in := reader("POST /a?x=%C3%A9 HTTP/1.1\r\nHOST:  h \r\nContent-Length: 2\r\n\r\n{}GET /b HTTP/1.1\r\n\r\n")
-	if r, err := readRequest(in); err != nil || r.path != "/a" || r.query.Get("x") != "é" || r.header["host"] != "h" || string(r.body) != "{}" {
-		t.Errorf("the first request is %+v, %v", r, err)
+func TestMalformedRequestsAreRefused(t *testing.T) {
+	s, err := Listen(Config{TokenOnly: true})
+	if err != nil {
+		t.Fatal(err)
 	}
-	if r, err := readRequest(in); err != nil || r.path != "/b" {
-		t.Errorf("the second request is %+v, %v", r, err)
-	}
-	const post = "POST / HTTP/1.1\r\n"
-	for _, raw := range []string{
-		"OPTIONS / HTTP/1.1\r\n", "GET / HTTP/1.0\r\n", "GET http://elsewhere.test/ HTTP/1.1\r\n", "GET /?%zz HTTP/1.1\r\n",
-		post + "Transfer-Encoding: chunked\r\n", post + "Content-Length: 1\r\nContent-Length: 2\r\n", post + "Content-Length: -1\r\n",
-		post + "Content-Length : 1\r\n", post + strings.Repeat("A: b\r\n", maxHeaders), post + "A: " + strings.Repeat("b", maxLine),
-		post + strings.Repeat("A: "+strings.Repeat("b", maxLine/2)+"\r\n", 4),
+	go s.Serve(t.Context())
+	host := "Host: " + s.address.String() + "\r\n"
+	post := "POST / HTTP/1.1\r\n" + host + "Origin: http://" + s.address.String() + "\r\n"
+	for raw, want := range map[string]int{
+		"GET /?x=%C3%A9 HTTP/1.1\r\n" + host: http.StatusOK,
+		post:                                 http.StatusOK,
+		"OPTIONS * HTTP/1.1\r\n" + host:      http.StatusBadRequest,
+		"GET / HTTP/1.0\r\n" + host:          http.StatusBadRequest,
+		"GET http://" + s.address.String() + "/ HTTP/1.1\r\n" + host: http.StatusBadRequest,
+		"GET /?%zz HTTP/1.1\r\n" + host:                              http.StatusBadRequest,
+		post + "Transfer-Encoding: chunked\r\n\r\n0\r\n":             http.StatusBadRequest,
+		post + "Content-Length: 1\r\nContent-Length: 2\r\n":          http.StatusBadRequest,
+		post + "Content-Length: -1\r\n":                              http.StatusBadRequest,
+		post + "Content-Length : 1\r\n":                              http.StatusBadRequest,
+		post + "Content-Length: 1048577\r\n":                         http.StatusBadRequest,
+		post + "Host: elsewhere.test\r\n":                            http.StatusBadRequest,
+		post + "Origin: http://elsewhere.test\r\n":                   http.StatusForbidden,
+		post + strings.Repeat("A: b\r\n", maxHeader/5):               http.StatusRequestHeaderFieldsTooLarge,
 	} {
-		_, err := readRequest(reader(raw + "\r\n"))
-		if refusal, ok := errors.AsType[statusError](err); !ok || refusal.status != statusBadRequest {
-			t.Errorf("%.60q: got %v", raw, err)
+		if got, err := statusFor(s, raw+"\r\n"); got != want {
+			t.Errorf("%.200q: got %d and %v, want %d", raw, got, err, want)
 		}
 	}
+}
+
+func statusFor(s *Server, request string) (int, error) {
+	conn, err := net.Dial("tcp", s.address.String())
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	if _, err := io.WriteString(conn, request); err != nil {
+		return 0, err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return 0, err
+	}
+	return response.StatusCode, response.Body.Close()
 }
 
 func TestGrantFor(t *testing.T) {

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"crypto/rand"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 
@@ -38,7 +39,7 @@ func (v *view) close() {
 }
 
 func outdated() error {
-	return hint.Wrap(refuse(statusConflict, "this review is out of date, so nothing was done"), "the list is up to date now: look again")
+	return hint.Wrap(refuse(http.StatusConflict, "this review is out of date, so nothing was done"), "the list is up to date now: look again")
 }
 
 func (s *Server) withView(id string, use func(*view) (any, error)) (any, error) {
@@ -110,7 +111,7 @@ func (v *view) part(id, from, count int) listJSON {
 
 func (v *view) item(id int) (*tui.Item, error) {
 	if id < 0 || id >= len(v.items) {
-		return nil, refuse(statusNotFound, "there is no item %d", id)
+		return nil, refuse(http.StatusNotFound, "there is no item %d", id)
 	}
 	return v.items[id], nil
 }
@@ -148,7 +149,7 @@ func (s *Server) items(r *request) (any, error) {
 	return s.withView(r.query.Get("view"), func(v *view) (any, error) {
 		id := r.number("list", len(v.lists))
 		if id >= len(v.lists) {
-			return nil, refuse(statusNotFound, "there is no such list")
+			return nil, refuse(http.StatusNotFound, "there is no such list")
 		}
 		return v.part(id, r.number("from", 0), 5*itemsAtOnce), nil
 	})
@@ -177,7 +178,7 @@ type proposeJSON struct {
 func (s *Server) propose(in proposeJSON) (any, error) {
 	if in.UpTo < 0 || !slices.Contains([]string{"", commit.AllowRisky, commit.SkipRisky}, in.Risky) ||
 		!slices.Contains([]string{"", commit.Markers, commit.Staged, commit.Host}, in.OnConflict) {
-		return nil, refuse(statusBadRequest, "that is not a choice of a commit")
+		return nil, refuse(http.StatusBadRequest, "that is not a choice of a commit")
 	}
 	return s.withView(in.View, func(v *view) (any, error) {
 		request := tui.Request{Discard: in.Discard, UpTo: in.UpTo, Outside: in.Outside, Risky: in.Risky, OnConflict: in.OnConflict, OnDrift: in.OnDrift}
@@ -186,7 +187,7 @@ func (s *Server) propose(in proposeJSON) (any, error) {
 			if err != nil {
 				return nil, err
 			} else if len(item.Paths) == 0 { // which would mean all of them
-				return nil, refuse(statusBadRequest, "item %d names no path", id)
+				return nil, refuse(http.StatusBadRequest, "item %d names no path", id)
 			}
 			request.Paths = append(request.Paths, item.Paths...)
 		}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -129,7 +130,7 @@ func (rs *runs) find(id int) (*run, error) {
 	if i := slices.IndexFunc(rs.all, func(r *run) bool { return r.ID == id }); i >= 0 {
 		return rs.all[i], nil
 	}
-	return nil, refuse(statusNotFound, "there is no run %d", id)
+	return nil, refuse(http.StatusNotFound, "there is no run %d", id)
 }
 
 func (rs *runs) list() []runJSON {

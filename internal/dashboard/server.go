@@ -6,14 +6,12 @@
 package dashboard
 
 import (
-	"bufio"
 	"context"
 	"crypto/rand"
 	"embed"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"os/exec"
 	"path"
@@ -53,14 +51,14 @@ type Config struct {
 // Server is a dashboard that is listening.
 type Server struct {
 	Config
-	listener      *net.TCPListener
-	address       netip.AddrPort
-	token, ticket string
-	started       time.Time
-	redeemed      atomic.Bool
-	peers         peers
-	strangers     strangers
-	routes        map[string]handler
+	listener        *net.TCPListener
+	address         netip.AddrPort
+	token, ticket   string
+	started         time.Time
+	redeemed        atomic.Bool
+	peers           peers
+	unauthenticated unauthenticatedConns
+	routes          map[string]handler
 
 	// acting is read-locked by each request that changes something, so that the end can wait for it.
 	acting   sync.RWMutex
@@ -69,8 +67,6 @@ type Server struct {
 	views    recent[string, *view]
 	runs     runs
 }
-
-type handler func(*request) (response, error)
 
 // Listen binds the dashboard's port on loopback.
 func Listen(config Config) (*Server, error) {
@@ -109,53 +105,61 @@ func (s *Server) TicketURL() string { return fmt.Sprintf("http://%s/#ticket=%s",
 
 // Serve answers until ctx ends. Then it waits for actions that are under way, and stops the commands that it started.
 func (s *Server) Serve(ctx context.Context) {
-	context.AfterFunc(ctx, func() { s.listener.Close() })
-	for ctx.Err() == nil {
-		if conn, err := s.listener.AcceptTCP(); err == nil {
-			c := &connection{TCPConn: conn, peer: conn.RemoteAddr().(*net.TCPAddr).AddrPort()}
-			s.strangers.add(c)
-			go s.serve(c)
-		} else {
-			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
-		}
-	}
+	server := s.httpServer()
+	context.AfterFunc(ctx, func() { server.Close() })
+	_ = server.Serve(s.listener) // it ends only when it is closed
 	s.acting.Lock()
 	s.runs.stopAll()
 }
 
+// connection is a client's, for all its requests.
 type connection struct {
-	*net.TCPConn
 	peer     netip.AddrPort
-	admitted bool
+	socket   net.Conn
+	admitted bool // checkClient has passed it
 }
 
-func (s *Server) serve(c *connection) {
-	defer c.Close()
-	defer s.strangers.remove(c)
-	for in := bufio.NewReaderSize(c, maxLine); ; {
-		_ = c.SetReadDeadline(time.Now().Add(idleTimeout)) // fails only once it is closed
-		r, err := readRequest(in)
-		if _, answerable := errors.AsType[statusError](err); err != nil && !answerable {
-			return
-		}
-		var answer response
-		if err == nil {
-			answer, err = s.answer(c, r)
-		}
-		code := statusOK
-		if err != nil {
-			answer, code = failure(err)
-		}
-		last := r == nil || !c.admitted || r.header["connection"] == "close"
-		_ = c.SetWriteDeadline(time.Now().Add(10 * idleTimeout))
-		if answer.send(c, code, last) != nil || last {
-			return
-		}
+type connectionKey struct{}
+
+func (s *Server) httpServer() *http.Server {
+	return &http.Server{
+		Handler:                      http.HandlerFunc(s.serve),
+		MaxHeaderBytes:               maxHeader,
+		ReadTimeout:                  idleTimeout,
+		WriteTimeout:                 10 * idleTimeout,
+		DisableGeneralOptionsHandler: true,
+		ConnContext: func(ctx context.Context, socket net.Conn) context.Context {
+			s.unauthenticated.add(socket)
+			peer, _ := netip.ParseAddrPort(socket.RemoteAddr().String()) // checkClient refuses the zero address
+			return context.WithValue(ctx, connectionKey{}, &connection{peer: peer, socket: socket})
+		},
+		ConnState: func(socket net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				s.unauthenticated.remove(socket)
+			}
+		},
 	}
 }
 
+func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	c := r.Context().Value(connectionKey{}).(*connection)
+	status := http.StatusOK
+	answer, err := s.answer(c, r)
+	if err != nil {
+		answer, status = failure(err)
+	}
+	if !c.admitted {
+		w.Header().Set("Connection", "close")
+	}
+	answer.send(w, status)
+}
+
 // answer is the one way to every route, and holds all the checks.
-func (s *Server) answer(c *connection, r *request) (response, error) {
+func (s *Server) answer(c *connection, untrusted *http.Request) (response, error) {
+	r, err := checkForm(untrusted)
+	if err != nil {
+		return response{}, err
+	}
 	if err := s.checkSite(r); err != nil {
 		return response{}, err
 	}
@@ -165,18 +169,21 @@ func (s *Server) answer(c *connection, r *request) (response, error) {
 		}
 		c.admitted = true
 	}
-	route := r.method + " " + r.path
+	route := r.Method + " " + r.URL.Path
 	if route == "POST /api/ticket" {
 		return post(s.redeem)(r)
-	} else if !strings.HasPrefix(r.path, "/api/") {
-		return asset(r.path)
-	} else if err := s.checkToken(r); err != nil {
-		return response{}, err
-	} else if s.routes[route] == nil {
-		return response{}, refuse(statusNotFound, "there is no route %s", route)
 	}
-	s.strangers.remove(c)
-	if r.method == "POST" {
+	if !strings.HasPrefix(r.URL.Path, "/api/") {
+		return asset(r.URL.Path)
+	}
+	if err := s.checkToken(r); err != nil {
+		return response{}, err
+	}
+	if s.routes[route] == nil {
+		return response{}, refuse(http.StatusNotFound, "there is no route %s", route)
+	}
+	s.unauthenticated.remove(c.socket)
+	if r.Method == http.MethodPost {
 		s.acting.RLock()
 		defer s.acting.RUnlock()
 	}
@@ -189,42 +196,10 @@ func asset(name string) (response, error) {
 	}
 	contents, err := page.ReadFile("page" + name)
 	if err != nil {
-		return response{}, refuse(statusNotFound, "there is no page %s", name)
+		return response{}, refuse(http.StatusNotFound, "there is no page %s", name)
 	}
 	types := map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 	return fixed(types[path.Ext(name)]+"; charset=utf-8", contents), nil
-}
-
-func get(handle func(*request) (any, error)) handler {
-	return func(r *request) (response, error) {
-		value, err := handle(r)
-		if err != nil {
-			return response{}, err
-		}
-		body, err := json.Marshal(value)
-		return fixed("application/json", body), err
-	}
-}
-
-func post[In any](handle func(In) (any, error)) handler {
-	return get(func(r *request) (any, error) {
-		var in In
-		if err := json.Unmarshal(r.body, &in); err != nil {
-			return nil, statusError{statusBadRequest, err}
-		}
-		return handle(in)
-	})
-}
-
-func failure(err error) (response, status) {
-	code := statusFailed
-	if refusal, ok := errors.AsType[statusError](err); ok {
-		code = refusal.status
-	} else if errors.Is(err, session.ErrChanged) {
-		code = statusConflict
-	}
-	body, _ := json.Marshal(map[string]string{"error": text.EscapeLines(err.Error()), "hint": text.EscapeLines(hint.Of(err))}) // strings cannot fail
-	return fixed("application/json", body), code
 }
 
 // outcome is the answer to an action.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -99,7 +100,7 @@ func (r *carrier) serve(l *link) {
 	course, err := r.outside.plot(l.ctx, l.to)
 	if course.verdict.Decision != policy.Allowed {
 		r.report.denied(l.by, OpConnect, l.to, course.verdict)
-		l.refuse(statusForbidden, course.verdict.Rule)
+		l.refuse(http.StatusForbidden, course.verdict.Rule)
 		return
 	}
 	r.report.allowed(l.by, OpConnect, l.to, course.verdict)
@@ -117,7 +118,7 @@ func (r *carrier) serve(l *link) {
 				r.report.count(l.to, err.Error(), "")
 			}
 		}
-		l.refuse(statusBadGateway, err.Error())
+		l.refuse(http.StatusBadGateway, err.Error())
 	case l.outside != nil && l.request.accept(l.inside) == nil: // else the proxy took a plain request, and that is done
 		r.carry(l)
 	}

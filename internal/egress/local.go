@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -104,17 +105,15 @@ func (p *Proxy) accept() {
 
 func (p *Proxy) answer(conn *net.TCPConn) {
 	_ = conn.SetReadDeadline(time.Now().Add(callerPatience))
-	head, err := readHead(conn)
+	asked := &request{}
+	to, err := asked.read(conn)
 	_ = conn.SetReadDeadline(time.Time{})
-	l := &link{request: &request{}}
+	l := &link{request: asked, to: to}
 	if known, ok := p.callers.LoadAndDelete(addrOf(conn.RemoteAddr()).Port()); ok {
 		l.by, _ = known.(caller)
 	}
-	if err == nil {
-		l.to, err = l.request.parse(string(head))
-	}
 	if err != nil {
-		writeStatus(conn, statusBadRequest, err.Error())
+		writeStatus(conn, http.StatusBadRequest, err.Error())
 	}
 	if err != nil || !p.register(l, OpConnect) {
 		p.waiting.Add(-1)

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -9,19 +8,21 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
+
+	netproxy "golang.org/x/net/proxy"
 
 	"github.com/escrow/escrow/internal/policy"
 )
 
 const (
-	proxyTimeout = 30 * time.Second
-	maxHead      = 32 << 10
+	proxyTimeout      = 30 * time.Second
+	longestSocksField = 255 // RFC 1929
 )
 
 // proxies is the host's proxy settings, as its environment gives them.
@@ -96,12 +97,12 @@ type proxy struct {
 	user, password string
 }
 
-// authorization is a whole header line, or "".
-func (p proxy) authorization() string {
-	if p.user+p.password == "" {
-		return ""
+func (p proxy) hasLogin() bool { return p.user+p.password != "" }
+
+func (p proxy) addLogin(header http.Header) {
+	if p.hasLogin() {
+		header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(p.user+":"+p.password)))
 	}
-	return "Proxy-Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(p.user+":"+p.password)) + "\r\n"
 }
 
 // parseProxy keeps the URL, which may hold a password, out of its errors.
@@ -113,7 +114,7 @@ func parseProxy(rawURL string) (proxy, error) {
 	if err != nil || parsed.Hostname() == "" {
 		return proxy{}, errors.New("the proxy variable is not a URL; percent-encode its password")
 	}
-	// An https:// proxy would take crypto/tls, which every start would pay for.
+	// Connections are carried from socket to socket, which rules out the TLS of an https:// proxy.
 	usualPort, supported := map[string]string{"http": "80", "socks5": "1080", "socks5h": "1080"}[parsed.Scheme]
 	if !supported {
 		return proxy{}, fmt.Errorf("%s:// proxies are not supported, only http:// and socks5://", parsed.Scheme)
@@ -129,17 +130,8 @@ func parseProxy(rawURL string) (proxy, error) {
 // statusError is the HTTP status with which a proxy refused.
 type statusError int
 
-const (
-	statusBadRequest       = 400
-	statusBadGateway       = 502
-	statusForbidden        = 403
-	statusMethodNotAllowed = 405
-	statusNeedsPassword    = 407
-	statusNotImplemented   = 501
-)
-
 func (s statusError) Error() string {
-	if s == statusNeedsPassword {
+	if s == http.StatusProxyAuthRequired {
 		return "the proxy wants a valid user and password (407)"
 	}
 	return fmt.Sprintf("the proxy answered %d", int(s))
@@ -148,7 +140,7 @@ func (s statusError) Error() string {
 // refusesTunnels reports whether err is how a proxy says "CONNECT is for port 443 only".
 func refusesTunnels(err error) bool {
 	status, _ := errors.AsType[statusError](err)
-	return status == statusForbidden || status == statusMethodNotAllowed || status == statusNotImplemented
+	return status == http.StatusForbidden || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented
 }
 
 // tunnel returns a connection through the proxy to the target.
@@ -176,37 +168,35 @@ func (p proxy) tunnel(ctx context.Context, to target) (*net.TCPConn, error) {
 }
 
 func (p proxy) connectByHTTP(conn io.ReadWriter, to target) error {
-	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", to, p.authorization()); err != nil {
+	request := &http.Request{Method: http.MethodConnect, Proto: "HTTP/1.1", Host: to.String(), Header: http.Header{}}
+	p.addLogin(request.Header)
+	if _, err := io.WriteString(conn, formatHead(request, to.String())); err != nil {
 		return err
 	}
-	_, status, err := readResponseHead(conn)
+	_, status, err := readResponse(conn)
 	if err == nil && status/100 != 2 {
-		return status
+		return statusError(status)
 	}
 	return err
 }
 
-func readResponseHead(from io.Reader) (head []byte, status statusError, err error) {
-	if head, err = readHead(from); err == nil {
-		if words := strings.Fields(string(head[:min(len(head), 16)])); len(words) > 1 && strings.HasPrefix(words[0], "HTTP/1.") {
-			if code, err := strconv.Atoi(words[1]); err == nil {
-				return head, statusError(code), nil
-			}
-		}
+// connectBySOCKS leaves a name for the proxy to resolve, as an HTTP proxy does.
+func (p proxy) connectBySOCKS(conn net.Conn, to target) error {
+	var login *netproxy.Auth
+	if p.user != "" {
+		login = &netproxy.Auth{User: p.user, Password: p.password}
 	}
-	return nil, 0, errors.New("the proxy did not answer in HTTP")
+	dialer, err := netproxy.SOCKS5("tcp", p.address, login, connected{conn})
+	if err == nil {
+		_, err = dialer.Dial("tcp", to.String())
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		return fmt.Errorf("the SOCKS5 proxy made no connection: %w", failure.Err)
+	}
+	return err
 }
 
-// readHead reads a byte at a time, because what follows the head is not its to take.
-func readHead(from io.Reader) ([]byte, error) {
-	var head []byte
-	for next := make([]byte, 1); len(head) < maxHead; {
-		if _, err := io.ReadFull(from, next); err != nil {
-			return nil, err
-		}
-		if head = append(head, next[0]); bytes.HasSuffix(head, []byte("\n\r\n")) || bytes.HasSuffix(head, []byte("\n\n")) {
-			return head, nil
-		}
-	}
-	return nil, errors.New("the HTTP head is too long")
-}
+// connected is a dialer that gives a connection which is open already.
+type connected struct{ conn net.Conn }
+
+func (c connected) Dial(_, _ string) (net.Conn, error) { return c.conn, nil }

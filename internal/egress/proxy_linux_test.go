@@ -108,8 +108,8 @@ func TestProxyFailuresAreExplainedWithoutThePassword(t *testing.T) {
 		"http://alice:hunter2@" + proxyIP + ":3128":  "valid user and password",
 		"http://alice:hunter2@" + proxyIP + ":3129":  "cannot be reached",
 		"https://alice:hunter2@" + proxyIP + ":3128": "https:// proxies are not supported",
-		"socks5://alice:hunter2@" + proxyIP:          "valid user and password",
-		"socks5://" + proxyIP:                        "valid user and password",
+		"socks5://alice:hunter2@" + proxyIP:          "password authentication failed",
+		"socks5://" + proxyIP:                        "no acceptable authentication",
 		"socks5://alice:p%40ss@" + proxyIP:           "made no connection",
 		"http://alice:hunter2%@" + proxyIP:           "not a URL",
 	} {
@@ -129,10 +129,13 @@ func TestPlainHTTPThroughAProxyThatRefusesTunnels(t *testing.T) {
 		{"GET /a?b HTTP/1.1\r\nHost: other.example\r\n\r\n" + second, "\r\n\r\nok", "GET http://api.test/a?b"},
 		{"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi" + second, "\r\n\r\nok", "POST http://api.test/ hi"},
 		{"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nhi\r\n1\r\n!\r\n0\r\n\r\n" + second, "\r\n\r\nok", "PUT http://api.test/ hi!"},
-		{"GET /broken HTTP/1.1\r\n\r\n", "503 Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n", "GET http://api.test/broken"},
+		{"GET /broken HTTP/1.1\r\n\r\n", "Content-Length: 0\r\n\r\n", "GET http://api.test/broken"},
 		{second, "", "CONNECT api.test:80"},
 		{"TRACE / HTTP/1.1\r\n\r\n", "", "CONNECT api.test:80"},
 		{"POST / HTTP/1.1\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n", "", "CONNECT api.test:80"},
+		{"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n", "", "CONNECT api.test:80"},
+		{"POST / HTTP/1.1\r\nContent-Length : 2\r\n\r\n", "", "CONNECT api.test:80"},
+		{"GET / HTTP/1.1\r\nA: " + strings.Repeat("b", maxHead) + "\r\n\r\n", "", "CONNECT api.test:80"},
 	} {
 		conn := b.mustDial("api.test:80")
 		_, err := io.WriteString(conn, c.request)

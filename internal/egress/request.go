@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"strconv"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/escrow/escrow/internal/policy"
 )
@@ -19,33 +22,26 @@ type request struct {
 
 var errBadRequest = errors.New("this proxy takes CONNECT, and requests for http:// URLs")
 
-func (r *request) parse(untrusted string) (target, error) {
-	lines := strings.Split(strings.TrimRight(strings.ReplaceAll(untrusted, "\r\n", "\n"), "\n"), "\n")
-	words := strings.Split(lines[0], " ")
-	if len(words) != 3 || !strings.HasPrefix(words[2], "HTTP/1.") {
+// read takes a request's head from the client, and returns where it is to go.
+func (r *request) read(client io.Reader) (target, error) {
+	untrusted, err := readRequest(client)
+	switch {
+	case err != nil:
+		return target{}, fmt.Errorf("%w: %w", errBadRequest, err)
+	case untrusted.Method == http.MethodConnect:
+		return parseAuthority(untrusted.RequestURI, "")
+	case untrusted.URL.Scheme != "http" || untrusted.URL.User != nil:
 		return target{}, errBadRequest
 	}
-	if words[0] == "CONNECT" {
-		return parseAuthority(words[1], "")
-	}
-	url, plain := strings.CutPrefix(words[1], "http://")
-	if !plain {
-		return target{}, errBadRequest
-	}
-	end := strings.IndexAny(url+"/", "/?")
 	// Whatever else is sent on this connection goes to the same server, so the client must not reuse it.
-	r.head = fmt.Sprintf("%s /%s %s\r\n", words[0], strings.TrimPrefix(url[end:], "/"), words[2])
-	connection := "Connection: close\r\n"
-	for _, line := range lines[1:] {
-		switch name, value, _ := strings.Cut(strings.ToLower(line), ":"); {
-		case name == "connection" && strings.Contains(value, "upgrade"):
-			connection = "Connection: upgrade\r\n"
-		case name != "connection" && name != "proxy-connection" && name != "proxy-authorization":
-			r.head += line + "\r\n"
-		}
+	connection := "close"
+	if httpguts.HeaderValuesContainsToken(untrusted.Header["Connection"], "upgrade") {
+		connection = "upgrade"
 	}
-	r.head += connection + "\r\n"
-	return parseAuthority(url[:end], "80")
+	removeHeaders(untrusted, "Proxy-Connection", "Proxy-Authorization")
+	untrusted.Header.Set("Connection", connection)
+	r.head = formatHead(untrusted, untrusted.URL.RequestURI())
+	return parseAuthority(untrusted.URL.Host, "80")
 }
 
 func parseAuthority(authority, usualPort string) (target, error) {
@@ -107,7 +103,5 @@ func (l *link) refuse(status int, reason string) {
 }
 
 func writeStatus(client io.Writer, status int, reason string) {
-	phrase := map[int]string{statusBadRequest: "Bad Request", statusForbidden: "Forbidden", statusBadGateway: "Bad Gateway"}[status]
-	body := "escrow: " + reason + "\n"
-	_, _ = fmt.Fprintf(client, "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", status, phrase, len(body), body)
+	_ = writeResponse(client, status, "escrow: "+reason+"\n") // the connection ends either way
 }

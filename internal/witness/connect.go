@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -72,14 +73,15 @@ func tunnel(proxy net.Conn, address string) error {
 	if _, err := fmt.Fprintf(proxy, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address); err != nil {
 		return err
 	}
-	switch line, err := bufio.NewReader(proxy).ReadString('\n'); {
+	response, err := http.ReadResponse(bufio.NewReader(proxy), nil) //nolint:bodyclose // the caller closes the connection
+	switch {
 	case err != nil:
 		return err
-	case strings.HasPrefix(line, "HTTP/1.1 200"):
+	case response.StatusCode == http.StatusOK:
 		return nil
-	case strings.HasPrefix(line, "HTTP/1.1 403"):
+	case response.StatusCode == http.StatusForbidden:
 		return errors.New(refusedByProxy)
 	default:
-		return errors.New("the proxy answered " + strings.TrimSpace(line))
+		return errors.New("the proxy answered " + response.Status)
 	}
 }
