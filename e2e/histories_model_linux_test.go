@@ -220,9 +220,9 @@ func (m *historyModel) look(view nodeTree, newStep bool) {
 				promise = "the sandbox sees its own work, merged with the user's"
 			}
 			require(len(matching) > 0, promise, "%s is %v\nwant %v\nthe host has %v", name, got, states[0].view, m.host[name])
-			// A removal that the host has made too may stay pending, since the host's file can come back.
-			removals := slices.DeleteFunc(slices.Clone(m.guessesOf(name)), func(guess pathGuess) bool { return guess.view != got || got != treeNode{} })
-			m.setGuesses(name, append(matching, removals...)...)
+			// A change that the host has made too may stay pending, since the user can take it out again.
+			unmerged := slices.DeleteFunc(slices.Clone(m.guessesOf(name)), func(guess pathGuess) bool { return guess.view != got })
+			m.setGuesses(name, append(matching, unmerged...)...)
 		}
 	}
 	m.seen = view

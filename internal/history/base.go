@@ -141,8 +141,12 @@ func (r *Recorder) baseOf(host *tree.Tree, path string, entry *held) Base {
 	if !ok || entry.fromHost() {
 		return entry.Base
 	}
+	onHost, _ := host.Stat(path)
+	if onHost.Type == tree.Absent && entry.Type == tree.Absent {
+		return entry.Base // both sides removed it, so whatever the sandbox puts there is new
+	}
 	// The stage still has a version that was discarded, so a write to it starts where that version did.
-	if onHost, _ := host.Stat(path); onHost.Stamp != dropped.Stamp && Outline(onHost).CouldEqual(dropped.Version, path) {
+	if onHost.Stamp != dropped.Stamp && Outline(onHost).CouldEqual(dropped.Version, path) {
 		if now, err := Read(host, path, onHost); err == nil && now.Equal(dropped.Version) {
 			dropped.Stamp = onHost.Stamp
 		}
