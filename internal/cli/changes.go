@@ -12,7 +12,7 @@ import (
 
 	"github.com/rivo/uniseg"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tui"
@@ -176,7 +176,7 @@ func (l changeList) fit(line string) string { return tui.KeepStart(line, cmp.Or(
 
 func splitOutside(changes []*review.Change) (project, outside []*review.Change) {
 	for _, change := range changes {
-		if change.Class == history.Outside {
+		if change.Class == ledger.Outside {
 			outside = append(outside, change)
 		} else {
 			project = append(project, change)
@@ -209,7 +209,7 @@ func changesJSON(changes []*review.Change) []changeJSON {
 	}
 	list := make([]changeJSON, len(changes))
 	for i, c := range changes {
-		list[i] = changeJSON{c.Path, c.Kind, c.From, c.Class == history.Outside, c.Risk, c.BothSides, c.Conflict != "", c.IsDir(), c.Repository, exact(c.Path), exact(c.From)}
+		list[i] = changeJSON{c.Path, c.Kind, c.From, c.Class == ledger.Outside, c.Risk, c.BothSides, c.Conflict != "", c.IsDir(), c.Repository, exact(c.Path), exact(c.From)}
 	}
 	return list
 }

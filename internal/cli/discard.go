@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
@@ -33,7 +33,7 @@ func discardCommand() *cobra.Command {
 
 func discard(s *session.Session, paths []string) error {
 	var count int
-	err := s.Discard(paths, func(r *review.Review, tracks []*history.Track) error {
+	err := s.Discard(paths, func(r *review.Review, tracks []*ledger.Track) error {
 		count = len(r.Net(tracks, review.Latest))
 		return nil
 	})

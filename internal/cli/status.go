@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
@@ -101,7 +102,7 @@ func (s sessionStatus) drift() string {
 	if len(s.steps) == 0 {
 		return ""
 	}
-	return s.Ledger.Drift(s.Root)
+	return gitmerge.Drift(s.Ledger, s.Root)
 }
 
 func (s sessionStatus) print() error {

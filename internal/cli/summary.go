@@ -15,7 +15,7 @@ import (
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/review"
@@ -217,7 +217,7 @@ func (s summary) obstacle() string {
 	switch {
 	case s.planErr != nil:
 		return s.planErr.Error()
-	case !slices.ContainsFunc(s.changes, func(c *review.Change) bool { return c.Class == history.Project }):
+	case !slices.ContainsFunc(s.changes, func(c *review.Change) bool { return c.Class == ledger.Project }):
 		reasons = append(reasons, "every change is outside the project")
 	case s.plan.Drift != "":
 		reasons = append(reasons, "you have "+s.plan.Drift)

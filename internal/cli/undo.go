@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/session"
 )
 
@@ -25,7 +25,7 @@ func undoCommand() *cobra.Command {
 			eraseProgress()
 			printFindings(nil, "conflict", conflicts)
 			if errors.Is(err, session.ErrEmpty) {
-				return history.ErrNothingToUndo
+				return ledger.ErrNothingToUndo
 			} else if err == nil {
 				notify("undid the last %s; its changes are pending again", kind)
 			}

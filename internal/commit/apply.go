@@ -15,71 +15,89 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
-	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // Progress hears how many of a commit's files are written.
 type Progress func(done, total int)
 
-// Apply carries out a plan that is not blocked. The caller holds the session's
-// lock and the Lock of commits, and did so when it made the plan. The ledger in
-// memory is of no use after an error.
-func (p *Plan) Apply(lock *Lock, progress Progress) error {
+// Target is what a commit or an undo writes to. The caller holds the session's lock
+// and the Lock of commits, and did so when it made the plan.
+type Target struct {
+	// Ledger is the one that the plan's review shows. After an error, what it has in memory is of no use.
+	Ledger   *ledger.Ledger
+	Host     *tree.Tree
+	Lock     *Lock
+	Progress Progress
+}
+
+// applier carries out a plan.
+type applier struct {
+	*Plan
+	target Target
+}
+
+// Apply carries out a plan that is not blocked.
+func (p *Plan) Apply(target Target) error {
 	if err := p.Blocked(); err != nil || len(p.Selected) == 0 {
 		return err
 	}
-	ledger := p.review.Ledger
+	return applier{p, target}.commit()
+}
+
+func (p applier) commit() error {
+	history := p.target.Ledger
 	defer func() { p.writes = nil }() // the caller keeps the plan, and there may be very many
 	p.setTimes()
-	if err := p.keepReplaced(); err != nil {
+	if err := p.storeReplaced(); err != nil {
 		return notWritten(err)
 	}
 	p.assignOwnership()
 	p.joinHardLinks()
-	action := ledger.Begin(history.Commit)
-	action.Written = make([]history.Replacement, len(p.writes))
+	transaction := history.Begin(ledger.Commit)
+	transaction.Written = make([]ledger.Replacement, len(p.writes))
 	for i, w := range p.writes {
-		action.Written[i] = history.Replacement{Path: w.path, Before: w.before, After: w.after}
+		transaction.Written[i] = ledger.Replacement{Path: w.path, Before: w.before, After: w.after}
 		if w.gets != w.had {
-			action.Written[i].Ownership = w.had
+			transaction.Written[i].Ownership = w.had
 		}
 	}
 	var err error
-	if action.Written, err = p.withUndoNotes(action.Written); err != nil {
+	if transaction.Written, err = p.withUndoNotes(transaction.Written); err != nil {
 		return notWritten(err)
 	}
 	for _, track := range p.Selected {
-		if track.Class != history.Scratch {
-			ledger.Retire(action, track, p.UpTo)
+		if track.Class != ledger.Scratch {
+			transaction.CommitUpTo(track, p.UpTo)
 		}
 	}
 	// Git changes that stay pending must still be judged against the refs that they started from.
 	rebase := p.takenRefs != nil || p.AllowDrift && !p.leavesRepository()
 	if rebase {
-		ledger.Checkout = nil
+		history.Checkout = nil
 	}
-	if err := ledger.End(action); err != nil {
+	if err := transaction.End(); err != nil {
 		return notWritten(err)
 	}
-	if err := p.write(lock, progress); err != nil || !rebase || len(ledger.Tracks) == 0 {
+	if err := p.write(); err != nil || !rebase || len(history.Tracks) == 0 {
 		return err
 	}
 	// What stays pending now starts from the checkout that this commit made, or accepted.
-	ledger.Checkout = gitrepo.Checkout(p.review.Root)
-	if ledger.Checkout != nil && p.takenRefs != nil && p.leavesRepository() {
+	history.Checkout = gitrepo.Checkout(p.review.Root)
+	if history.Checkout != nil && p.takenRefs != nil && p.leavesRepository() {
 		// Later steps did not start from what the user has done to the refs meanwhile.
-		ledger.Checkout.Refs, ledger.Checkout.Loose = p.takenRefs.Refs, p.takenRefs.Loose
+		history.Checkout.Refs, history.Checkout.Loose = p.takenRefs.Refs, p.takenRefs.Loose
 	}
-	_ = ledger.Save() // the commit stands; without this the next step notes the checkout
+	_ = history.Save() // the commit stands; without this the next step notes the checkout
 	return nil
 }
 
 // leavesRepository reports whether the ledger still has changes to the project's repository.
 func (p *Plan) leavesRepository() bool {
 	for _, track := range p.review.Ledger.Tracks {
-		if gitDir, _, ok := p.review.Internal(track); ok && track.Differs() && p.review.IsProjects(gitDir) {
+		if gitDir, _, ok := p.review.Internal(track); ok && track.Pending() && p.review.IsProjects(gitDir) {
 			return true
 		}
 	}
@@ -94,21 +112,21 @@ func notWritten(err error) error {
 	return err
 }
 
-// keepReplaced stores merges, and for undo what the host is about to lose.
-func (p *Plan) keepReplaced() error {
-	store := p.review.Ledger.Store
+// storeReplaced stores merges, and for undo what the host is about to lose.
+func (p applier) storeReplaced() error {
+	store := p.target.Ledger.Store
 	err := tree.Parallel(len(p.writes), func(from, to int) (err error) {
-		host := p.review.Host.Fork()
+		host := p.target.Host.Fork()
 		defer host.Forget()
 		for _, w := range p.writes[from:to] {
 			w.readOwnership(host)
 			if w.data != nil {
 				modified := w.after.Modified
-				w.after, err = store.KeepBytes(w.path, w.after.Mode, w.data)
+				w.after, err = store.AddFile(w.path, w.after.Mode, w.data)
 				w.after.Modified = modified
 			}
-			if err == nil && !w.before.Kept() && !w.onlyMode() {
-				err = keepBefore(store, host, w)
+			if err == nil && !w.onlyMode() && !store.Retain(w.before) {
+				err = storeBefore(store, host, w)
 			}
 			if err != nil {
 				return err
@@ -119,10 +137,10 @@ func (p *Plan) keepReplaced() error {
 	return errors.Join(err, store.Flush())
 }
 
-func keepBefore(store *history.Store, host *tree.Tree, w *write) (err error) {
-	w.before, err = store.Keep(host, w.path, w.host)
+func storeBefore(store *versions.Store, host *tree.Tree, w *write) (err error) {
+	w.before, err = store.Add(host, w.path, w.host)
 	if errors.Is(err, fs.ErrPermission) && host.Chmod(w.path, w.host.Mode|0o400) == nil {
-		w.before, err = store.Keep(host, w.path, w.host)
+		w.before, err = store.Add(host, w.path, w.host)
 		err = errors.Join(err, host.Chmod(w.path, w.host.Mode))
 	}
 	if err == nil && w.track != nil && w.track.Base.Stamp == w.host.Stamp {
@@ -132,13 +150,13 @@ func keepBefore(store *history.Store, host *tree.Tree, w *write) (err error) {
 }
 
 // write puts the plan's writes and the ledger in memory into force together.
-func (p *Plan) write(lock *Lock, progress Progress) error {
+func (p applier) write() error {
 	// An interrupt stops the preparation, and waits for what follows it.
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	j, built, err := p.newJournal(lock)
+	j, built, err := p.newJournal()
 	if err == nil {
-		err = p.review.Ledger.Prepare()
+		err = p.target.Ledger.Prepare()
 	}
 	if err != nil {
 		return notWritten(err)
@@ -147,10 +165,10 @@ func (p *Plan) write(lock *Lock, progress Progress) error {
 		err = j.unlockDirs()
 	}
 	if err == nil {
-		err = build(interrupted, p.review, built, progress)
+		err = build(interrupted, p.target, built)
 	}
 	if err == nil {
-		err = buildLinks(p.review.Ledger.Store, p.review.Host, built)
+		err = buildLinks(p.target.Ledger.Store, p.target.Host, built)
 	}
 	if err == nil {
 		tree.AwaitClock(p.newest)
@@ -170,8 +188,8 @@ type placed struct {
 
 // newJournal turns the writes into swaps. A new tree is built whole under one
 // temporary name and an old one leaves whole, so each costs a single rename.
-func (p *Plan) newJournal(lock *Lock) (*journal, []placed, error) {
-	j := &journal{lock: lock, host: p.review.Host, session: p.review.Ledger.Dir(), planned: lock.taken}
+func (p applier) newJournal() (*journal, []placed, error) {
+	j := &journal{lock: p.target.Lock, host: p.target.Host, session: p.review.Ledger.Dir(), planned: p.target.Lock.taken}
 	j.checkouts, j.refreshName = p.checkouts(), tree.TemporaryName()
 	var built []placed
 	var top *swap
@@ -228,11 +246,11 @@ func swapRank(s *swap) int {
 }
 
 // build creates everything under its temporary name.
-func build(interrupted context.Context, r *review.Review, built []placed, progress Progress) error {
+func build(interrupted context.Context, target Target, built []placed) error {
 	for _, b := range built {
 		if b.after.Type == tree.Dir {
 			mode := b.after.Mode | 0o700
-			if err := cmp.Or(r.Host.Create(b.at, tree.Node{Type: tree.Dir, Mode: b.initialMode(mode)}), b.own(r.Host, mode)); err != nil {
+			if err := cmp.Or(target.Host.Create(b.at, tree.Node{Type: tree.Dir, Mode: b.initialMode(mode)}), b.own(target.Host, mode)); err != nil {
 				return b.explain(err)
 			}
 		}
@@ -242,27 +260,27 @@ func build(interrupted context.Context, r *review.Review, built []placed, progre
 		done  int
 	)
 	return tree.Parallel(len(built), func(from, to int) error {
-		host := r.Host.Fork()
+		host := target.Host.Fork()
 		defer host.Forget()
 		for _, b := range built[from:to] {
 			if interrupted.Err() != nil {
 				return errors.New("interrupted")
 			}
 			if b.after.Type != tree.Dir && b.link == nil {
-				if err := b.create(r.Ledger.Store, host); err != nil {
+				if err := b.create(target.Ledger.Store, host); err != nil {
 					return b.explain(err)
 				}
 			}
 			mutex.Lock()
 			done++
-			progress(done, len(built))
+			target.Progress(done, len(built))
 			mutex.Unlock()
 		}
 		return nil
 	})
 }
 
-func (b placed) create(store *history.Store, host *tree.Tree) error {
+func (b placed) create(store *versions.Store, host *tree.Tree) error {
 	node, err := store.Node(b.after)
 	if err == nil {
 		node.Mode = b.initialMode(node.Mode)

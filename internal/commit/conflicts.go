@@ -3,7 +3,7 @@ package commit
 import (
 	"cmp"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -38,7 +38,7 @@ func MarkConflicts(r *review.Review, steps []review.Step) {
 	}
 }
 
-func isNewDir(r *review.Review, track *history.Track) bool {
+func isNewDir(r *review.Review, track *ledger.Track) bool {
 	if _, _, internal := r.Internal(track); internal || track.Base.Type != tree.Absent || track.Head().Type != tree.Dir {
 		return false
 	}

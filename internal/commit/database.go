@@ -4,17 +4,19 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/sqlite"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // keepDatabasesWhole settles the files of each SQLite database as one. One side's
 // database beside the other's log is corrupt, although no single file is in conflict.
 func (p *Plan) keepDatabasesWhole() error {
 	const smallestPage = 512
-	written := map[history.Database]map[string]*write{}
+	written := map[sqlite.Database]map[string]*write{}
 	for _, w := range p.writes {
-		database := history.DatabaseFor(w.path)
+		database := sqlite.DatabaseFor(w.path)
 		if w.onlyMode() || string(database) == w.path && (w.host.Type != tree.File || w.host.Size%smallestPage != 0) {
 			continue
 		}
@@ -41,8 +43,8 @@ func (p *Plan) keepDatabasesWhole() error {
 }
 
 // settleDatabase reports whether the host's database stays as it is.
-func (p *Plan) settleDatabase(database history.Database, writes map[string]*write) (stays bool, err error) {
-	isPart := func(f Finding) bool { return history.DatabaseFor(f.Path) == database }
+func (p *Plan) settleDatabase(database sqlite.Database, writes map[string]*write) (stays bool, err error) {
+	isPart := func(f Finding) bool { return sqlite.DatabaseFor(f.Path) == database }
 	disputed := slices.ContainsFunc(p.Conflicts, isPart) || slices.ContainsFunc(p.Resolved, isPart)
 	open, orphaned := database.OpenIn(p.review.Host), p.orphansLog(database, writes)
 	if !open && !orphaned && !disputed && !p.leavesLog(database, writes) {
@@ -64,7 +66,7 @@ func (p *Plan) settleDatabase(database history.Database, writes map[string]*writ
 }
 
 // leavesLog reports whether the host has a log that the writes would leave beside another database.
-func (p *Plan) leavesLog(database history.Database, writes map[string]*write) bool {
+func (p *Plan) leavesLog(database sqlite.Database, writes map[string]*write) bool {
 	return slices.ContainsFunc(database.Logs(), func(log string) bool {
 		stat, _ := p.review.Host.Stat(log)
 		return stat.Size > 0 && writes[log] == nil
@@ -72,16 +74,16 @@ func (p *Plan) leavesLog(database history.Database, writes map[string]*write) bo
 }
 
 // orphansLog reports whether the sandbox wrote only a new log, and the host has since replaced what that applies to.
-func (p *Plan) orphansLog(database history.Database, writes map[string]*write) bool {
+func (p *Plan) orphansLog(database sqlite.Database, writes map[string]*write) bool {
 	path := string(database)
 	return writes[path] == nil && slices.ContainsFunc(database.Logs(), func(log string) bool {
 		w := writes[log]
 		if w == nil || w.track == nil || w.host.Size > 0 || w.after.Size == 0 {
 			return false
 		}
-		step := p.review.Ledger.Steps[w.track.Links[0].Step]
+		step := p.review.Ledger.Steps[w.track.Revisions[0].Step]
 		begun := step.Time.UnixNano()
-		if born := p.review.Stage.Files().Born(log); born != 0 {
+		if born := p.review.Staged.Born(log); born != 0 {
 			begun = min(begun, born)
 		}
 		onHost, _ := p.review.Host.Stat(path)
@@ -91,19 +93,19 @@ func (p *Plan) orphansLog(database history.Database, writes map[string]*write) b
 
 // committedSince reports whether the host's file is what a commit wrote after a step.
 func (p *Plan) committedSince(step int, path string, onHost tree.Stat) bool {
-	version, err := history.Read(p.review.Host, path, onHost)
-	return err == nil && slices.ContainsFunc(p.review.Ledger.ActionsSince(step), func(action *history.Action) bool {
-		return slices.ContainsFunc(action.Written, func(w history.Replacement) bool { return w.Path == path && w.After.Equal(version) })
+	version, err := versions.Read(p.review.Host, path, onHost)
+	return err == nil && slices.ContainsFunc(p.review.Ledger.OperationsSince(step), func(operation *ledger.Operation) bool {
+		return slices.ContainsFunc(operation.Written, func(w ledger.Replacement) bool { return w.Path == path && w.After.Equal(version) })
 	})
 }
 
-func (p *Plan) removeHostsLogs(database history.Database, writes map[string]*write) error {
+func (p *Plan) removeHostsLogs(database sqlite.Database, writes map[string]*write) error {
 	for _, part := range database.Companions() {
 		stat, err := p.review.Host.Stat(part)
 		if err != nil {
 			return explainAccess(err)
 		} else if stat.Type == tree.File && writes[part] == nil {
-			p.writes = append(p.writes, &write{path: part, host: stat, before: history.Outline(stat)})
+			p.writes = append(p.writes, &write{path: part, host: stat, before: versions.Outline(stat)})
 		}
 	}
 	return nil

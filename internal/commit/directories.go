@@ -3,9 +3,10 @@ package commit
 import (
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // fitDirectories makes the writes into a tree that can exist: whatever is
@@ -16,7 +17,7 @@ func (p *Plan) fitDirectories() error {
 		byPath[w.path] = w
 	}
 	slices.SortFunc(p.writes, inTreeOrder)
-	unfinished := map[*history.Track]bool{}
+	unfinished := map[*ledger.Track]bool{}
 	for _, w := range slices.Backward(p.writes) {
 		if w.host.Type == tree.Dir && w.after.Type != tree.Dir {
 			if err := p.checkEmptied(w, byPath, unfinished); err != nil {
@@ -30,7 +31,7 @@ func (p *Plan) fitDirectories() error {
 			p.unresolvable(w, "its directory is no longer there on the host")
 		}
 	}
-	p.Selected = slices.DeleteFunc(p.Selected, func(track *history.Track) bool { return unfinished[track] })
+	p.Selected = slices.DeleteFunc(p.Selected, func(track *ledger.Track) bool { return unfinished[track] })
 	p.selectedSet = nil
 	p.writes = p.writes[:0]
 	for _, w := range byPath {
@@ -42,7 +43,7 @@ func (p *Plan) fitDirectories() error {
 
 func inTreeOrder(a, b *write) int { return tree.Compare(a.path, b.path) }
 
-func tracksInTreeOrder(a, b *history.Track) int { return tree.Compare(a.Path, b.Path) }
+func tracksInTreeOrder(a, b *ledger.Track) int { return tree.Compare(a.Path, b.Path) }
 
 func (p *Plan) unresolvable(w *write, reason string) {
 	if p.OnConflict == Host {
@@ -52,7 +53,7 @@ func (p *Plan) unresolvable(w *write, reason string) {
 	}
 }
 
-func (p *Plan) checkEmptied(dir *write, byPath map[string]*write, unfinished map[*history.Track]bool) error {
+func (p *Plan) checkEmptied(dir *write, byPath map[string]*write, unfinished map[*ledger.Track]bool) error {
 	names, err := p.review.Host.Names(dir.path)
 	if err != nil {
 		return explainAccess(err)
@@ -77,9 +78,9 @@ func (p *Plan) checkEmptied(dir *write, byPath map[string]*write, unfinished map
 	return nil
 }
 
-func (p *Plan) isSelected(track *history.Track) bool {
+func (p *Plan) isSelected(track *ledger.Track) bool {
 	if p.selectedSet == nil {
-		p.selectedSet = make(map[*history.Track]bool, len(p.Selected))
+		p.selectedSet = make(map[*ledger.Track]bool, len(p.Selected))
 		for _, selected := range p.Selected {
 			p.selectedSet[selected] = true
 		}
@@ -100,14 +101,14 @@ func (p *Plan) findParent(w *write, path string, byPath map[string]*write) bool 
 	}
 	// A directory that only leads to a granted path is never staged, so the user has not removed it.
 	hasRule := p.review.Policy.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Verb != ""
-	if hasRule && w.track != nil && w.track.Class == history.Project && p.OnConflict != Staged && p.OnConflict != Markers && !p.review.InRepository(w.path) {
+	if hasRule && w.track != nil && w.track.Class == ledger.Project && p.OnConflict != Staged && p.OnConflict != Markers && !p.review.InRepository(w.path) {
 		return false
 	}
 	if !p.findParent(w, dir, byPath) {
 		return false
 	}
-	made := &write{path: dir, after: history.Version{Type: tree.Dir, Mode: 0o755}}
-	if staged, _ := p.review.Stage.Files().Stat(dir); staged.Type == tree.Dir {
+	made := &write{path: dir, after: versions.Version{Type: tree.Dir, Mode: 0o755}}
+	if staged, _ := p.review.Staged.Stat(dir); staged.Type == tree.Dir {
 		made.after.Mode = staged.Mode
 	}
 	byPath[dir] = made

@@ -1,8 +1,8 @@
 package commit
 
 import (
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // followRename plans a file that the host edited and the sandbox deleted, if that was a rename:
@@ -19,8 +19,8 @@ func (p *Plan) followRename(old *write, planned map[string]*write) (followed boo
 	if err != nil {
 		return false, err
 	}
-	if reason == "" && merged.data == nil && !merged.after.Kept() {
-		if merged.data, err = p.review.Contents(old.track, history.Outline(old.host)); err != nil {
+	if reason == "" && merged.data == nil && !p.isStored(merged.after) {
+		if merged.data, err = p.review.Contents(old.track, versions.Outline(old.host)); err != nil {
 			return false, nil //nolint:nilerr // too large or unreadable
 		}
 	}

@@ -1,9 +1,11 @@
 package commit
 
 import (
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // hardLink says that a write is one more name for a file: for one that an earlier write makes, or for the host's own.
@@ -19,9 +21,9 @@ type hardLink struct {
 func (p *Plan) joinHardLinks() {
 	type file struct {
 		sameAs string
-		digest history.Digest
+		digest store.Digest
 		mode   uint16
-		class  history.Class
+		class  ledger.Class
 	}
 	links, written := map[file]*hardLink{}, map[string]*write{}
 	for _, w := range p.writes {
@@ -47,20 +49,20 @@ func (p *Plan) joinHardLinks() {
 func (p *Plan) linkToHost(w, own *write) *hardLink {
 	r, target := p.review, policy.Target{Path: w.after.SameAs}
 	onHost, _ := r.Host.Stat(target.Path)
-	version, err := history.Read(r.Host, target.Path, onHost)
+	version, err := versions.Read(r.Host, target.Path, onHost)
 	if own != nil {
 		version.Mode = own.after.Mode
 	}
 	if err != nil || own != nil && !own.onlyMode() || !version.Equal(w.after) ||
 		r.Policy.Decide(policy.OpWrite, target).Verb != r.Policy.Decide(policy.OpWrite, policy.Target{Path: w.path}).Verb ||
-		r.Risk(&history.Track{Path: target.Path, Risk: r.Policy.Risk(target)}, version) != "" {
+		r.Risk(&ledger.Track{Path: target.Path, Risk: r.Policy.Risk(target)}, version) != "" {
 		return nil
 	}
 	return &hardLink{path: target.Path, onHost: onHost}
 }
 
 // buildLinks follows the building of all else. Where the host refuses a link, as between file systems, the file is copied.
-func buildLinks(store *history.Store, host *tree.Tree, built []placed) error {
+func buildLinks(store *versions.Store, host *tree.Tree, built []placed) error {
 	at := map[*write]string{}
 	for _, b := range built {
 		if b.after.SameAs != "" {

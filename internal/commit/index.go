@@ -6,21 +6,22 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // readIndex gives a version of the git index at path, whole even if it is split. One that is not kept is the host's.
-func (p *Plan) readIndex(path string, version history.Version) ([]byte, error) {
+func (p *Plan) readIndex(path string, version versions.Version) ([]byte, error) {
 	if version.Type != tree.File {
 		return nil, nil
 	}
-	file, err := p.review.Open(&history.Track{Path: path}, version)
+	file, err := p.review.Open(&ledger.Track{Path: path}, version)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, history.LargestIndex))
+	data, err := io.ReadAll(io.LimitReader(file, versions.MaxGitIndex))
 	return gitrepo.JoinIndex(path, data, func(shared string) ([]byte, error) {
 		data, _ := p.review.StagedReader(tree.Parent(shared), p.UpTo)(shared[len(tree.Parent(shared))+1:])
 		return data, nil
@@ -29,7 +30,7 @@ func (p *Plan) readIndex(path string, version history.Version) ([]byte, error) {
 
 // planIndex gives a write the sandbox's entries, merged with the host's unless that is unchanged.
 func (r *repositoryPlan) planIndex(w *write, unchanged bool) error {
-	host, hostErr := r.readIndex(w.path, history.Outline(w.host))
+	host, hostErr := r.readIndex(w.path, versions.Outline(w.host))
 	staged, err := r.readIndex(w.path, w.after)
 	if err = errors.Join(err, hostErr); err != nil {
 		return err
@@ -59,13 +60,13 @@ func (r *repositoryPlan) addSparseTrees(index *write) {
 	defer objects.Close()
 	for rel, data := range objects.SparseTrees(index.data) {
 		w := r.hostWrite(tree.Join(repo.CommonDir, "objects/"+rel))
-		w.after, w.data = history.Version{Type: tree.File, Mode: 0o444}, data
+		w.after, w.data = versions.Version{Type: tree.File, Mode: 0o444}, data
 		r.writes = append(r.writes, w)
 	}
 }
 
 func (r *repositoryPlan) mergeIndex(w *write, host, staged []byte) ([]byte, bool) {
-	if w.track.BaseAt(r.UpTo).Unsure || !w.track.Base.Kept() || w.before.Type != tree.File {
+	if w.track.BaseAt(r.UpTo).Unsure || !r.isStored(w.track.Base.Version) || w.before.Type != tree.File {
 		return nil, false
 	}
 	base, err := r.readIndex(w.path, w.track.Base.Version)
@@ -91,7 +92,7 @@ func (r *repositoryPlan) checkHostIndex(gitDir string) {
 
 // restoreIndex makes a write bring back an index's entries, but not their stat data, which is for files that have been replaced.
 func (p *Plan) restoreIndex(w *write) error {
-	host, hostErr := p.readIndex(w.path, history.Outline(w.host))
+	host, hostErr := p.readIndex(w.path, versions.Outline(w.host))
 	old, err := p.readIndex(w.path, w.after)
 	if err = errors.Join(err, hostErr); err == nil {
 		w.data, _ = gitrepo.AdoptIndex(old, host, time.Unix(0, w.host.Modified)) // one that cannot be read comes back as it was

@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -136,7 +137,7 @@ type journal struct {
 	remarks        []string // on what could not be taken back
 }
 
-func (j *journal) preparedLedger() string { return filepath.Join(j.session, history.PreparedName) }
+func (j *journal) preparedLedger() string { return filepath.Join(j.session, ledger.PreparedName) }
 
 func (j *journal) isPrepared() bool {
 	_, err := os.Lstat(j.preparedLedger())
@@ -182,7 +183,7 @@ func (j *journal) settle() error {
 			}
 			return err
 		}
-		if err := history.Install(j.session); err != nil {
+		if err := ledger.Install(j.session); err != nil {
 			return err
 		}
 	}
@@ -282,7 +283,7 @@ func (j *journal) save(phase string) error {
 		w.String(s.path)
 		w.String(s.name)
 		for _, stat := range []tree.Stat{s.old, s.new} {
-			history.EncodeStamp(&w, stat.Stamp)
+			versions.EncodeStamp(&w, stat.Stamp)
 			w.Int(int64(stat.Type))
 			w.Int(int64(stat.Mode))
 		}
@@ -302,7 +303,7 @@ func (j *journal) save(phase string) error {
 func decodeJournal(r *wire.Reader) *journal {
 	j := &journal{session: r.String(), planned: r.Int(), built: r.Int()}
 	stat := func() tree.Stat {
-		return tree.Stat{Stamp: history.DecodeStamp(r), Type: tree.Type(r.Int()), Mode: uint16(r.Int())}
+		return tree.Stat{Stamp: versions.DecodeStamp(r), Type: tree.Type(r.Int()), Mode: uint16(r.Int())}
 	}
 	for range r.Len() {
 		j.swaps = append(j.swaps, &swap{r.String(), r.String(), stat(), stat()})

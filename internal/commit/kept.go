@@ -3,8 +3,9 @@ package commit
 import (
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // fitKeepingMovedFiles is fitDirectories that loses no file to --on-conflict host. If the sandbox
@@ -40,7 +41,7 @@ func (p *Plan) movedToLeftOut() map[*write]string {
 		step int
 		size int64
 	}
-	written, targets := map[string]bool{}, map[move][]*history.Track{}
+	written, targets := map[string]bool{}, map[move][]*ledger.Track{}
 	for _, w := range p.writes {
 		written[w.path] = true
 	}
@@ -51,8 +52,8 @@ func (p *Plan) movedToLeftOut() map[*write]string {
 		} else if onHost, _, _ := p.review.OnHost(track, want); onHost.Equal(want) {
 			continue
 		}
-		for _, link := range track.Links[:track.Count(p.UpTo)] {
-			targets[move{link.Step, link.Size}] = append(targets[move{link.Step, link.Size}], track)
+		for _, revision := range track.Revisions[:track.CountUpTo(p.UpTo)] {
+			targets[move{revision.Step, revision.Size}] = append(targets[move{revision.Step, revision.Size}], track)
 		}
 	}
 	sources := map[*write]string{}
@@ -60,13 +61,13 @@ func (p *Plan) movedToLeftOut() map[*write]string {
 		if len(targets) == 0 || w.track == nil || w.host.Type != tree.File || w.after.Type == tree.File {
 			continue
 		}
-		for _, link := range w.track.Links {
-			moved := w.track.At(link.Step - 1)
-			for _, target := range targets[move{link.Step, moved.Size}] {
-				if moved.Digest == (history.Digest{}) {
-					moved, _ = history.Read(p.review.Host, w.path, w.host)
+		for _, revision := range w.track.Revisions {
+			moved := w.track.At(revision.Step - 1)
+			for _, target := range targets[move{revision.Step, moved.Size}] {
+				if moved.Digest.IsZero() {
+					moved, _ = versions.Read(p.review.Host, w.path, w.host)
 				}
-				if link.Type != tree.File && target.At(link.Step).SameContents(moved) {
+				if revision.Type != tree.File && target.At(revision.Step).SameContents(moved) {
 					sources[w] = target.Path
 				}
 			}

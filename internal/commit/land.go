@@ -9,8 +9,8 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/gitrepo/reftable"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // land writes the new objects and tags, and a new branch for each tip that the sandbox made.
@@ -126,7 +126,7 @@ func (l *landing) writeTable() error {
 }
 
 func (r *refPlan) refWrite(name, id string) *write {
-	w := &write{path: tree.Join(r.repo.CommonDir, name), after: history.Version{Type: tree.File, Mode: 0o644}, data: []byte(id + "\n")}
+	w := &write{path: tree.Join(r.repo.CommonDir, name), after: versions.Version{Type: tree.File, Mode: 0o644}, data: []byte(id + "\n")}
 	w.host, _ = r.review.Host.Stat(w.path)
 	return w
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 )
 
 // stopUnreadable blocks the plan, whatever its flags, at a repository that cannot be read.
@@ -25,9 +25,9 @@ func unreadableError() error {
 }
 
 // checkProjectLayout stops changes to the project's files if it cannot be told which branch they would go to.
-func (p *Plan) checkProjectLayout(files []*history.Track) {
+func (p *Plan) checkProjectLayout(files []*ledger.Track) {
 	repo := p.review.Repo()
-	if repo == nil || p.AllowDrift || !slices.ContainsFunc(files, func(track *history.Track) bool { return track.Class == history.Project }) {
+	if repo == nil || p.AllowDrift || !slices.ContainsFunc(files, func(track *ledger.Track) bool { return track.Class == ledger.Project }) {
 		return
 	}
 	if _, err := repo.State(); errors.Is(err, gitrepo.ErrLayout) {
@@ -36,7 +36,7 @@ func (p *Plan) checkProjectLayout(files []*history.Track) {
 }
 
 // checkLayouts fails if a repository that the sandbox changed cannot be read, on either side.
-func (r *repositoryPlan) checkLayouts(tracks []*history.Track) error {
+func (r *repositoryPlan) checkLayouts(tracks []*ledger.Track) error {
 	prefixes := map[string]bool{}
 	for _, track := range tracks {
 		if _, rel, _ := r.review.Internal(track); gitrepo.Classify(rel) != gitrepo.Other && !track.At(r.UpTo).Equal(track.Base.Version) {

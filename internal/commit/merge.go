@@ -5,9 +5,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 const (
@@ -90,11 +90,11 @@ func (p *Plan) merge(w *write) (marked []byte, reason string, err error) {
 	known := base.Type == tree.File && !base.Unsure
 	mode := w.before.Mode
 	if known {
-		mode = history.MergeModes(base.Mode, w.before.Mode, w.after.Mode)
+		mode = versions.MergeModes(base.Mode, w.before.Mode, w.after.Mode)
 	}
 	switch {
 	case known && (w.after.SameContents(base.Version) || w.after.SameContents(w.before)):
-		if w.before, err = history.Read(p.review.Host, w.path, w.host); err == nil {
+		if w.before, err = versions.Read(p.review.Host, w.path, w.host); err == nil {
 			w.after = w.before
 			w.after.Mode = mode
 		}
@@ -103,17 +103,17 @@ func (p *Plan) merge(w *write) (marked []byte, reason string, err error) {
 		w.after.Mode = mode
 		return nil, "", nil
 	}
-	return p.mergeText(w, known && base.Kept(), mode)
+	return p.mergeText(w, known && p.isStored(base.Version), mode)
 }
 
 func (p *Plan) mergeText(w *write, baseKnown bool, mode uint16) (marked []byte, reason string, err error) {
 	var base []byte
-	host, hostErr := p.review.Contents(w.track, history.Outline(w.host))
+	host, hostErr := p.review.Contents(w.track, versions.Outline(w.host))
 	staged, err := p.review.Contents(w.track, w.after)
 	if baseKnown && err == nil {
 		base, err = p.review.Contents(w.track, w.track.Base.Version)
 	}
-	if errors.Is(err, history.ErrDamaged) {
+	if errors.Is(err, versions.ErrDamaged) {
 		return nil, "", err
 	}
 	if err != nil || hostErr != nil || !textdiff.IsText(host) || !textdiff.IsText(staged) || !textdiff.IsText(base) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // spareObjects leaves out the removal of objects and of the caches that describe them, unless
@@ -68,7 +68,7 @@ func (r repositoryWrites) missingFromIndexes(step int) string {
 		if onHost, _ := r.review.Host.Stat(tree.Join(dir, "objects")); onHost.Type != tree.Dir {
 			continue // the host has never had any
 		}
-		host, _ := r.readIndex(path, history.Outline(w.host)) // without it, more is checked
+		host, _ := r.readIndex(path, versions.Outline(w.host)) // without it, more is checked
 		objects := r.review.Objects(&gitrepo.Repo{CommonDir: dir}, step)
 		id := objects.MissingFromIndex(host, w.data)
 		if objects.Close(); id != "" {

@@ -7,9 +7,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // The history has versions of paths, and does not say which file was moved or copied where.
@@ -87,7 +89,7 @@ func (a *access) followMoves(left, arrived []*write) {
 	if !slices.ContainsFunc(left, func(w *write) bool { return !isPlain(w.had) }) {
 		return
 	}
-	byContents, deletedIn := map[history.Digest][]*write{}, map[int][]*write{}
+	byContents, deletedIn := map[store.Digest][]*write{}, map[int][]*write{}
 	for _, old := range left {
 		if old.before.Size > 0 {
 			byContents[old.before.Digest] = append(byContents[old.before.Digest], old)
@@ -102,20 +104,20 @@ func (a *access) followMoves(left, arrived []*write) {
 	for _, w := range arrived {
 		var origin *write
 		var suspects []*write
-		for _, link := range w.track.Links[:w.track.Count(a.UpTo)] {
-			if link.Type != tree.File {
+		for _, revision := range w.track.Revisions[:w.track.CountUpTo(a.UpTo)] {
+			if revision.Type != tree.File {
 				continue
 			}
 			// A move keeps the time, which tells it from a copy or a coincidence.
-			same := byContents[link.Digest]
-			if i := slices.IndexFunc(same[:min(len(same), mostCompared)], func(old *write) bool { return old.host.Modified == link.Modified }); i >= 0 {
+			same := byContents[revision.Digest]
+			if i := slices.IndexFunc(same[:min(len(same), mostCompared)], func(old *write) bool { return old.host.Modified == revision.Modified }); i >= 0 {
 				origin = same[i]
 				continue
 			}
-			candidates := slices.DeleteFunc(nearest(deletedIn[link.Step], link.Size, sizeBefore), func(old *write) bool {
+			candidates := slices.DeleteFunc(nearest(deletedIn[revision.Step], revision.Size, sizeBefore), func(old *write) bool {
 				return old.had.Equal(w.gets) || w.gets == nil && isPlain(old.had)
 			})
-			origin, suspects = cmp.Or(origin, a.editedFrom(w, link.Version, candidates)), append(suspects, candidates...)
+			origin, suspects = cmp.Or(origin, a.editedFrom(w, revision.Version, candidates)), append(suspects, candidates...)
 		}
 		if origin != nil {
 			w.gets = origin.had
@@ -133,7 +135,7 @@ func (a *access) followMoves(left, arrived []*write) {
 
 func sizeBefore(w *write) int64 { return w.before.Size }
 
-func (a *access) lastStep(w *write) int { return w.track.Links[w.track.Count(a.UpTo)-1].Step }
+func (a *access) lastStep(w *write) int { return w.track.Revisions[w.track.CountUpTo(a.UpTo)-1].Step }
 
 // followDirectories gives each new directory above a file that kept its name the ownership of the one that it left.
 func (a *access) followDirectories(from, to string) {
@@ -148,7 +150,7 @@ func (a *access) followDirectories(from, to string) {
 }
 
 // editedFrom returns the deleted file of which a version of w is an edit, or nil.
-func (a *access) editedFrom(w *write, version history.Version, candidates []*write) (origin *write) {
+func (a *access) editedFrom(w *write, version versions.Version, candidates []*write) (origin *write) {
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -158,7 +160,7 @@ func (a *access) editedFrom(w *write, version history.Version, candidates []*wri
 		own, _ := a.review.Contents(w.track, w.before)
 		best = max(best, likeness(own, data))
 	}
-	staged := a.review.Stage.Files().ACL(w.path, tree.AccessACL)
+	staged := a.review.Staged.ACL(w.path, tree.AccessACL)
 	for _, old := range candidates {
 		before, _ := a.review.Contents(old.track, old.track.At(a.lastStep(old)-1))
 		score := likeness(before, data)
@@ -194,7 +196,7 @@ func (a *access) followCopies(added []*write) {
 	for _, w := range added {
 		for _, source := range nearest(sources[w.after.Mode], w.after.Size, func(f hostFile) int64 { return f.stat.Size }) {
 			if source.stat.Modified == w.track.At(a.UpTo).Modified && source.stat.Size == w.after.Size {
-				if version, err := history.Read(a.review.Host, source.path, source.stat); err == nil && version.SameContents(w.after) {
+				if version, err := versions.Read(a.review.Host, source.path, source.stat); err == nil && version.SameContents(w.after) {
 					w.gets = a.review.Host.OwnershipOf(source.path, source.stat) // as cp -p does
 					delete(a.suspected, w)
 					break
@@ -208,7 +210,7 @@ func (a *access) followCopies(added []*write) {
 }
 
 func (a *access) resembles(w *write, source hostFile) bool {
-	before, err := a.review.Contents(&history.Track{Path: source.path}, history.Outline(source.stat))
+	before, err := a.review.Contents(&ledger.Track{Path: source.path}, versions.Outline(source.stat))
 	after, _ := a.review.Contents(w.track, w.after)
 	return err != nil && source.stat.Size == w.after.Size || likeness(before, after) > halfAlike
 }

@@ -4,22 +4,23 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // OutdateOutputs follows a discard, or its undo, that has given the sandbox older versions of some
 // sources. It makes the pending outputs of the steps after one older still, in the ledger
 // in memory, so that the next build does not take them for up to date.
-func OutdateOutputs(r *review.Review, changed []*history.Track, after int) {
+func OutdateOutputs(r *review.Review, changed []*ledger.Track, after int) {
 	project, own := newProject(&Plan{review: r}), map[string]bool{}
 	for _, track := range changed {
 		own[track.Path] = true
 	}
-	var outputs []*history.Link
+	var outputs []*ledger.Revision
 	for path, track := range r.Ledger.Tracks {
-		head := &track.Links[len(track.Links)-1]
+		head := track.Last()
 		if !own[path] && head.Step > after && head.Type == tree.File && project.roleOf(path) != source {
 			outputs = append(outputs, head)
 		}
@@ -28,11 +29,11 @@ func OutdateOutputs(r *review.Review, changed []*history.Track, after int) {
 	for i := 0; i < len(changed) && len(outputs) > 0; i++ {
 		path := changed[i].Path
 		onHost, _ := r.Host.Stat(path)
-		seen := history.Outline(onHost)
-		if track := r.Ledger.Tracks[path]; track.Differs() {
+		seen := versions.Outline(onHost)
+		if track := r.Ledger.Tracks[path]; track.Pending() {
 			seen = track.Head()
 		}
-		if seen.Type == tree.File && changed[i].Class == history.Project && !r.InRepository(path) && project.roleOf(path) == source {
+		if seen.Type == tree.File && changed[i].Class == ledger.Project && !r.InRepository(path) && project.roleOf(path) == source {
 			oldest = min(cmp.Or(oldest, seen.Modified), seen.Modified)
 		}
 	}
@@ -40,7 +41,7 @@ func OutdateOutputs(r *review.Review, changed []*history.Track, after int) {
 		return
 	}
 	// The outputs keep their order, and a time of 0 would mean the present.
-	slices.SortFunc(outputs, func(a, b *history.Link) int { return cmp.Compare(b.Modified, a.Modified) })
+	slices.SortFunc(outputs, func(a, b *ledger.Revision) int { return cmp.Compare(b.Modified, a.Modified) })
 	for i, output := range outputs {
 		output.Modified = max(min(output.Modified, oldest-int64(i+1)), 1)
 	}

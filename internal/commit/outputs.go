@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/makefile"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
@@ -81,7 +81,7 @@ func (p *project) read(path string) (data []byte) {
 		return w.data
 	case w != nil && !w.onlyMode():
 		if w.after.Type == tree.File && w.after.Size <= textdiff.MaxText {
-			data, _ = p.review.Ledger.Store.Bytes(w.after)
+			data, _ = p.review.Ledger.Contents.Bytes(w.after)
 		}
 	default:
 		if file, _, err := p.review.Host.OpenFile(path); err == nil {
@@ -145,20 +145,20 @@ type withheld struct {
 func (p *project) findWithheld(steps []int) map[int]withheld {
 	found := map[int]withheld{}
 	tracks := slices.Clone(p.review.Tracks())
-	for _, action := range p.review.Ledger.ActionsSince(slices.Min(steps)) {
-		tracks = append(tracks, action.Taken()...)
+	for _, operation := range p.review.Ledger.OperationsSince(slices.Min(steps)) {
+		tracks = append(tracks, operation.Taken()...)
 	}
 	for _, track := range tracks {
-		if w := p.written[track.Path]; w != nil && !w.onlyMode() || track.Class != history.Project || p.review.InRepository(track.Path) {
+		if w := p.written[track.Path]; w != nil && !w.onlyMode() || track.Class != ledger.Project || p.review.InRepository(track.Path) {
 			continue
 		}
-		for i, link := range track.Links {
-			onHost, stat, err := p.review.OnHost(track, link.Version)
-			if err != nil || onHost.SameContents(link.Version) || !onHost.HasContents() && !link.HasContents() {
+		for i, revision := range track.Revisions {
+			onHost, stat, err := p.review.OnHost(track, revision.Version)
+			if err != nil || onHost.SameContents(revision.Version) || !onHost.HasContents() && !revision.HasContents() {
 				continue
 			}
 			for _, step := range steps {
-				if track.Count(step) != i+1 {
+				if track.CountUpTo(step) != i+1 {
 					continue
 				}
 				w := found[step]

@@ -12,7 +12,7 @@ import (
 // from the host's entry that it succeeds, as after an edit or a rename. A mode means something
 // else beside another ACL or group, so where those do not carry over, the mode is narrowed.
 
-func (w *write) readOwnership(host *tree.Tree) {
+func (w *write) readOwnership(host tree.Reader) {
 	if w.host.Type == tree.Absent || w.onlyMode() {
 		return
 	}
@@ -50,7 +50,7 @@ type access struct {
 }
 
 func (a *access) narrowedMode(w *write) uint16 {
-	mode, staged := w.after.Mode, a.review.Stage.Files().ACL(w.path, tree.AccessACL)
+	mode, staged := w.after.Mode, a.review.Staged.ACL(w.path, tree.AccessACL)
 	for _, acl := range a.suspected[w] {
 		mode = acl.ModeWithout(mode)
 	}
@@ -62,7 +62,7 @@ func (a *access) narrowedMode(w *write) uint16 {
 		future = w.gets.ACL(tree.AccessACL)
 	default:
 		// A file that was made without its directory's default ACL gets no more than it would have with it.
-		if future = a.defaultACL(dir); future != "" && a.review.Stage.Files().ACL(dir, tree.DefaultACL) == "" {
+		if future = a.defaultACL(dir); future != "" && a.review.Staged.ACL(dir, tree.DefaultACL) == "" {
 			mode = future.Limit(mode)
 		}
 	}

@@ -10,12 +10,14 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // What to do about a risky change.
@@ -35,9 +37,9 @@ const (
 // Request is a commit as the user asked for it.
 type Request struct {
 	review.Selection
-	Scratch    []*history.Track // the scratch files that Paths name
-	Risky      string           // "" stops
-	OnConflict string           // "" is Stop
+	Scratch    []*ledger.Track // the scratch files that Paths name
+	Risky      string          // "" stops
+	OnConflict string          // "" is Stop
 	AllowDrift bool
 	// Branch takes only the session's git commits, onto a branch named for Session.
 	Branch  bool
@@ -51,7 +53,7 @@ type Finding struct{ Path, Reason string }
 type Plan struct {
 	Request
 	// Selected are the tracks that it takes out of the session.
-	Selected []*history.Track
+	Selected []*ledger.Track
 
 	Drift     string
 	Risky     []Finding
@@ -66,7 +68,7 @@ type Plan struct {
 	losesHistory bool
 	onlyLooks    bool // it will never be applied
 	guarded      bool // a conflict is with the policy, and not with an edit
-	selectedSet  map[*history.Track]bool
+	selectedSet  map[*ledger.Track]bool
 	// takenRefs are the sandbox's, if the project's repository gets its internals.
 	takenRefs  *gitrepo.State
 	stacks     []stackWrite // those among the writes
@@ -76,10 +78,10 @@ type Plan struct {
 // write is one path that the host will have differently.
 type write struct {
 	path   string
-	track  *history.Track // nil for what the sandbox did not stage itself
+	track  *ledger.Track // nil for what the sandbox did not stage itself
 	host   tree.Stat
-	before history.Version // the host's, as far as it was read
-	after  history.Version
+	before versions.Version // the host's, as far as it was read
+	after  versions.Version
 	data   []byte // the contents, if they are not stored yet
 	merged bool
 	link   *hardLink // nil unless it is one
@@ -88,6 +90,8 @@ type write struct {
 }
 
 func (w *write) onlyMode() bool { return w.data == nil && w.before.SameContents(w.after) }
+
+func (p *Plan) isStored(version versions.Version) bool { return p.review.Ledger.Contents.Has(version) }
 
 // NewPlan works out a commit against the host as it is now. It changes nothing.
 func NewPlan(r *review.Review, request Request) (*Plan, error) {
@@ -107,8 +111,8 @@ func NewPlan(r *review.Review, request Request) (*Plan, error) {
 
 func (p *Plan) planSelected() error {
 	p.review.Host.Forget()
-	var files []*history.Track
-	repositories := map[string][]*history.Track{}
+	var files []*ledger.Track
+	repositories := map[string][]*ledger.Track{}
 	for _, track := range p.Selected {
 		if gitDir, _, ok := p.review.Internal(track); ok {
 			repositories[gitDir] = append(repositories[gitDir], track)
@@ -137,13 +141,13 @@ func (p *Plan) selectTracks() error {
 	var unmatched []string
 	p.Selected, unmatched = r.Select(p.Selection, false)
 	for _, path := range unmatched {
-		if !slices.ContainsFunc(p.Scratch, func(t *history.Track) bool { return tree.Within(t.Path, path) }) {
+		if !slices.ContainsFunc(p.Scratch, func(t *ledger.Track) bool { return tree.Within(t.Path, path) }) {
 			return review.NothingThere(path)
 		}
 	}
 	p.Selected = append(p.Selected, p.Scratch...)
 	if p.Branch {
-		p.Selected = slices.DeleteFunc(p.Selected, func(track *history.Track) bool {
+		p.Selected = slices.DeleteFunc(p.Selected, func(track *ledger.Track) bool {
 			gitDir, _, ok := r.Internal(track)
 			return !ok || !r.IsProjects(gitDir)
 		})
@@ -155,7 +159,7 @@ func (p *Plan) selectTracks() error {
 		if want.Equal(track.Base.Version) {
 			continue
 		}
-		changesProject = changesProject || track.Class == history.Project
+		changesProject = changesProject || track.Class == ledger.Project
 		reason := r.Risk(track, want)
 		if reason == "" {
 			continue
@@ -174,7 +178,7 @@ func (p *Plan) selectTracks() error {
 		p.Selected = r.Without(p.Selected, risky, p.UpTo)
 	}
 	if changesProject {
-		p.Drift = r.Ledger.Drift(r.Root)
+		p.Drift = gitmerge.Drift(r.Ledger, r.Root)
 	}
 	return nil
 }
@@ -196,7 +200,7 @@ func (p *Plan) flagLostHistory(risky map[string]bool) {
 }
 
 // examine returns the write that a track asks for, or nil if the host needs none.
-func (p *Plan) examine(track *history.Track) (*write, error) {
+func (p *Plan) examine(track *ledger.Track) (*write, error) {
 	w := &write{path: track.Path, track: track, after: track.At(p.UpTo)}
 	if w.after.Equal(track.Base.Version) {
 		return nil, nil
@@ -234,7 +238,7 @@ func explainAccess(err error) error {
 	return err
 }
 
-func (p *Plan) planFiles(tracks []*history.Track) error {
+func (p *Plan) planFiles(tracks []*ledger.Track) error {
 	var contested []*write
 	for _, track := range tracks {
 		switch w, err := p.examine(track); {
@@ -289,7 +293,7 @@ func (p *Plan) Changes() []*review.Change {
 	tracks := slices.Clone(p.Selected)
 	if len(p.Conflicts) == 0 && len(p.Resolved)+len(p.Stays) > 0 {
 		// Where the host's version stays, nothing is committed.
-		tracks = slices.DeleteFunc(tracks, func(track *history.Track) bool {
+		tracks = slices.DeleteFunc(tracks, func(track *ledger.Track) bool {
 			_, written := slices.BinarySearchFunc(p.writes, &write{path: track.Path}, inTreeOrder)
 			_, _, internal := p.review.Internal(track)
 			return !written && !internal
@@ -311,12 +315,12 @@ func (p *Plan) Fingerprint() [sha256.Size]byte {
 // Remaining counts the changes that will still be pending.
 func (p *Plan) Remaining() int {
 	reverts := 0 // they end as the host is now, and so become changes only with this commit
-	rest := slices.DeleteFunc(slices.Clone(p.review.Tracks()), func(track *history.Track) bool {
+	rest := slices.DeleteFunc(slices.Clone(p.review.Tracks()), func(track *ledger.Track) bool {
 		if !p.isSelected(track) {
 			return false
 		}
 		done := track.Head().Equal(track.At(p.UpTo))
-		if _, _, internal := p.review.Internal(track); !done && !internal && !track.Differs() {
+		if _, _, internal := p.review.Internal(track); !done && !internal && !track.Pending() {
 			reverts++
 		}
 		return done

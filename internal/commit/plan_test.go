@@ -10,18 +10,20 @@ import (
 	"testing"
 
 	"github.com/escrow/escrow/internal/commit"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // project is a directory on the host, and a session whose steps are shell scripts run in a copy of it.
 type project struct {
 	t           *testing.T
 	root, state string
-	recorder    *history.Recorder
+	recorder    *record.Recorder
 }
 
 const startingFiles = `printf '1\n2\n3\n4\n5\n' > f; mkdir d; echo g > d/g`
@@ -36,11 +38,12 @@ func newProject(t *testing.T) *project {
 	p.run(p.root, startingFiles)
 	rules, err := policy.Load(policy.Options{Cwd: p.root, Home: home, StateDir: p.state, Environ: []string{"HOME=" + home}})
 	p.check(err)
-	p.recorder, err = history.OpenRecorderFor(stage.CopyKind, p.state, rules)
+	files, err := workspace.OpenCopy(p.state, rules)
 	p.check(err)
-	t.Cleanup(p.recorder.Close)
-	p.recorder.SetLayout(&history.CopyLayout{Staged: []string{p.root}})
-	p.check(p.recorder.Mirror())
+	t.Cleanup(files.Close)
+	files.SetLayout(&workspace.Layout{Staged: []string{p.root}})
+	p.check(files.Mirror())
+	p.recorder = record.ForCopy(files)
 	return p
 }
 
@@ -64,22 +67,23 @@ func (p *project) run(dir, script string) {
 func (p *project) step(script string) {
 	began := tree.Clock()
 	p.run(stage.PrefixIn(p.state).Inside(p.root), script)
-	write := func(string, bool) history.Write { return history.Write{Since: began, Fresh: began} }
-	_, _, err := p.recorder.Record(history.Recording{Step: history.Step{Label: script}, Write: write, Mounted: began, Final: true})
-	p.check(errors.Join(err, p.recorder.Save()))
+	write := func(string, bool) record.Write { return record.Write{Since: began, Fresh: began} }
+	_, _, err := p.recorder.Record(record.Options{Step: ledger.Step{Label: script}, Write: write, Mounted: began, Final: true})
+	p.check(errors.Join(err, p.recorder.Workspace.Save()))
 }
 
 func (p *project) review() *review.Review {
-	_, err := p.recorder.Refresh()
+	w := p.recorder.Workspace
+	_, err := w.Reload()
 	p.check(err)
-	return review.New(p.recorder, p.root)
+	return review.New(&w.Ledger.View, w.Host, w.Stage.Files(), w.Policy, p.root)
 }
 
-func (p *project) lock() *commit.Lock {
+func (p *project) lock() commit.Target {
 	lock, err := commit.TakeLock(p.state, func(notice string) { p.t.Error(notice) })
 	p.check(err)
 	p.t.Cleanup(lock.Release)
-	return lock
+	return commit.Target{Ledger: p.recorder.Workspace.Ledger, Host: p.recorder.Workspace.Host, Lock: lock, Progress: func(int, int) {}}
 }
 
 // listing describes the host's files: name/ for a directory, and name=lines for a file, with * if it is executable.
@@ -186,14 +190,14 @@ func TestPlanApplyAndUndo(t *testing.T) {
 			p.run(p.root, test.host)
 			before := p.listing()
 
-			lock := p.lock()
+			target := p.lock()
 			plan, err := commit.NewPlan(p.review(), test.request(p.root))
 			p.check(err)
 			if got := p.listing(); got != before {
 				t.Fatalf("planning changed the host to %q", got)
 			}
 			remaining := plan.Remaining()
-			err = plan.Apply(lock, func(int, int) {})
+			err = plan.Apply(target)
 			if test.blocked != "" {
 				got := p.findings(append(plan.Conflicts, plan.Risky...))
 				if !errors.Is(err, commit.ErrNeedsDecision) || !strings.HasPrefix(got, test.blocked) || p.listing() != before {
@@ -210,10 +214,10 @@ func TestPlanApplyAndUndo(t *testing.T) {
 				t.Errorf("%d changes are pending and the plan said %d, want %d", pending, remaining, test.remaining)
 			}
 
-			action, err := r.Ledger.LastAction()
+			operation, err := r.Ledger.LastOperation()
 			p.check(err)
-			lock.Release()
-			_, err = commit.Undo(r, action, p.lock(), func(int, int) {})
+			target.Lock.Release()
+			_, err = commit.Undo(r, operation, p.lock())
 			p.check(err)
 			if got := p.listing(); got != before {
 				t.Errorf("after the undo the host has %q, want %q", got, before)

@@ -3,7 +3,7 @@ package commit
 import (
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -47,14 +47,14 @@ func (p *Plan) checkPushes() {
 	}
 }
 
-func (p *Plan) selectsRefs(gitDir string, tracks []*history.Track) bool {
-	return slices.ContainsFunc(tracks, func(track *history.Track) bool {
+func (p *Plan) selectsRefs(gitDir string, tracks []*ledger.Track) bool {
+	return slices.ContainsFunc(tracks, func(track *ledger.Track) bool {
 		return p.isSelected(track) && review.ChangesRefs(gitDir, track, p.UpTo)
 	})
 }
 
 // takesRefs reports whether the plan writes, or the host already has, each ref that tracks change in a repository.
-func (p *Plan) takesRefs(gitDir string, tracks []*history.Track) bool {
+func (p *Plan) takesRefs(gitDir string, tracks []*ledger.Track) bool {
 	for _, track := range tracks {
 		if !review.ChangesRefs(gitDir, track, p.UpTo) || slices.ContainsFunc(p.writes, func(w *write) bool { return w.path == track.Path }) {
 			continue

@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // A git index records each file's inode and times, which are known only once the swaps are done.
@@ -19,7 +20,7 @@ import (
 func (p *Plan) checkouts() []string {
 	found, seen := map[string]bool{}, map[string]bool{}
 	for _, w := range p.writes {
-		switch gitDir, rel, internal := p.review.Internal(&history.Track{Path: w.path, Links: []history.Link{{}}}); {
+		switch gitDir, rel, internal := p.review.Internal(&ledger.Track{Path: w.path, Revisions: []ledger.Revision{{}}}); {
 		case internal && gitrepo.Classify(rel) == gitrepo.Index:
 			if found[tree.Parent(w.path)] = true; p.review.IsProjects(gitDir) {
 				found[p.review.Root] = true
@@ -82,7 +83,7 @@ func (j *journal) refreshIndex(repo *gitrepo.Repo, isWritten func(path string) b
 		return
 	}
 	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, history.LargestIndex)) // a part of it fails its checksum
+	data, _ := io.ReadAll(io.LimitReader(file, versions.MaxGitIndex)) // a part of it fails its checksum
 	fresh, modified := repo.RefreshIndex(j.host, data, time.Unix(0, old.Modified), isWritten)
 	if fresh == nil {
 		return
@@ -93,7 +94,7 @@ func (j *journal) refreshIndex(repo *gitrepo.Repo, isWritten func(path string) b
 		}
 		return file.Sync()
 	}})
-	owned := placed{&write{path: s.path, host: old, after: history.Outline(old)}, s.temporary()}
+	owned := placed{&write{path: s.path, host: old, after: versions.Outline(old)}, s.temporary()}
 	if owned.readOwnership(j.host); err != nil || owned.own(j.host, old.Mode) != nil {
 		return
 	}

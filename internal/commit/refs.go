@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // Refs are merged by their values and not by their files, because a git gc on
@@ -54,7 +54,7 @@ func (r *refPlan) mergesByValue(w *write) bool {
 	name, shared := strings.CutPrefix(r.rel(w), r.before.CommonPrefix)
 	_, isLoose := r.now.Loose[name]
 	base := w.track.Base
-	startKnown := r.remembered || !base.Unsure && (base.Type == tree.File && base.Kept() || base.Type == tree.Absent && name == "packed-refs")
+	startKnown := r.remembered || !base.Unsure && (base.Type == tree.File && r.isStored(base.Version) || base.Type == tree.Absent && name == "packed-refs")
 	return shared && startKnown && r.now.Refs != nil && (name == "packed-refs" || isLoose || strings.HasPrefix(name, "refs/") && w.host.Type == tree.Absent)
 }
 
@@ -142,7 +142,7 @@ func (r *refPlan) mergeReflog(w *write) bool {
 	if w.before.Type != tree.File || w.after.Type != tree.File || strings.HasSuffix(rel, gitrepo.Stash) {
 		return false
 	}
-	host, hostErr := r.review.Contents(w.track, history.Outline(w.host))
+	host, hostErr := r.review.Contents(w.track, versions.Outline(w.host))
 	staged, err := r.review.Contents(w.track, w.after)
 	if hostErr != nil || err != nil {
 		return false

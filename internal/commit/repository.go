@@ -10,14 +10,15 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // planRepository plans a git directory's internals, which go together or not at all.
 // Where they cannot, the commits can land on a new branch and the host's refs stay.
-func (p *Plan) planRepository(gitDir string, tracks []*history.Track) error {
+func (p *Plan) planRepository(gitDir string, tracks []*ledger.Track) error {
 	if err := p.awaitGit(tracks); err != nil {
 		return err
 	}
@@ -31,7 +32,7 @@ func (p *Plan) planRepository(gitDir string, tracks []*history.Track) error {
 	return err
 }
 
-func (r *repositoryPlan) plan(tracks []*history.Track) error {
+func (r *repositoryPlan) plan(tracks []*ledger.Track) error {
 	if err := r.checkLayouts(tracks); err != nil {
 		return err
 	}
@@ -85,7 +86,7 @@ func (r *repositoryPlan) conclude() error {
 const landingHint = "; --branch puts the session's commits on a branch of their own"
 
 // awaitGit waits for a git on the host that holds a lock: it would rename its own version over the commit's.
-func (p *Plan) awaitGit(tracks []*history.Track) error {
+func (p *Plan) awaitGit(tracks []*ledger.Track) error {
 	const patience, pause = time.Second, 10 * time.Millisecond
 	deadline := time.Now().Add(patience)
 	for _, track := range tracks {
@@ -133,7 +134,7 @@ func (r *repositoryPlan) dirAt(prefix string) string {
 
 func (r *repositoryPlan) part(w *write) gitrepo.Part { return gitrepo.Classify(r.rel(w)) }
 
-func (r *repositoryPlan) add(track *history.Track) error {
+func (r *repositoryPlan) add(track *ledger.Track) error {
 	_, rel, _ := r.review.Internal(track)
 	part, want := gitrepo.Classify(rel), track.At(r.UpTo)
 	if want.Type != tree.Dir && !want.Equal(track.Base.Version) {
@@ -154,7 +155,7 @@ func (r *repositoryPlan) add(track *history.Track) error {
 		return nil // its list decides
 	case part == gitrepo.Cache && !isDir:
 		// The sandbox's could lie about the objects. The host's goes only with them: see spareObjects.
-		if w.after = (history.Version{}); w.host.Type == tree.Absent {
+		if w.after = (versions.Version{}); w.host.Type == tree.Absent {
 			return nil
 		}
 	case part == gitrepo.Object && w.before.Type != tree.Absent && w.after.Type != tree.Absent:
@@ -196,6 +197,6 @@ func (r *repositoryPlan) mergeConfig(w *write) bool {
 	if _, reason, err := r.merge(w); err != nil || reason != "" {
 		return false
 	}
-	host, err := r.review.Contents(w.track, history.Outline(w.host))
+	host, err := r.review.Contents(w.track, versions.Outline(w.host))
 	return err == nil && (w.data == nil || r.Request.Risky == AllowRisky || gitrepo.ConfigRisk(host, w.data) == "")
 }

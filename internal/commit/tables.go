@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/gitrepo/reftable"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // The sandbox's tables never reach the host. A commit adds to the host's
@@ -35,7 +37,7 @@ type hostStack struct {
 func (p *Plan) hostWrite(path string) *write {
 	w := &write{path: path}
 	w.host, _ = p.review.Host.Stat(path)
-	w.before = history.Outline(w.host)
+	w.before = versions.Outline(w.host)
 	return w
 }
 
@@ -59,7 +61,7 @@ func (p *Plan) extend(host hostStack, now, want reftable.Contents, idSize int) (
 	if err != nil || len(files) == len(host.Files) && host.list.host.Type == tree.File {
 		return s, err
 	}
-	file := history.Version{Type: tree.File, Mode: 0o644}
+	file := versions.Version{Type: tree.File, Mode: 0o644}
 	if host.list.host.Type == tree.File {
 		file.Mode = host.list.host.Mode // a shared repository's is wider
 	}
@@ -74,11 +76,11 @@ func (p *Plan) extend(host hostStack, now, want reftable.Contents, idSize int) (
 }
 
 // mergeStack plans the stack whose list the sandbox changed.
-func (r *repositoryPlan) mergeStack(list *history.Track, rel string) error {
+func (r *repositoryPlan) mergeStack(list *ledger.Track, rel string) error {
 	prefix := gitrepo.Owner(rel)
 	gitDir := strings.TrimSuffix(list.Path, "/"+gitrepo.TableListFile)
 	host := hostStack{gitDir: gitDir, list: r.hostWrite(list.Path)}
-	edit, err := r.review.Ledger.StackEdit(gitDir, r.UpTo)
+	edit, err := gitmerge.ReadStackEdit(r.review.Ledger, gitDir, r.UpTo)
 	if err != nil {
 		return err
 	}
@@ -139,13 +141,13 @@ func (p *Plan) tablesBeside(list string) (removals []*write) {
 
 // keepTablesPending leaves in the session the tables of each list that later steps change again, since those name them too.
 func (p *Plan) keepTablesPending(gitDir string) {
-	p.Selected = slices.DeleteFunc(p.Selected, func(track *history.Track) bool {
+	p.Selected = slices.DeleteFunc(p.Selected, func(track *ledger.Track) bool {
 		dir, rel, _ := p.review.Internal(track)
 		if dir != gitDir || gitrepo.Classify(rel) != gitrepo.Table {
 			return false
 		}
 		list := p.review.Ledger.Tracks[tree.Join(tree.Parent(track.Path), reftable.ListName)]
-		return list != nil && list.Count(p.UpTo) < len(list.Links)
+		return list != nil && list.CountUpTo(p.UpTo) < len(list.Revisions)
 	})
 }
 
@@ -182,18 +184,18 @@ func (r repositoryWrites) changesHeadTable(gitDir string) bool {
 const undoNoteName = "escrow-undo.ref"
 
 // withUndoNotes stores a note for each stack that the commit extends, and adds them to what it wrote.
-func (p *Plan) withUndoNotes(written []history.Replacement) ([]history.Replacement, error) {
-	store := p.review.Ledger.Store
+func (p applier) withUndoNotes(written []ledger.Replacement) ([]ledger.Replacement, error) {
+	store := p.target.Ledger.Store
 	for _, s := range p.stacks {
 		if len(s.files) == 0 || s.files[len(s.files)-1].host.Type != tree.File {
 			continue
 		}
-		note := history.Replacement{Path: tree.Join(s.gitDir, reftable.Dir+"/"+undoNoteName)}
+		note := ledger.Replacement{Path: tree.Join(s.gitDir, reftable.Dir+"/"+undoNoteName)}
 		before, after := reftable.Differences(s.before, s.after)
-		for version, contents := range map[*history.Version]reftable.Contents{&note.Before: before, &note.After: after} {
+		for version, contents := range map[*versions.Version]reftable.Contents{&note.Before: before, &note.After: after} {
 			data, err := reftable.Encode(contents, s.idSize)
 			if err == nil {
-				*version, err = store.KeepBytes(note.Path, 0o644, data)
+				*version, err = store.AddFile(note.Path, 0o644, data)
 			}
 			if err != nil {
 				return nil, err
@@ -207,7 +209,7 @@ func (p *Plan) withUndoNotes(written []history.Replacement) ([]history.Replaceme
 
 // undoStack takes back a commit's changes to a stack that the host has changed since. It reports
 // whether the note is for such a stack; any other gets its files back like the rest.
-func (p *Plan) undoStack(note history.Replacement, action *history.Action) (undone bool, err error) {
+func (p *Plan) undoStack(note ledger.Replacement, operation *ledger.Operation) (undone bool, err error) {
 	gitDir := tree.Parent(tree.Parent(note.Path))
 	host, now, err := p.readHostStack(gitDir)
 	if err != nil {
@@ -215,8 +217,8 @@ func (p *Plan) undoStack(note history.Replacement, action *history.Action) (undo
 		return true, nil
 	}
 	var sides [3][]byte
-	for i, version := range []history.Version{note.Before, note.After, replacementAt(action, host.list.path).After} {
-		if sides[i], err = p.review.Ledger.Store.Bytes(version); err != nil {
+	for i, version := range []versions.Version{note.Before, note.After, replacementAt(operation, host.list.path).After} {
+		if sides[i], err = p.review.Ledger.Contents.Bytes(version); err != nil {
 			return false, err
 		}
 	}

@@ -92,10 +92,10 @@ func (p *project) keepsTime(w *write, earliest bool) bool {
 // backdate makes each output that the sandbox built from a version which the host is not
 // getting older than the host's own version. It returns the files that it did that to.
 func (p *project) backdate(files []*write) map[*write]bool {
-	stepOf := func(w *write) int { return w.track.Links[w.track.Count(p.UpTo)-1].Step }
+	stepOf := func(w *write) int { return w.track.Revisions[w.track.CountUpTo(p.UpTo)-1].Step }
 	roles, steps := map[*write]role{}, map[int]bool{}
 	for _, w := range files {
-		if role := p.roleOf(w.path); role != source && w.track != nil && w.track.Count(p.UpTo) > 0 {
+		if role := p.roleOf(w.path); role != source && w.track != nil && w.track.CountUpTo(p.UpTo) > 0 {
 			roles[w], steps[stepOf(w)] = role, true
 		}
 	}

@@ -10,21 +10,21 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
 )
 
 // Undo gives the host back what a commit replaced, and makes the commit's
 // changes pending again. If the host has changed any of it since, it writes
-// nothing and returns those paths. The locks are as for Apply.
-func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progress) (conflicts []Finding, err error) {
-	p := &Plan{Request: Request{OnConflict: Stop}, review: r}
-	if err := p.planUndoAll(action); err != nil {
+// nothing and returns those paths.
+func Undo(r *review.Review, operation *ledger.Operation, target Target) (conflicts []Finding, err error) {
+	p := applier{&Plan{Request: Request{OnConflict: Stop}, review: r}, target}
+	if err := p.planUndoAll(operation); err != nil {
 		return nil, err
 	}
 	if len(p.Conflicts) == 0 {
-		p.checkRepositories(action)
+		p.checkRepositories(operation)
 	}
 	if err := errors.Join(p.keepDatabasesWhole(), p.fitDirectories()); err != nil {
 		return nil, err
@@ -34,40 +34,40 @@ func Undo(r *review.Review, action *history.Action, lock *Lock, progress Progres
 			"put those paths back as the commit left them, or leave the commit in place")
 	}
 	p.setUndoTimes()
-	if err := p.keepData(); err != nil {
+	if err := p.storeData(); err != nil {
 		return nil, notWritten(err)
 	}
-	if err := r.Ledger.Undo(action); err != nil {
+	if err := target.Ledger.Undo(operation); err != nil {
 		return nil, notWritten(err)
 	}
-	return nil, p.write(lock, progress)
+	return nil, p.write()
 }
 
-func (p *Plan) planUndoAll(action *history.Action) error {
+func (p *Plan) planUndoAll(operation *ledger.Operation) error {
 	undone := map[string]bool{} // the directories of the stacks that are not taken back file by file
-	for _, written := range action.Written {
+	for _, written := range operation.Written {
 		if dir, name := tree.Split(written.Path); name == undoNoteName && gitrepo.PartAt(written.Path) == gitrepo.Table {
 			var err error
-			if undone[dir], err = p.undoStack(written, action); err != nil {
+			if undone[dir], err = p.undoStack(written, operation); err != nil {
 				return err
 			}
 			undone[written.Path] = true
 		}
 	}
-	for _, written := range action.Written {
+	for _, written := range operation.Written {
 		if undone[written.Path] || undone[tree.Parent(written.Path)] {
 			continue
 		}
-		if err := p.planUndo(written, action); err != nil {
+		if err := p.planUndo(written, operation); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Plan) planUndo(written history.Replacement, action *history.Action) (err error) {
+func (p *Plan) planUndo(written ledger.Replacement, operation *ledger.Operation) (err error) {
 	w := &write{path: written.Path, after: written.Before, gets: written.Ownership}
-	committed := &history.Track{Path: written.Path, Base: history.Base{Version: written.After}}
+	committed := &ledger.Track{Path: written.Path, Base: ledger.Base{Version: written.After}}
 	if w.before, w.host, err = p.review.OnHost(committed, written.Before); err != nil {
 		return explainAccess(err)
 	}
@@ -80,7 +80,7 @@ func (p *Plan) planUndo(written history.Replacement, action *history.Action) (er
 	case internal && part == gitrepo.Ref && w.host.Type == tree.Absent && w.after.Type == tree.Absent && p.isPacked(gitDir, rel):
 		p.Conflicts = append(p.Conflicts, Finding{w.path, "packed since the commit"})
 	case w.before.Equal(w.after):
-	case internal && part == gitrepo.Object && w.after.Type == tree.Absent && !removes(action, gitDir):
+	case internal && part == gitrepo.Object && w.after.Type == tree.Absent && !removes(operation, gitDir):
 		// The user may have built on it, and git collects what nothing needs.
 	case w.before.Equal(written.After):
 		w.readOwnership(p.review.Host)
@@ -95,7 +95,7 @@ func (p *Plan) planUndo(written history.Replacement, action *history.Action) (er
 }
 
 // checkRepositories finds what an undo would break although the host has not changed its paths.
-func (p *Plan) checkRepositories(action *history.Action) {
+func (p *Plan) checkRepositories(operation *ledger.Operation) {
 	restoresObjects := map[string]bool{}
 	for _, w := range p.writes {
 		if gitDir, rel, internal := gitrepo.Split(w.path); internal && (rel != "" || w.host.Type == tree.Dir) {
@@ -106,7 +106,7 @@ func (p *Plan) checkRepositories(action *history.Action) {
 		writes, edit := p.writesIn(gitDir, p.writes), p.review.Edit(gitDir, nil, 0)
 		edit.Started, edit.Staged = edit.Now, writes.outcome(edit.Now)
 		head := edit.Now.Head
-		if then := action.Checkout(); then != nil && p.review.IsProjects(gitDir) {
+		if then := operation.Checkout(); then != nil && p.review.IsProjects(gitDir) {
 			head = then.Head
 		}
 		if reason := writes.disturbance(edit.Now, head); reason != "" {
@@ -124,29 +124,29 @@ func (p *Plan) isPacked(gitDir, rel string) bool {
 	return p.packedRefs(tree.Join(gitDir, strings.TrimSuffix(rel, name)+"packed-refs"))[name] != ""
 }
 
-// removes reports whether undoing the action removes path.
-func removes(action *history.Action, path string) bool {
-	written := replacementAt(action, path)
+// removes reports whether undoing the operation removes path.
+func removes(operation *ledger.Operation, path string) bool {
+	written := replacementAt(operation, path)
 	return written.Path == path && written.Before.Type == tree.Absent
 }
 
-// replacementAt gives what an action wrote at path, or the zero Replacement.
-func replacementAt(action *history.Action, path string) history.Replacement {
-	if i, found := slices.BinarySearchFunc(action.Written, path, atPath); found {
-		return action.Written[i]
+// replacementAt gives what an operation wrote at path, or the zero Replacement.
+func replacementAt(operation *ledger.Operation, path string) ledger.Replacement {
+	if i, found := slices.BinarySearchFunc(operation.Written, path, atPath); found {
+		return operation.Written[i]
 	}
-	return history.Replacement{}
+	return ledger.Replacement{}
 }
 
-func atPath(w history.Replacement, path string) int { return tree.Compare(w.Path, path) }
+func atPath(w ledger.Replacement, path string) int { return tree.Compare(w.Path, path) }
 
-// keepData stores the contents that the undo has made itself.
-func (p *Plan) keepData() (err error) {
-	store := p.review.Ledger.Store
+// storeData stores the contents that the undo has made itself.
+func (p applier) storeData() (err error) {
+	store := p.target.Ledger.Store
 	for _, w := range p.writes {
 		if modified := w.after.Modified; w.data != nil && err == nil {
 			w.readOwnership(p.review.Host)
-			w.after, err = store.KeepBytes(w.path, w.after.Mode, w.data)
+			w.after, err = store.AddFile(w.path, w.after.Mode, w.data)
 			w.after.Modified = modified
 		}
 	}

@@ -5,9 +5,10 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // unseenEdits looks for commits that the sandbox made on top of the user's while it had its own
@@ -27,8 +28,8 @@ func (r *repositoryPlan) checkUnseenEdits() {
 	defer u.close()
 	found := u.find(r.review.Tracks(), nil)
 	// Committing or discarding the file since has not mended the git commit.
-	for _, action := range r.review.Ledger.ActionsSince(u.steps[0]) {
-		found = found || u.find(action.Taken(), action.Written)
+	for _, operation := range r.review.Ledger.OperationsSince(u.steps[0]) {
+		found = found || u.find(operation.Taken(), operation.Written)
 	}
 }
 
@@ -36,8 +37,8 @@ func (r *repositoryPlan) checkUnseenEdits() {
 func (r *repositoryPlan) refSteps() (steps []int) {
 	for _, rel := range r.changed {
 		if track := r.review.Ledger.Tracks[tree.Join(r.gitDir, rel)]; track != nil && gitrepo.Classify(rel).HoldsRefs() {
-			for _, link := range track.Links[:track.Count(r.UpTo)] {
-				steps = append(steps, link.Step)
+			for _, revision := range track.Revisions[:track.CountUpTo(r.UpTo)] {
+				steps = append(steps, revision.Step)
 			}
 		}
 	}
@@ -47,17 +48,17 @@ func (r *repositoryPlan) refSteps() (steps []int) {
 
 // find looks among tracks for a file that was pending in one of the steps, and that the host
 // changed too. For a path in written, it judges what the host had before that.
-func (u *unseenEdits) find(tracks []*history.Track, written []history.Replacement) bool {
-	replaced := make(map[string]history.Version, len(written))
+func (u *unseenEdits) find(tracks []*ledger.Track, written []ledger.Replacement) bool {
+	replaced := make(map[string]versions.Version, len(written))
 	for _, w := range written {
 		replaced[w.Path], u.written[w.Path] = w.Before, true
 	}
 	for _, track := range tracks {
-		if track.Class != history.Project || track.Base.Type == tree.Dir || u.review.InRepository(track.Path) || !u.wasPending(track) || !u.hostChanged(track, replaced) {
+		if track.Class != ledger.Project || track.Base.Type == tree.Dir || u.review.InRepository(track.Path) || !u.wasPending(track) || !u.hostChanged(track, replaced) {
 			continue
 		}
 		edit := u.checkoutOf(tree.Parent(track.Path))
-		// From the action that moved HEAD back, the host's commits may be the sandbox's own.
+		// From the operation that moved HEAD back, the host's commits may be the sandbox's own.
 		if edit == nil || u.written[edit.Host.HeadFile(edit.Now)] {
 			continue
 		}
@@ -65,7 +66,7 @@ func (u *unseenEdits) find(tracks []*history.Track, written []history.Replacemen
 		since := track.Base.Stamp.StatusChange / int64(time.Second)
 		if track.Base.Unsure && u.repos[0].before.Commit != u.repos[0].now.Commit {
 			since = 0 // the base's time is that of the user's last edit, which may have followed their commit
-		} else if !track.Base.Unsure && track.Base.Kept() {
+		} else if !track.Base.Unsure && u.isStored(track.Base.Version) {
 			base, _ = u.review.Contents(track, track.Base.Version)
 		}
 		if edit.MayRevert(track.Path[len(edit.Host.WorkTree)+1:], base, since) {
@@ -76,16 +77,16 @@ func (u *unseenEdits) find(tracks []*history.Track, written []history.Replacemen
 	return false
 }
 
-func (u *unseenEdits) wasPending(track *history.Track) bool {
+func (u *unseenEdits) wasPending(track *ledger.Track) bool {
 	return slices.ContainsFunc(u.steps, func(step int) bool {
 		return !track.At(step).Equal(track.Base.Version) || !track.At(step-1).Equal(track.Base.Version)
 	})
 }
 
-func (u *unseenEdits) hostChanged(track *history.Track, replaced map[string]history.Version) bool {
+func (u *unseenEdits) hostChanged(track *ledger.Track, replaced map[string]versions.Version) bool {
 	base := track.Base
 	onHost, wasReplaced := replaced[track.Path]
-	unchanged := !base.Unsure && (onHost.Equal(base.Version) || base.HasContents() && base.Digest == history.Digest{})
+	unchanged := !base.Unsure && (onHost.Equal(base.Version) || base.HasContents() && base.Digest.IsZero())
 	if !wasReplaced {
 		version, stat, err := u.review.OnHost(track, track.Head())
 		onHost, unchanged = version, err != nil || review.HostUnchanged(base, version, stat)

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
 )
 
 // spareWorktrees leaves out the removal of what git knows of a worktree that the user still has.
 // The sandbox may not see that worktree, and then git prunes it, with its index and HEAD.
-func (r *repositoryPlan) spareWorktrees(tracks []*history.Track) []*history.Track {
+func (r *repositoryPlan) spareWorktrees(tracks []*ledger.Track) []*ledger.Track {
 	worktrees := tree.Join(r.gitDir, "worktrees")
 	for _, link := range r.review.Below(worktrees) {
 		dir, name := tree.Split(link.Path)
@@ -22,7 +22,7 @@ func (r *repositoryPlan) spareWorktrees(tracks []*history.Track) []*history.Trac
 		if own := r.review.Ledger.Tracks[r.gitDir]; own != nil && own.At(r.UpTo).Type != tree.Dir {
 			break // the whole repository goes
 		}
-		tracks = slices.DeleteFunc(slices.Clone(tracks), func(t *history.Track) bool { return t.Path == worktrees || tree.Within(t.Path, dir) })
+		tracks = slices.DeleteFunc(slices.Clone(tracks), func(t *ledger.Track) bool { return t.Path == worktrees || tree.Within(t.Path, dir) })
 		r.Stays = append(r.Stays, Finding{dir, "the sandbox pruned this worktree, but you still have it"})
 	}
 	return tracks

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/tree"
@@ -72,7 +72,7 @@ func (s *Server) list(level review.Level) (any, error) {
 			}
 			entries = append(entries, entry{
 				change.Path, exported, change.Kind, step.Label, step.Number, step.Time.Unix(), step.Number,
-				typeOf(change), change.From, change.Class == history.Outside, change.Risk,
+				typeOf(change), change.From, change.Class == ledger.Outside, change.Risk,
 			})
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/text"
@@ -53,7 +53,7 @@ func (s *Server) answer(request string) (any, error) {
 		}
 		return s.commit(review.Selection{All: true, UpTo: int(step)})
 	case "DISCARD":
-		return done{OK: true}, s.config.Session.Discard(nil, func(*review.Review, []*history.Track) error { return nil })
+		return done{OK: true}, s.config.Session.Discard(nil, func(*review.Review, []*ledger.Track) error { return nil })
 	case "RELOAD":
 		notices, err := s.config.Reload()
 		return done{OK: true, Notices: notices}, err

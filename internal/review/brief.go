@@ -68,7 +68,7 @@ func (r *Review) Note(change *Change) string {
 	case change.Repository != "":
 		return change.Repository
 	case change.New.Type == tree.Symlink:
-		target, _ := r.Ledger.Store.Bytes(change.New)
+		target, _ := r.Ledger.Contents.Bytes(change.New)
 		return "link to " + string(target)
 	case change.New.SameAs != "" && change.New.SameAs != change.Path && change.Kind != Renamed:
 		return "hard link to " + r.Display(change.New.SameAs)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -35,7 +35,7 @@ func (r *Review) Fold(changes []*Change) []Line {
 	}
 	dirOf := func(change *Change) string {
 		switch {
-		case change.Risk != "" || change.BothSides || change.Repository != "" || change.Class != history.Project:
+		case change.Risk != "" || change.BothSides || change.Repository != "" || change.Class != ledger.Project:
 			return ""
 		case change.From != "" && top(tree.Parent(change.From)) == "":
 			return ""

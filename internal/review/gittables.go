@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/gitrepo/reftable"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -42,11 +42,11 @@ type stackKey struct {
 }
 
 // stackEdit has no refs if the stack cannot be read. A commit then stops.
-func (r *Review) stackEdit(gitDir, prefix string, step int) history.StackEdit {
+func (r *Review) stackEdit(gitDir, prefix string, step int) gitmerge.StackEdit {
 	key, edits := stackKey{strings.TrimSuffix(tree.Join(gitDir, prefix), "/"), step}, r.gitView(gitDir).stacks
 	edit, known := edits[key]
 	if !known {
-		edit, _ = r.Ledger.StackEdit(key.dir, step)
+		edit, _ = gitmerge.ReadStackEdit(r.Ledger, key.dir, step)
 		edits[key] = edit
 	}
 	return edit

@@ -7,15 +7,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // gitView is what a review needs of a git directory again and again.
 type gitView struct {
-	refs   []*history.Track
-	stacks map[stackKey]history.StackEdit
+	refs   []*ledger.Track
+	stacks map[stackKey]gitmerge.StackEdit
 	states map[string]gitrepo.State // the host's, by GitDir
 	losses map[int]Loss             // by step
 }
@@ -25,7 +27,7 @@ func (r *Review) gitView(gitDir string) *gitView {
 	if view != nil {
 		return view
 	}
-	view = &gitView{states: map[string]gitrepo.State{}, losses: map[int]Loss{}, stacks: map[stackKey]history.StackEdit{}}
+	view = &gitView{states: map[string]gitrepo.State{}, losses: map[int]Loss{}, stacks: map[stackKey]gitmerge.StackEdit{}}
 	for _, track := range r.Below(gitDir) {
 		if _, rel, _ := r.split(track.Path); gitrepo.Classify(rel).HoldsRefs() {
 			view.refs = append(view.refs, track)
@@ -78,7 +80,7 @@ func (r *Review) hostState(gitDir string, repo *gitrepo.Repo) gitrepo.State {
 func (r *Review) StagedReader(gitDir string, step int) gitrepo.Reader {
 	return func(rel string) ([]byte, bool) {
 		track := r.Ledger.Tracks[tree.Join(gitDir, rel)]
-		if track == nil || track.Count(step) == 0 {
+		if track == nil || track.CountUpTo(step) == 0 {
 			return nil, false
 		}
 		return r.Stored(track.At(step))
@@ -86,11 +88,11 @@ func (r *Review) StagedReader(gitDir string, step int) gitrepo.Reader {
 }
 
 // Stored gives the contents of a file of a git directory, if the history has them.
-func (r *Review) Stored(version history.Version) ([]byte, bool) {
-	if version.Type != tree.File || !version.Kept() || version.Size > history.LargestIndex {
+func (r *Review) Stored(version versions.Version) ([]byte, bool) {
+	if version.Type != tree.File || !r.Ledger.Contents.Has(version) || version.Size > versions.MaxGitIndex {
 		return nil, false
 	}
-	data, err := r.Ledger.Store.Bytes(version)
+	data, err := r.Ledger.Contents.Bytes(version)
 	return data, err == nil
 }
 
@@ -142,7 +144,7 @@ func (r *Review) withoutNewerLoose(gitDir string, now gitrepo.State, step int) g
 	maps.DeleteFunc(now.Loose, func(name, _ string) bool {
 		log := tree.Join(gitDir, now.CommonPrefix+"logs/"+name)
 		onHost, _ := r.Host.Stat(log)
-		unmoved := onHost.Type == tree.File && !r.Ledger.Tracks[log].Differs()
+		unmoved := onHost.Type == tree.File && !r.Ledger.Tracks[log].Pending()
 		return old[name] != staged[name] && !unmoved && r.Ledger.Tracks[tree.Join(gitDir, now.CommonPrefix+name)] == nil
 	})
 	return now
@@ -168,7 +170,7 @@ func (r *Review) startedRefs(gitDir string, before gitrepo.State, changed []stri
 	// A ref that the sandbox wrote and then packed did not start from the packed-refs that it replaced.
 	for _, track := range r.gitView(gitDir).refs {
 		name, shared := strings.CutPrefix(track.Path[len(gitDir)+1:], before.CommonPrefix)
-		if shared && started.Refs[name] != "" && track.Base.Type == tree.Absent && track.Count(step) > 0 {
+		if shared && started.Refs[name] != "" && track.Base.Type == tree.Absent && track.CountUpTo(step) > 0 {
 			if started.Refs[name] = before.Refs[name]; name == started.Head {
 				started.Commit = before.Refs[name]
 			}
@@ -214,10 +216,10 @@ func (r *Review) Objects(repo *gitrepo.Repo, step int) *gitrepo.Objects {
 	}
 	return gitrepo.NewObjects(repo.CommonDir, gitrepo.StagedFiles{Packs: packs, Open: func(path string) io.ReaderAt {
 		track := r.Ledger.Tracks[path]
-		if track == nil || track.At(step).Type != tree.File || !track.At(step).Kept() {
+		if track == nil || track.At(step).Type != tree.File || !r.Ledger.Contents.Has(track.At(step)) {
 			return nil
 		}
-		contents, err := r.Ledger.Store.Open(track.At(step))
+		contents, err := r.Ledger.Contents.Open(track.At(step))
 		if err != nil {
 			return nil
 		} else if file, ok := contents.(io.ReaderAt); ok {

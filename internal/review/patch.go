@@ -8,17 +8,18 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 var errTooLarge = errors.New("too large to compare")
 
 // Open streams a version of a track's path. A base that was not kept is read from the host.
-func (r *Review) Open(track *history.Track, version history.Version) (io.ReadCloser, error) {
-	if version.Kept() {
-		return r.Ledger.Store.Open(version)
+func (r *Review) Open(track *ledger.Track, version versions.Version) (io.ReadCloser, error) {
+	if r.Ledger.Contents.Has(version) {
+		return r.Ledger.Contents.Open(version)
 	}
 	if version.Type == tree.Symlink {
 		target, err := r.Host.Readlink(track.Path)
@@ -29,12 +30,12 @@ func (r *Review) Open(track *history.Track, version history.Version) (io.ReadClo
 }
 
 // Contents is Open for versions that are small enough to compare.
-func (r *Review) Contents(track *history.Track, version history.Version) ([]byte, error) {
+func (r *Review) Contents(track *ledger.Track, version versions.Version) ([]byte, error) {
 	if version.Size > textdiff.MaxText {
 		return nil, errTooLarge
 	}
-	if version.Kept() {
-		return r.Ledger.Store.Bytes(version)
+	if r.Ledger.Contents.Has(version) {
+		return r.Ledger.Contents.Bytes(version)
 	}
 	contents, err := r.Open(track, version)
 	if err != nil {
@@ -71,12 +72,12 @@ func (r *Review) Patch(w io.Writer, change *Change, binary bool) error {
 		return nil
 	}
 	file := textdiff.File{Old: r.side(change.source, change.Old), New: r.side(change.track, change.New), Binary: binary}
-	if !change.Old.Kept() && change.Old.SameContents(change.New) {
+	if !r.Ledger.Contents.Has(change.Old) && change.Old.SameContents(change.New) {
 		file.Old.Open = file.New.Open
-	} else if !change.Old.Kept() {
+	} else if !r.Ledger.Contents.Has(change.Old) {
 		// The base is gone if the host has moved on; what a commit would replace is the next best.
 		stat, _ := r.Host.Stat(change.source.Path)
-		file.Old = r.side(change.source, history.Outline(stat))
+		file.Old = r.side(change.source, versions.Outline(stat))
 	}
 	if file.Old.Path == "" && file.New.Path == "" {
 		return nil
@@ -88,9 +89,9 @@ func (r *Review) Patch(w io.Writer, change *Change, binary bool) error {
 }
 
 // PatchHost writes the patch from the host's present file to a version, or to data in its place if that is not nil.
-func (r *Review) PatchHost(w io.Writer, track *history.Track, version history.Version, data []byte) error {
+func (r *Review) PatchHost(w io.Writer, track *ledger.Track, version versions.Version, data []byte) error {
 	stat, _ := r.Host.Stat(track.Path)
-	file := textdiff.File{Old: r.side(track, history.Outline(stat)), New: r.side(track, version)}
+	file := textdiff.File{Old: r.side(track, versions.Outline(stat)), New: r.side(track, version)}
 	if data != nil {
 		file.New.Size, file.New.Open = int64(len(data)), func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
 	}
@@ -100,7 +101,7 @@ func (r *Review) PatchHost(w io.Writer, track *history.Track, version history.Ve
 	return textdiff.WritePatch(w, file)
 }
 
-func (r *Review) side(track *history.Track, version history.Version) textdiff.Side {
+func (r *Review) side(track *ledger.Track, version versions.Version) textdiff.Side {
 	if !version.HasContents() {
 		return textdiff.Side{}
 	}
@@ -120,7 +121,7 @@ func (r *Review) OpenStaged(path string, step int) (io.ReadCloser, error) {
 	if track == nil {
 		// Scratch files have no history, only their present.
 		if step == Latest {
-			if file, _, err := r.Stage.Files().OpenFile(path); err == nil {
+			if file, _, err := r.Staged.OpenFile(path); err == nil {
 				return file, nil
 			}
 		}
@@ -132,7 +133,7 @@ func (r *Review) OpenStaged(path string, step int) (io.ReadCloser, error) {
 	case !version.HasContents():
 		return nil, fmt.Errorf("%s is not a file or a link", path)
 	default:
-		if stat, _ := r.Host.Stat(path); !version.Kept() && stat.Stamp != track.Base.Stamp {
+		if stat, _ := r.Host.Stat(path); !r.Ledger.Contents.Has(version) && stat.Stamp != track.Base.Stamp {
 			return nil, fmt.Errorf("%s was the host's own at that point, and the host has changed it since", path)
 		}
 		return r.Open(track, version)

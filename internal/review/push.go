@@ -7,9 +7,10 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // Push is what the sandbox pushed to a remote on this machine. It has changed two
@@ -18,9 +19,9 @@ import (
 type Push struct {
 	From, To string // the git directories
 	// Remote are the tracks of To. There are none if the policy makes it scratch.
-	Remote []*history.Track
+	Remote []*ledger.Track
 	// Tracking are those of the remote-tracking refs and their logs.
-	Tracking []*history.Track
+	Tracking []*ledger.Track
 	// SharesFile says that those refs are in one file with others, as packed refs and
 	// reftables are. Tracking then has all of From's tracks.
 	SharesFile bool
@@ -96,7 +97,7 @@ func (r *Review) receivedPush(dir string, upTo int) bool {
 	if r.isScratch(dir) && len(r.Below(dir)) == 0 {
 		return gitrepo.IsGitDir(dir) && (r.stageDiffers(tree.Join(dir, "refs")) || r.stageDiffers(tree.Join(dir, "reftable")))
 	}
-	return slices.ContainsFunc(r.Below(dir), func(track *history.Track) bool { return ChangesRefs(dir, track, upTo) })
+	return slices.ContainsFunc(r.Below(dir), func(track *ledger.Track) bool { return ChangesRefs(dir, track, upTo) })
 }
 
 func (r *Review) isScratch(dir string) bool {
@@ -105,7 +106,7 @@ func (r *Review) isScratch(dir string) bool {
 
 // stageDiffers reports whether the stage has a file at or below path that the host has not.
 func (r *Review) stageDiffers(path string) bool {
-	files := r.Stage.Files()
+	files := r.Staged
 	staged, _ := files.Stat(path)
 	if staged.Type == tree.Dir {
 		names, _ := files.Names(path)
@@ -114,8 +115,8 @@ func (r *Review) stageDiffers(path string) bool {
 		return false
 	}
 	onHost, _ := r.Host.Stat(path)
-	ours, _ := history.Read(files, path, staged)
-	theirs, _ := history.Read(r.Host, path, onHost)
+	ours, _ := versions.Read(files, path, staged)
+	theirs, _ := versions.Read(r.Host, path, onHost)
 	return !ours.SameContents(theirs)
 }
 
@@ -132,15 +133,15 @@ func (r *Review) recognizeRemotes() {
 }
 
 // ChangesRefs reports whether a track, up to a step, changes a file that holds refs of the repository in dir.
-func ChangesRefs(dir string, track *history.Track, upTo int) bool {
+func ChangesRefs(dir string, track *ledger.Track, upTo int) bool {
 	rel, now := strings.TrimPrefix(track.Path, dir+"/"), track.At(upTo)
 	return (gitrepo.Classify(rel).HoldsRefs() && rel != "HEAD" || strings.HasSuffix(track.Path, "/reftable/tables.list")) &&
 		!now.Equal(track.Base.Version) && (now.HasContents() || track.Base.HasContents())
 }
 
-func (r *Review) trackingTracks(from pusher, prefix string, upTo int) []*history.Track {
+func (r *Review) trackingTracks(from pusher, prefix string, upTo int) []*ledger.Track {
 	refs := filepath.Join(from.dir, prefix)
-	if !slices.ContainsFunc(r.Below(refs), func(track *history.Track) bool { return ChangesRefs(from.dir, track, upTo) }) {
+	if !slices.ContainsFunc(r.Below(refs), func(track *ledger.Track) bool { return ChangesRefs(from.dir, track, upTo) }) {
 		return nil
 	}
 	return slices.Concat(r.Below(refs), r.Below(filepath.Join(from.dir, "logs", prefix)))
@@ -162,11 +163,11 @@ func (r *Review) movesRefsBelow(from pusher, prefix string, upTo int) bool {
 // completePushes makes a selection take both halves of each push or neither. A commit
 // takes the remote only if it was asked to, since that is usually outside the project.
 func (s *selector) completePushes(paths []string, undoing bool) {
-	isChosen := func(track *history.Track) bool { return s.chosen[track] }
+	isChosen := func(track *ledger.Track) bool { return s.chosen[track] }
 	for _, push := range s.Pushes(s.upTo) {
 		remote := slices.ContainsFunc(push.Remote, isChosen) ||
 			len(push.Remote) == 0 && slices.ContainsFunc(paths, func(path string) bool { return tree.Within(push.To, path) && s.Names(path, push.To, true) })
-		var both []*history.Track
+		var both []*ledger.Track
 		switch {
 		case remote && !undoing:
 			both = slices.Concat(push.Remote, s.Below(push.From)) // the tracking refs need their objects
@@ -180,23 +181,23 @@ func (s *selector) completePushes(paths []string, undoing bool) {
 }
 
 // WithoutHalfPushes drops from a commit's tracks each push of which they have only a part, and returns those pushes.
-func (r *Review) WithoutHalfPushes(tracks []*history.Track, scratch []*history.Track, upTo int) (whole []*history.Track, dropped []Push) {
+func (r *Review) WithoutHalfPushes(tracks []*ledger.Track, scratch []*ledger.Track, upTo int) (whole []*ledger.Track, dropped []Push) {
 	pushes := r.Pushes(upTo)
 	if len(pushes) == 0 {
 		return tracks, nil
 	}
-	chosen := make(map[*history.Track]bool, len(tracks))
+	chosen := make(map[*ledger.Track]bool, len(tracks))
 	for _, track := range tracks {
 		chosen[track] = true
 	}
-	has := func(dir string, half []*history.Track, wanted bool) bool {
-		return slices.ContainsFunc(half, func(track *history.Track) bool { return ChangesRefs(dir, track, upTo) && chosen[track] == wanted })
+	has := func(dir string, half []*ledger.Track, wanted bool) bool {
+		return slices.ContainsFunc(half, func(track *ledger.Track) bool { return ChangesRefs(dir, track, upTo) && chosen[track] == wanted })
 	}
 	// Dropping one push can take a whole repository, and so half of another.
 	for again := true; again; {
 		again = false
 		for _, push := range pushes {
-			named := slices.ContainsFunc(scratch, func(track *history.Track) bool { return tree.Within(track.Path, push.To) })
+			named := slices.ContainsFunc(scratch, func(track *ledger.Track) bool { return tree.Within(track.Path, push.To) })
 			some := has(push.To, push.Remote, true) || has(push.From, push.Tracking, true)
 			all := !has(push.To, push.Remote, false) && !has(push.From, push.Tracking, false) && (len(push.Remote) > 0 || named)
 			if !some || all {
@@ -208,5 +209,5 @@ func (r *Review) WithoutHalfPushes(tracks []*history.Track, scratch []*history.T
 			dropped, again = append(dropped, push), true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(tracks), func(track *history.Track) bool { return !chosen[track] }), dropped
+	return slices.DeleteFunc(slices.Clone(tracks), func(track *ledger.Track) bool { return !chosen[track] }), dropped
 }

@@ -3,8 +3,10 @@ package review
 import (
 	"slices"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // pairRenames joins each deletion with an addition of the same contents.
@@ -16,8 +18,8 @@ func (r *Review) pairRenames(changes []*Change) []*Change {
 		}
 	}
 	type key struct {
-		digest history.Digest
-		class  history.Class
+		digest store.Digest
+		class  ledger.Class
 		kind   tree.Type
 		name   string // empty for a match under any name
 	}
@@ -26,7 +28,7 @@ func (r *Review) pairRenames(changes []*Change) []*Change {
 		if change.Kind != Deleted || !change.Old.HasContents() || !sizes[change.Old.Size] || r.internal(change) {
 			continue
 		}
-		if change.Old = r.withDigest(change.track, change.Old); change.Old.Digest != (history.Digest{}) {
+		if change.Old = r.withDigest(change.track, change.Old); !change.Old.Digest.IsZero() {
 			_, name := tree.Split(change.Path)
 			for _, name := range []string{name, ""} {
 				k := key{change.Old.Digest, change.Class, change.Old.Type, name}
@@ -69,12 +71,12 @@ func join(deleted, added *Change) {
 }
 
 // withDigest completes a base that was not read when it was recorded, if the host still has it.
-func (r *Review) withDigest(track *history.Track, version history.Version) history.Version {
-	if version.Digest != (history.Digest{}) {
+func (r *Review) withDigest(track *ledger.Track, version versions.Version) versions.Version {
+	if !version.Digest.IsZero() {
 		return version
 	}
 	if stat, _ := r.Host.Stat(track.Path); stat.Stamp == track.Base.Stamp {
-		if read, err := history.Read(r.Host, track.Path, stat); err == nil {
+		if read, err := versions.Read(r.Host, track.Path, stat); err == nil {
 			track.Base.Version = read
 			return read
 		}
@@ -85,8 +87,8 @@ func (r *Review) withDigest(track *history.Track, version history.Version) histo
 // renamePartners maps each end of every rename up to a step to its other ends. With undoing, an old name
 // leads to a new one only if some step lists that rename, so that a discard drops no more than the user saw.
 func (r *Review) renamePartners(upTo int, undoing bool) map[string][]string {
-	deletes := func(track *history.Track) bool {
-		return slices.ContainsFunc(track.Links, func(link history.Link) bool { return link.Type == tree.Absent })
+	deletes := func(track *ledger.Track) bool {
+		return slices.ContainsFunc(track.Revisions, func(revision ledger.Revision) bool { return revision.Type == tree.Absent })
 	}
 	if !slices.ContainsFunc(r.Tracks(), deletes) {
 		return nil
@@ -94,12 +96,12 @@ func (r *Review) renamePartners(upTo int, undoing bool) map[string][]string {
 	byStep := map[int][]*Change{}
 	for _, track := range r.Tracks() {
 		old := track.Base.Version
-		for _, link := range track.Links[:track.Count(upTo)] {
-			if kind := kindOf(old, link.Version); kind == Added || kind == Deleted {
-				change := &Change{Path: track.Path, Kind: kind, Old: old, New: link.Version, Class: track.Class, track: track}
-				byStep[link.Step] = append(byStep[link.Step], change)
+		for _, revision := range track.Revisions[:track.CountUpTo(upTo)] {
+			if kind := kindOf(old, revision.Version); kind == Added || kind == Deleted {
+				change := &Change{Path: track.Path, Kind: kind, Old: old, New: revision.Version, Class: track.Class, track: track}
+				byStep[revision.Step] = append(byStep[revision.Step], change)
 			}
-			old = link.Version
+			old = revision.Version
 		}
 	}
 	// Step 0 stands for the net changes, where a copy and a later deletion show as a rename.
@@ -124,7 +126,7 @@ func (r *Review) renamePartners(upTo int, undoing bool) map[string][]string {
 }
 
 // RenamedTo follows a file of the host that is gone after a step through its renames, to the track that then has it, or gives nil.
-func (r *Review) RenamedTo(track *history.Track, upTo int) *history.Track {
+func (r *Review) RenamedTo(track *ledger.Track, upTo int) *ledger.Track {
 	names := r.Ledger.Renames(track, upTo)
 	if len(names) == 0 || r.InRepository(names[len(names)-1].Track.Path) {
 		return nil

@@ -5,9 +5,10 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // split is gitrepo.Split that also knows the project's git directory by another name.
@@ -19,7 +20,7 @@ func (r *Review) split(path string) (gitDir, rel string, ok bool) {
 }
 
 // Internal reports whether a track is part of a git directory. A .git file is not.
-func (r *Review) Internal(track *history.Track) (gitDir, rel string, ok bool) {
+func (r *Review) Internal(track *ledger.Track) (gitDir, rel string, ok bool) {
 	gitDir, rel, ok = r.split(track.Path)
 	return gitDir, rel, ok && (rel != "" || track.Head().Type == tree.Dir || track.Base.Type == tree.Dir)
 }
@@ -53,7 +54,7 @@ func (r *Review) foldRepositories(changes []*Change, from, to int) []*Change {
 			continue
 		}
 		if lines[gitDir] == nil {
-			dir := history.Version{Type: tree.Dir}
+			dir := versions.Version{Type: tree.Dir}
 			lines[gitDir] = &Change{Path: gitDir, Kind: Modified, Old: dir, New: dir, Class: change.Class, Risk: change.Risk}
 			folded = append(folded, lines[gitDir])
 		}
@@ -94,9 +95,9 @@ func (r *Review) describe(gitDir string, changed []string, from, to int) string 
 }
 
 // Below lists the tracks at and below a path.
-func (r *Review) Below(path string) []*history.Track {
+func (r *Review) Below(path string) []*ledger.Track {
 	tracks := r.Tracks()
-	first, _ := slices.BinarySearchFunc(tracks, path, func(t *history.Track, path string) int { return tree.Compare(t.Path, path) })
+	first, _ := slices.BinarySearchFunc(tracks, path, func(t *ledger.Track, path string) int { return tree.Compare(t.Path, path) })
 	end := first
 	for end < len(tracks) && tree.Within(tracks[end].Path, path) {
 		end++

@@ -10,8 +10,10 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 // Latest stands for the last step, whatever its number.
@@ -49,8 +51,8 @@ const (
 type Change struct {
 	Path, From string
 	Kind       string
-	Old, New   history.Version
-	Class      history.Class
+	Old, New   versions.Version
+	Class      ledger.Class
 	Risk       string
 	// BothSides says that the host has changed the path too.
 	BothSides bool
@@ -59,7 +61,7 @@ type Change struct {
 	// Repository sums up the internals of the repository at Path, which this change stands for.
 	Repository string
 
-	track, source *history.Track // source is that of From, or else track
+	track, source *ledger.Track // source is that of From, or else track
 }
 
 // IsDir reports whether the change is to a directory.
@@ -69,17 +71,20 @@ func (c *Change) IsDir() bool {
 
 // Step is one command's changes.
 type Step struct {
-	history.Step
+	ledger.Step
 	Changes []*Change
 }
 
-// Review reads one state of a session's history. It serves one goroutine.
+// Review reads one state of a session's history, and the files that it is about. It has no way to write any of them.
+// It serves one goroutine.
 type Review struct {
-	*history.Recorder
-	Root string
+	Ledger       *ledger.View
+	Host, Staged tree.Reader
+	Policy       *policy.Policy
+	Root         string
 
 	// Tracks lists the ledger's, each directory before its contents.
-	Tracks func() []*history.Track
+	Tracks func() []*ledger.Track
 	// Repo is the project's repository on the host, or nil.
 	Repo func() *gitrepo.Repo
 
@@ -88,9 +93,9 @@ type Review struct {
 	ignorer  func() func(string, bool) bool
 }
 
-// New reviews the history as the recorder has it now.
-func New(recorder *history.Recorder, root string) *Review {
-	r := &Review{Recorder: recorder, Root: root, Tracks: sync.OnceValue(recorder.Ledger.Sorted), gitViews: map[string]*gitView{}}
+// New reviews a ledger as it is now. staged is the session's stage, and root its project.
+func New(view *ledger.View, host, staged tree.Reader, rules *policy.Policy, root string) *Review {
+	r := &Review{Ledger: view, Host: host, Staged: staged, Policy: rules, Root: root, Tracks: sync.OnceValue(view.Sorted), gitViews: map[string]*gitView{}}
 	r.Repo = sync.OnceValue(func() *gitrepo.Repo {
 		repo, _ := gitrepo.Open(root)
 		return repo
@@ -113,17 +118,17 @@ func (r *Review) Ignored(path string, isDir bool) bool {
 
 // OnHost returns the host's version of a track's path, read as far as it takes
 // to compare it with the track's base and with want.
-func (r *Review) OnHost(track *history.Track, want history.Version) (history.Version, tree.Stat, error) {
+func (r *Review) OnHost(track *ledger.Track, want versions.Version) (versions.Version, tree.Stat, error) {
 	stat, err := r.Host.Stat(track.Path)
-	version := history.Outline(stat)
+	version := versions.Outline(stat)
 	if err != nil || !version.HasContents() {
 		return version, stat, err
 	}
-	if stat.Stamp == track.Base.Stamp && (track.Base.Digest != history.Digest{} || !version.CouldEqual(want, track.Path)) {
+	if stat.Stamp == track.Base.Stamp && (!track.Base.Digest.IsZero() || !version.CouldEqual(want, track.Path)) {
 		return track.Base.Version, stat, nil
 	}
 	if version.CouldEqual(want, track.Path) || version.CouldEqual(track.Base.Version, track.Path) {
-		if read, err := history.Read(r.Host, track.Path, stat); err == nil {
+		if read, err := versions.Read(r.Host, track.Path, stat); err == nil {
 			version = read
 		}
 	}
@@ -131,12 +136,12 @@ func (r *Review) OnHost(track *history.Track, want history.Version) (history.Ver
 }
 
 // HostUnchanged reports whether the host, which OnHost described, has what the sandbox started from.
-func HostUnchanged(base history.Base, onHost history.Version, stat tree.Stat) bool {
+func HostUnchanged(base ledger.Base, onHost versions.Version, stat tree.Stat) bool {
 	return !base.Unsure && (onHost.Equal(base.Version) || onHost.HasContents() && stat.Stamp == base.Stamp)
 }
 
 // compare says whether the version after a step would leave the host as it is, and else whether the host has changed too.
-func (r *Review) compare(track *history.Track, step int) (same, bothSides bool) {
+func (r *Review) compare(track *ledger.Track, step int) (same, bothSides bool) {
 	want := track.At(step)
 	onHost, stat, err := r.OnHost(track, want)
 	same = want.Equal(track.Base.Version) || err == nil && want.Equal(onHost)
@@ -151,16 +156,16 @@ func (r *Review) Steps(level Level) []Step {
 		if same && level != Strict {
 			continue
 		}
-		links, old := track.Links, track.Base.Version
+		revisions, old := track.Revisions, track.Base.Version
 		if level == Loose {
-			links = links[len(links)-1:]
+			revisions = revisions[len(revisions)-1:]
 		}
-		for _, link := range links {
-			if change := r.change(track, old, link.Version); change != nil {
-				change.BothSides = bothSides || link.Clashes
-				byStep[link.Step] = append(byStep[link.Step], change)
+		for _, revision := range revisions {
+			if change := r.change(track, old, revision.Version); change != nil {
+				change.BothSides = bothSides || revision.Clashes
+				byStep[revision.Step] = append(byStep[revision.Step], change)
 			}
-			old = link.Version
+			old = revision.Version
 		}
 	}
 	var steps []Step
@@ -177,7 +182,7 @@ func (r *Review) Steps(level Level) []Step {
 }
 
 // Net lists what committing tracks up to a step would change on the host.
-func (r *Review) Net(tracks []*history.Track, upTo int) []*Change {
+func (r *Review) Net(tracks []*ledger.Track, upTo int) []*Change {
 	var changes []*Change
 	for _, track := range tracks {
 		if same, bothSides := r.compare(track, upTo); !same {
@@ -190,10 +195,10 @@ func (r *Review) Net(tracks []*history.Track, upTo int) []*Change {
 }
 
 // InStep lists what one step changed of tracks.
-func (r *Review) InStep(tracks []*history.Track, step int) []*Change {
+func (r *Review) InStep(tracks []*ledger.Track, step int) []*Change {
 	var changes []*Change
 	for _, track := range tracks {
-		if track.Count(step) > track.Count(step-1) {
+		if track.CountUpTo(step) > track.CountUpTo(step-1) {
 			if change := r.change(track, track.At(step-1), track.At(step)); change != nil {
 				changes = append(changes, change)
 			}
@@ -202,7 +207,7 @@ func (r *Review) InStep(tracks []*history.Track, step int) []*Change {
 	return r.foldRepositories(r.pairRenames(changes), step-1, step)
 }
 
-func (r *Review) change(track *history.Track, old, now history.Version) *Change {
+func (r *Review) change(track *ledger.Track, old, now versions.Version) *Change {
 	change := &Change{Path: track.Path, Kind: kindOf(old, now), Old: old, New: now, Class: track.Class, track: track, source: track}
 	if change.Kind == "" {
 		return nil
@@ -211,7 +216,7 @@ func (r *Review) change(track *history.Track, old, now history.Version) *Change 
 	return change
 }
 
-func kindOf(old, now history.Version) string {
+func kindOf(old, now versions.Version) string {
 	switch {
 	case old.Equal(now):
 		return ""

@@ -8,11 +8,12 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 )
 
 const (
@@ -31,7 +32,7 @@ func (r *Review) findObeyed() obeyedPaths {
 }
 
 // Risk says why the host would later run or obey a version of a track's path, or "".
-func (r *Review) Risk(track *history.Track, version history.Version) string {
+func (r *Review) Risk(track *ledger.Track, version versions.Version) string {
 	if gitDir, rel, ok := r.split(track.Path); ok {
 		if risk := r.gitRisk(track, version, gitDir, rel); risk != "" || !version.HasContents() || strings.HasSuffix(rel, ".sample") {
 			return risk
@@ -54,7 +55,7 @@ func (r *Review) Risk(track *history.Track, version history.Version) string {
 }
 
 // configuredRisk says why the project's git configuration makes a path risky, or "".
-func (r *Review) configuredRisk(path string, version history.Version) string {
+func (r *Review) configuredRisk(path string, version versions.Version) string {
 	inHooks := func(dir string) bool {
 		return tree.Within(path, dir) || version.Type == tree.Symlink && tree.Within(dir, path)
 	}
@@ -97,7 +98,7 @@ func (r *Review) riskBehind(link string) string {
 	return ""
 }
 
-func (r *Review) gitRisk(track *history.Track, version history.Version, gitDir, rel string) string {
+func (r *Review) gitRisk(track *ledger.Track, version versions.Version, gitDir, rel string) string {
 	if version.Type == tree.Absent {
 		if track.Base.Type == tree.File && gitrepo.Classify(rel) == gitrepo.Hook {
 			return "git hook"
@@ -122,7 +123,7 @@ func (r *Review) gitRisk(track *history.Track, version history.Version, gitDir, 
 		return "git would obey it, and it cannot be checked"
 	case risk == "" && version.Type == tree.File && version.Mode&setID != 0:
 		return "a setuid or setgid program"
-	case risk == "" && strings.HasPrefix(track.Risk, history.GuardedRisk):
+	case risk == "" && strings.HasPrefix(track.Risk, ledger.GuardedRisk):
 		return track.Risk
 	case risk == "" && version.Type == tree.File && gitrepo.Classify(rel) == gitrepo.Config:
 		return r.redirection(gitDir, track.Path, before, after)
@@ -151,8 +152,8 @@ func (r *Review) redirection(gitDir, file string, before, after []byte) string {
 
 // makesRepository reports whether a path in gitDir belongs to a repository that the host does not have.
 func (r *Review) makesRepository(gitDir, rel string) bool {
-	isDir := func(link history.Link) bool { return link.Type == tree.Dir }
-	if top := r.Ledger.Tracks[gitDir]; top != nil && top.Base.Type != tree.Dir && slices.ContainsFunc(top.Links, isDir) {
+	isDir := func(link ledger.Revision) bool { return link.Type == tree.Dir }
+	if top := r.Ledger.Tracks[gitDir]; top != nil && top.Base.Type != tree.Dir && slices.ContainsFunc(top.Revisions, isDir) {
 		return true
 	} else if rel != "HEAD" {
 		return false
@@ -163,7 +164,7 @@ func (r *Review) makesRepository(gitDir, rel string) bool {
 }
 
 // makesBareRepository spots what turns an ordinary directory into a git directory, and the hooks in one.
-func (r *Review) makesBareRepository(track *history.Track) bool {
+func (r *Review) makesBareRepository(track *ledger.Track) bool {
 	dir, name := tree.Split(track.Path)
 	if above, last := tree.Split(dir); last == "hooks" {
 		dir, name = above, last

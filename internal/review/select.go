@@ -6,8 +6,9 @@ import (
 	"slices"
 
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sqlite"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -38,18 +39,18 @@ func (r *Review) Names(selector, path string, isDir bool) bool {
 
 type selector struct {
 	*Review
-	chosen    map[*history.Track]bool
+	chosen    map[*ledger.Track]bool
 	partners  map[string][]string
-	hardLinks map[string][]*history.Track // by SameAs
-	moved     []*history.Track            // chosen as the other end of a rename
+	hardLinks map[string][]*ledger.Track // by SameAs
+	moved     []*ledger.Track            // chosen as the other end of a rename
 	upTo      int
 }
 
 // Select returns the tracks that a selection names and those that must go
 // with them, and the paths that named none. With undoing, it selects for a
 // discard, which needs the directories that were removed, not those added.
-func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Track, unmatched []string) {
-	s := selector{Review: r, chosen: map[*history.Track]bool{}, upTo: selection.UpTo}
+func (r *Review) Select(selection Selection, undoing bool) (tracks []*ledger.Track, unmatched []string) {
+	s := selector{Review: r, chosen: map[*ledger.Track]bool{}, upTo: selection.UpTo}
 	if len(selection.Paths) > 0 {
 		s.partners = r.renamePartners(selection.UpTo, undoing)
 	}
@@ -57,14 +58,14 @@ func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Tr
 		s.hardLinks = r.hardLinks(selection.UpTo)
 	}
 	for _, track := range r.Tracks() {
-		if len(selection.Paths) == 0 && (selection.All || track.Class == history.Project) {
+		if len(selection.Paths) == 0 && (selection.All || track.Class == ledger.Project) {
 			s.chosen[track] = true
 		}
 	}
 	for _, path := range selection.Paths {
 		matched := false
 		for _, track := range r.Below(path) {
-			if selection.All || track.Class == history.Project || r.Names(path, track.Path, track.Head().Type == tree.Dir) {
+			if selection.All || track.Class == ledger.Project || r.Names(path, track.Path, track.Head().Type == tree.Dir) {
 				s.choose(track)
 				matched = true
 			}
@@ -77,7 +78,7 @@ func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Tr
 	s.chooseEmptiedDirs()
 	s.chooseParents(undoing)
 	for _, track := range r.Tracks() {
-		if s.chosen[track] && track.Count(selection.UpTo) > 0 {
+		if s.chosen[track] && track.CountUpTo(selection.UpTo) > 0 {
 			tracks = append(tracks, track)
 		}
 	}
@@ -85,8 +86,8 @@ func (r *Review) Select(selection Selection, undoing bool) (tracks []*history.Tr
 }
 
 // hardLinks lists the names of each file that has several after a step.
-func (r *Review) hardLinks(step int) map[string][]*history.Track {
-	names := map[string][]*history.Track{}
+func (r *Review) hardLinks(step int) map[string][]*ledger.Track {
+	names := map[string][]*ledger.Track{}
 	for _, track := range r.Tracks() {
 		if sameAs := track.At(step).SameAs; sameAs != "" {
 			names[sameAs] = append(names[sameAs], track)
@@ -95,7 +96,7 @@ func (r *Review) hardLinks(step int) map[string][]*history.Track {
 	return names
 }
 
-func (s *selector) choose(track *history.Track) {
+func (s *selector) choose(track *ledger.Track) {
 	if track == nil || s.chosen[track] {
 		return
 	}
@@ -110,9 +111,9 @@ func (s *selector) choose(track *history.Track) {
 			s.choose(name)
 		}
 	}
-	database := history.DatabaseFor(track.Path)
+	database := sqlite.DatabaseFor(track.Path)
 	for _, path := range database.Parts() {
-		if part := s.Ledger.Tracks[path]; part != nil && !s.chosen[part] && (database.In(s.Stage.Files()) || database.In(s.Host)) {
+		if part := s.Ledger.Tracks[path]; part != nil && !s.chosen[part] && (database.In(s.Staged) || database.In(s.Host)) {
 			s.choose(part)
 		}
 	}
@@ -130,7 +131,7 @@ func (s *selector) chooseEmptiedDirs() {
 	for _, track := range s.moved {
 		for dir := tree.Parent(track.Path); s.Ledger.Tracks[dir] != nil && !seen[dir]; dir = tree.Parent(dir) {
 			seen[dir] = true
-			isLeft := func(t *history.Track) bool {
+			isLeft := func(t *ledger.Track) bool {
 				return !s.chosen[t] && t.Base.Type != tree.Dir && t.At(s.upTo).Type != tree.Dir
 			}
 			own := s.Ledger.Tracks[dir]
@@ -161,14 +162,14 @@ func (s *selector) chooseParents(undoing bool) {
 }
 
 // Without drops some tracks from a selection, and those that make no sense without them.
-func (r *Review) Without(tracks []*history.Track, dropped map[string]bool, upTo int) []*history.Track {
+func (r *Review) Without(tracks []*ledger.Track, dropped map[string]bool, upTo int) []*ledger.Track {
 	partners := r.renamePartners(upTo, false)
 	for path := range dropped {
 		for _, partner := range partners[path] {
 			dropped[partner] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(tracks), func(track *history.Track) bool {
+	return slices.DeleteFunc(slices.Clone(tracks), func(track *ledger.Track) bool {
 		if parent := tree.Parent(track.Path); dropped[parent] && r.Ledger.Tracks[parent] != nil && r.Ledger.Tracks[parent].Base.Type != tree.Dir {
 			dropped[track.Path] = true
 		}

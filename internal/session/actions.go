@@ -7,34 +7,35 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
-// act runs an action on the locked session, and then makes the stage show its
-// outcome. The action returns where a live sandbox is to lose its scratch files.
-func (s *Session) act(action func(*held) (dropScratch []string, err error)) error {
-	h, err := s.hold(true)
+// act runs change on the locked session, and then makes the stage show its
+// outcome. change returns where a live sandbox is to lose its scratch files.
+func (s *Session) act(change func(*lockedSession) (dropScratch []string, err error)) error {
+	l, err := s.lockAndRecord(true)
 	if err != nil {
 		return err
 	}
-	defer h.Close()
-	dropScratch, err := action(h)
-	if err == nil && !h.live {
-		_ = h.NoteMissing() // Show meets the same failure, and reports it
-		s.Show(h.Recorder)
+	defer l.workspace.Close()
+	dropScratch, err := change(l)
+	if err == nil && !l.live {
+		_ = l.workspace.Repair.MarkMissingStale() // Materialize meets the same failure, and reports it
+		s.Materialize(l.workspace)
 	}
-	h.unlock()
-	if err != nil || !h.live {
+	l.unlock()
+	if err != nil || !l.live {
 		return err
 	}
 	// A keeper that ends first does the same as it leaves.
 	_, err = s.withKeeper(func(client *keeper.Client) error {
-		notices, err := client.Show(dropScratch, h.Ledger.Actions)
+		notices, err := client.Show(dropScratch, l.Ledger.Operations)
 		for _, notice := range notices {
 			s.notify(notice)
 		}
@@ -43,10 +44,10 @@ func (s *Session) act(action func(*held) (dropScratch []string, err error)) erro
 	return err
 }
 
-func (s *Session) logAction(kind string, changes int) {
+func (s *Session) logOperation(kind string, changes int) {
 	log := audit.Open(s.AuditPath(), s.Name)
 	log.Record(audit.Event{Kind: audit.File, Op: kind, Target: text.Count(changes, "change"), Verdict: audit.Allowed})
-	_ = log.Close() // a full disk must not undo the action
+	_ = log.Close() // a full disk must not undo the operation
 }
 
 // Commit plans a commit and shows the plan to approve, which may stop it with
@@ -54,15 +55,15 @@ func (s *Session) logAction(kind string, changes int) {
 // that of commits, so neither approve nor progress may wait for a reader.
 func (s *Session) Commit(request commit.Request, approve func(*review.Review, *commit.Plan) error, progress commit.Progress) error {
 	request.Session = s.Name
-	return s.act(func(h *held) ([]string, error) {
-		if h.unrecorded != nil {
-			return nil, h.unrecorded
+	return s.act(func(l *lockedSession) ([]string, error) {
+		if l.unrecorded != nil {
+			return nil, l.unrecorded
 		}
-		if err := checkStep(h.Ledger, request.UpTo); err != nil {
+		if err := checkStep(l.Ledger, request.UpTo); err != nil {
 			return nil, err
 		}
 		for _, path := range request.Paths {
-			tracks, err := h.ScratchTracks(path, func(e history.ScratchEntry) bool { return h.Names(path, e.Path, e.Type == tree.Dir) })
+			tracks, err := l.workspace.Scratch.Tracks(path, func(e workspace.ScratchEntry) bool { return l.Names(path, e.Path, e.Type == tree.Dir) })
 			if err != nil {
 				return nil, err
 			}
@@ -73,19 +74,23 @@ func (s *Session) Commit(request commit.Request, approve func(*review.Review, *c
 			return nil, err
 		}
 		defer lock.Release()
-		plan, err := commit.NewPlan(h.Review, request)
+		plan, err := commit.NewPlan(l.Review, request)
 		if err == nil {
-			s.warnOfCopyPaths(h.Review, plan)
-			err = approve(h.Review, plan)
+			s.warnOfCopyPaths(l.Review, plan)
+			err = approve(l.Review, plan)
 		}
 		if err == nil {
-			err = plan.Apply(lock, progress)
+			err = plan.Apply(l.target(lock, progress))
 		}
 		if err == nil && len(plan.Selected) > 0 {
-			s.logAction(history.Commit, len(plan.Selected))
+			s.logOperation(ledger.Commit, len(plan.Selected))
 		}
 		return nil, err
 	})
+}
+
+func (l *lockedSession) target(lock *commit.Lock, progress commit.Progress) commit.Target {
+	return commit.Target{Ledger: l.workspace.Ledger, Host: l.workspace.Host, Lock: lock, Progress: progress}
 }
 
 // ErrNoSuchStep reports a step number that was never given.
@@ -94,45 +99,45 @@ var ErrNoSuchStep = errors.New("no such step")
 // CheckStep refuses a step number beyond the last.
 func (s *Snapshot) CheckStep(step int) error { return checkStep(s.Ledger, step) }
 
-func checkStep(ledger *history.Ledger, step int) error {
-	if step != review.Latest && step > ledger.LastStep {
-		return hint.Wrap(fmt.Errorf("%w: %d", ErrNoSuchStep, step), "the last one is %d; `escrow status` lists those that are pending", ledger.LastStep)
+func checkStep(view *ledger.View, step int) error {
+	if step != review.Latest && step > view.LastStep {
+		return hint.Wrap(fmt.Errorf("%w: %d", ErrNoSuchStep, step), "the last one is %d; `escrow status` lists those that are pending", view.LastStep)
 	}
 	return nil
 }
 
-func (s *Session) end(h *held, action *history.Action) error {
-	if err := h.Ledger.End(action); err != nil {
+func (s *Session) end(l *lockedSession, operation *ledger.Transaction) error {
+	if err := operation.End(); err != nil {
 		return err
 	}
-	if err := h.Ledger.Save(); err != nil {
+	if err := l.workspace.Ledger.Save(); err != nil {
 		return err
 	}
-	s.logAction(action.Kind, len(action.Taken()))
+	s.logOperation(operation.Kind, len(operation.Taken()))
 	return nil
 }
 
 // Rewind drops the steps after one, and returns how many there were.
 func (s *Session) Rewind(step int) (dropped int, err error) {
-	err = s.act(func(h *held) ([]string, error) {
-		if err := errors.Join(h.unrecorded, checkStep(h.Ledger, step)); err != nil {
+	err = s.act(func(l *lockedSession) ([]string, error) {
+		if err := errors.Join(l.unrecorded, checkStep(l.Ledger, step)); err != nil {
 			return nil, err
 		}
-		if committed := h.Ledger.Committed; step < committed {
+		if committed := l.Ledger.Committed; step < committed {
 			return nil, hint.Wrap(fmt.Errorf("cannot rewind past step %d, which was committed", committed),
 				"`escrow rewind %d` goes back as far as it can; `escrow undo` reverses a commit", committed)
 		}
-		action, steps := h.Ledger.Begin(history.Rewind), map[int]bool{}
-		for _, track := range h.Tracks() {
-			for _, link := range track.Links[track.Count(step):] {
-				steps[link.Step] = true
+		operation, steps := l.workspace.Ledger.Begin(ledger.Rewind), map[int]bool{}
+		for _, track := range l.Tracks() {
+			for _, revision := range track.Revisions[track.CountUpTo(step):] {
+				steps[revision.Step] = true
 			}
-			h.Ledger.Drop(action, track, step)
+			operation.DropAfter(track, step)
 		}
 		if dropped = len(steps); dropped == 0 {
 			return nil, nil
 		}
-		return nil, s.end(h, action)
+		return nil, s.end(l, operation)
 	})
 	return dropped, err
 }
@@ -140,41 +145,41 @@ func (s *Session) Rewind(step int) (dropped int, err error) {
 // Undo reverses the last commit, discard or rewind, and returns which it was.
 // If the host has changed what a commit wrote, it returns those paths.
 func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commit.Finding, err error) {
-	err = s.act(func(h *held) ([]string, error) {
-		action, err := h.Ledger.LastAction()
-		if err = errors.Join(h.unrecorded, err); err != nil {
+	err = s.act(func(l *lockedSession) ([]string, error) {
+		operation, err := l.Ledger.LastOperation()
+		if err = errors.Join(l.unrecorded, err); err != nil {
 			return nil, err
 		}
-		if kind = action.Kind; kind == history.Commit {
-			conflicts, err = s.undoCommit(h, action, progress)
+		if kind = operation.Kind; kind == ledger.Commit {
+			conflicts, err = s.undoCommit(l, operation, progress)
 		} else {
-			overwritten := overwrittenSince(h.Review, action)
-			if err = h.Ledger.Undo(action); err == nil {
-				commit.OutdateOutputs(h.Review, action.Taken(), action.LastStep())
-				err = h.Ledger.Save()
+			overwritten := overwrittenSince(l.Review, operation)
+			if err = l.workspace.Ledger.Undo(operation); err == nil {
+				commit.OutdateOutputs(l.Review, operation.Taken(), operation.LastStep())
+				err = l.workspace.Ledger.Save()
 			}
 			if err == nil && overwritten != "" {
 				s.notify(overwritten)
 			}
 		}
-		if err == nil && len(action.SetAside) > 0 {
-			err = stage.NumberFormerSetAside(s.Path(), h.Ledger.Actions+1)
+		if err == nil && len(operation.SetAside) > 0 {
+			err = stage.NumberFormerSetAside(s.Path(), l.Ledger.Operations+1)
 		}
 		if err == nil {
-			s.logAction("undo", len(action.Taken()))
+			s.logOperation("undo", len(operation.Taken()))
 		}
 		return nil, err
 	})
 	return kind, conflicts, err
 }
 
-func (s *Session) undoCommit(h *held, action *history.Action, progress commit.Progress) ([]commit.Finding, error) {
+func (s *Session) undoCommit(l *lockedSession, operation *ledger.Operation, progress commit.Progress) ([]commit.Finding, error) {
 	lock, err := commit.TakeLock(s.State, s.notify)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Release()
-	return commit.Undo(h.Review, action, lock, progress)
+	return commit.Undo(l.Review, operation, l.target(lock, progress))
 }
 
 // ErrIdle reports a request that only a live session can take.

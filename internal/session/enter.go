@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/session/state"
@@ -136,14 +136,14 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 // recoverBeforeRun records what a killed sandbox left, under the policy that it
 // ran with, and mends damaged versions while the stage still has them.
 func (s *Session) recoverBeforeRun() error {
-	if _, interrupted := s.Interrupted(); !interrupted && !history.Damaged(s.Path()) {
+	if _, interrupted := s.Interrupted(); !interrupted && !ledger.MayBeDamaged(s.Path()) {
 		return nil
 	}
 	recorder, err := s.openRecorder()
 	if err != nil {
 		return err
 	}
-	defer recorder.Close()
+	defer recorder.Workspace.Close()
 	if err := s.Recover(recorder); err != nil {
 		return err
 	}

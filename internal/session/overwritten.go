@@ -5,21 +5,21 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 )
 
 // overwrittenSince warns of the paths that a discard or rewind dropped and later steps
 // wrote without seeing them, or returns "". After an undo the later versions still stand.
-func overwrittenSince(r *review.Review, action *history.Action) string {
+func overwrittenSince(r *review.Review, operation *ledger.Operation) string {
 	const most = 3
 	var paths []string
 	last := 0
-	for _, taken := range action.Taken() {
-		dropped := taken.Links[len(taken.Links)-1].Step
+	for _, taken := range operation.Taken() {
+		dropped := taken.Last().Step
 		last = max(last, dropped)
 		since := r.Ledger.Tracks[taken.Path]
-		if since == nil || since.Count(dropped) == len(since.Links) || since.Head().Equal(taken.Head()) {
+		if since == nil || since.CountUpTo(dropped) == len(since.Revisions) || since.Head().Equal(taken.Head()) {
 			continue
 		}
 		if gitDir, _, internal := r.Internal(taken); internal {

@@ -20,6 +20,6 @@ func (s *Session) leaveProfile(encoded []byte) error {
 	if err != nil {
 		return err
 	}
-	defer recorder.Close()
-	return recorder.DropProfileScratch(next)
+	defer recorder.Workspace.Close()
+	return recorder.Workspace.Scratch.DropForNextPolicy(next)
 }

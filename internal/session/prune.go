@@ -17,28 +17,28 @@ func (s *Session) Prune() (*Pruned, error) {
 	if s.Live() {
 		return nil, nil
 	}
-	h, err := s.hold(false)
+	l, err := s.lockAndRecord(false)
 	if errors.Is(err, ErrEmpty) {
-		h = &held{}
-		h.unlock, err = s.lock()
+		l = &lockedSession{}
+		l.unlock, err = s.lock()
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer h.unlock()
+	defer l.unlock()
 	pruned := &Pruned{}
-	if h.Review != nil {
-		defer h.Close()
-		if h.live || h.unrecorded != nil || (&Snapshot{Review: h.Review}).Pending() > 0 {
-			return nil, h.unrecorded
+	if l.Review != nil {
+		defer l.workspace.Close()
+		if l.live || l.unrecorded != nil || (&Snapshot{Review: l.Review}).Pending() > 0 {
+			return nil, l.unrecorded
 		}
-		if pruned.Scratch, pruned.ScratchFiles, err = h.CountScratch(); err != nil {
+		if pruned.Scratch, pruned.ScratchFiles, err = l.workspace.Scratch.Count(); err != nil {
 			return nil, err
 		}
 		for i, path := range pruned.Scratch {
-			pruned.Scratch[i] = h.Display(path)
+			pruned.Scratch[i] = l.Display(path)
 		}
-		pruned.Undoable = h.Ledger.Actions
+		pruned.Undoable = l.Ledger.Operations
 	}
 	if s.Live() {
 		return nil, nil

@@ -16,11 +16,13 @@ import (
 
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // Store is the state directory's sessions.
@@ -142,61 +144,73 @@ func (s *Session) withKeeper(use func(*keeper.Client) error) (live bool, err err
 
 const largeReview = 30_000
 
-// held is a session under its lock, with everything so far recorded.
-type held struct {
+// lockedSession is a session under its lock, with everything so far recorded.
+type lockedSession struct {
 	*review.Review
-	unlock func()
-	live   bool
-	// unrecorded is why the stage holds more than the history does, if it does.
+	recorder  *record.Recorder
+	workspace *workspace.Workspace
+	unlock    func()
+	live      bool
+	// unrecorded is why the stage holds more than the ledger does, if it does.
 	unrecorded error
 }
 
-func (s *Session) hold(seal bool) (*held, error) {
+// reviewAgain follows a change to the ledger.
+func (l *lockedSession) reviewAgain(root string) {
+	w := l.workspace
+	l.Review = review.New(&w.Ledger.View, w.Host, w.Stage.Files(), w.Policy, root)
+}
+
+// lockAndRecord locks the session. With seal, whatever a live sandbox does next is a new step.
+// The caller unlocks the session, and closes its workspace.
+func (s *Session) lockAndRecord(seal bool) (*lockedSession, error) {
 	if !s.Exists() {
 		return nil, ErrEmpty
 	}
-	h := &held{}
-	_, h.unrecorded = s.withKeeper(func(client *keeper.Client) error { return client.Record(seal) })
+	l := &lockedSession{}
+	_, l.unrecorded = s.withKeeper(func(client *keeper.Client) error { return client.Record(seal) })
 	var err error
-	if h.unlock, err = s.lock(); err != nil {
+	if l.unlock, err = s.lock(); err != nil {
 		return nil, err
 	}
-	recorder, err := s.openRecorder()
-	if err != nil {
-		h.unlock()
+	if l.recorder, err = s.openRecorder(); err != nil {
+		l.unlock()
 		return nil, err
 	}
+	l.workspace = l.recorder.Workspace
 	// Most of the heap of a large review lives to its end, so letting it double would only waste memory.
-	if len(recorder.Ledger.Tracks) > largeReview {
+	if len(l.workspace.Ledger.Tracks) > largeReview {
 		debug.SetGCPercent(25)
 	}
-	h.Review = review.New(recorder, s.Root)
-	if h.live = s.Live(); h.live {
-		recorder.Stage.LeaveAlone()
-	} else {
-		h.unrecorded = s.Recover(recorder)
-		if h.unrecorded == nil {
-			h.unrecorded = recorder.RestoreScratch() // of a discard that was killed, before its number is used again
-		}
+	l.reviewAgain(s.Root)
+	l.live = s.Live()
+	if l.live {
+		l.workspace.Stage.LeaveAlone()
+		return l, nil
 	}
-	return h, nil
+	l.unrecorded = s.Recover(l.recorder)
+	if l.unrecorded == nil {
+		l.unrecorded = l.workspace.Scratch.Restore() // of a discard that was killed, before its number is used again
+	}
+	return l, nil
 }
 
-func (s *Session) openRecorder() (*history.Recorder, error) {
+func (s *Session) openRecorder() (*record.Recorder, error) {
 	rules, err := s.Policy()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrEmpty
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	recorder, err := history.OpenRecorder(s.Path(), rules)
+	recorder, err := record.Open(s.Path(), rules)
 	if err == nil {
-		recorder.Notify = s.notify
+		recorder.Workspace.Notify = s.notify
 	}
 	return recorder, err
 }
 
-// Snapshot is a session's history at one moment. It holds no lock, and must be closed.
+// Snapshot is a session's history at one moment. It holds no lock, and cannot change the session.
 type Snapshot struct {
 	*review.Review
 	Live bool
@@ -205,6 +219,8 @@ type Snapshot struct {
 	ScratchFiles int
 	// Unrecorded is why the latest changes are missing from it, if they are.
 	Unrecorded error
+	// Close must follow its use.
+	Close func()
 }
 
 // Options say how to take a Snapshot.
@@ -218,19 +234,19 @@ type Options struct {
 
 // Snapshot reads the session. It fails with ErrEmpty if nothing has run in it.
 func (s *Session) Snapshot(options Options) (*Snapshot, error) {
-	h, err := s.hold(options.Seal)
+	l, err := s.lockAndRecord(options.Seal)
 	if err != nil {
 		return nil, err
 	}
-	defer h.unlock()
-	snapshot := &Snapshot{Review: h.Review, Live: h.live}
-	if options.Partial && state.Full(h.unrecorded) != nil {
-		snapshot.Unrecorded = h.unrecorded
-	} else if err = h.unrecorded; err == nil && options.CountScratch {
-		snapshot.Scratch, snapshot.ScratchFiles, err = h.CountScratch()
+	defer l.unlock()
+	snapshot := &Snapshot{Review: l.Review, Live: l.live, Close: l.workspace.Close}
+	if options.Partial && state.Full(l.unrecorded) != nil {
+		snapshot.Unrecorded = l.unrecorded
+	} else if err = l.unrecorded; err == nil && options.CountScratch {
+		snapshot.Scratch, snapshot.ScratchFiles, err = l.workspace.Scratch.Count()
 	}
 	if err != nil {
-		h.Close()
+		l.workspace.Close()
 		return nil, err
 	}
 	return snapshot, nil
@@ -254,8 +270,8 @@ func (s *Session) ReplacesLink(path string) bool {
 		return true
 	}
 	// A removal need not leave anything in the stage. The ledger is only ever appended to or replaced, so this needs no lock.
-	ledger, err := history.OpenLedger(s.Path())
-	isChanged := err == nil && ledger.Tracks[path] != nil
-	ledger.Close()
+	history, err := ledger.Open(s.Path())
+	isChanged := err == nil && history.Tracks[path] != nil
+	history.Close()
 	return isChanged
 }

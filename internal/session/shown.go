@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/escrow/escrow/internal/commit"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 )
 
@@ -37,14 +37,14 @@ func (s *Session) CommitShown(shown *commit.Plan, progress commit.Progress) (rem
 }
 
 // Discarding returns the tracks that a discard of paths would drop, for DiscardShown.
-func (s *Snapshot) Discarding(paths []string) []*history.Track {
+func (s *Snapshot) Discarding(paths []string) []*ledger.Track {
 	tracks, _ := s.Select(review.Selection{Paths: paths, All: len(paths) == 0, UpTo: review.Latest}, true)
 	return tracks
 }
 
 // DiscardShown is Discard if it would drop just the shown tracks, and else fails with ErrChanged.
-func (s *Session) DiscardShown(paths []string, shown []*history.Track) error {
-	return s.Discard(paths, func(_ *review.Review, now []*history.Track) error {
+func (s *Session) DiscardShown(paths []string, shown []*ledger.Track) error {
+	return s.Discard(paths, func(_ *review.Review, now []*ledger.Track) error {
 		if !sameVersions(now, shown, review.Latest) {
 			return ErrChanged
 		}
@@ -52,8 +52,8 @@ func (s *Session) DiscardShown(paths []string, shown []*history.Track) error {
 	})
 }
 
-func sameVersions(a, b []*history.Track, step int) bool {
-	return slices.EqualFunc(a, b, func(a, b *history.Track) bool { return a.Path == b.Path && a.At(step).Equal(b.At(step)) })
+func sameVersions(a, b []*ledger.Track, step int) bool {
+	return slices.EqualFunc(a, b, func(a, b *ledger.Track) bool { return a.Path == b.Path && a.At(step).Equal(b.At(step)) })
 }
 
 func sameFindings(a, b []commit.Finding) bool {

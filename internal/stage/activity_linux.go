@@ -62,7 +62,7 @@ func (a *Activity) note(watch int32, mask uint32) {
 }
 
 // Quiet reports whether nothing has happened at or below a directory since the
-// last Settle. If it returns false, the caller is to list the directory.
+// last Reset. If it returns false, the caller is to list the directory.
 func (a *Activity) Quiet(path string, inode uint64) bool {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
@@ -86,7 +86,7 @@ func (a *Activity) Quiet(path string, inode uint64) bool {
 	return false
 }
 
-// Still reports whether nothing has happened anywhere since the last Settle.
+// Still reports whether nothing has happened anywhere since the last Reset.
 // If it returns false, the caller is to walk the stage.
 func (a *Activity) Still() bool {
 	const rootInode = 1 // any number will do: the root is never replaced
@@ -94,5 +94,5 @@ func (a *Activity) Still() bool {
 	return a.Quiet("/", rootInode)
 }
 
-// Settle says that all the activity collected so far has been recorded.
-func (a *Activity) Settle() { clear(a.active) }
+// Reset says that all the activity collected so far has been recorded.
+func (a *Activity) Reset() { clear(a.active) }

@@ -30,7 +30,7 @@ func (o *Overlay) AdoptDir(path string, detach func() error, copying func(path s
 		return err
 	}
 	parent, name := tree.Split(path)
-	// This place tells Mend where the files came from.
+	// This place tells RollBackInterruptedRenames where the files came from.
 	holder := tree.Join(parent, tree.TemporaryName())
 	if err := o.view.Create(holder, tree.Node{Type: tree.Dir, Mode: 0o700}); err != nil {
 		return err

@@ -12,10 +12,10 @@ import (
 // Copy is a stage for a sandbox that has no mounts: it works in the stage's own
 // directory, which holds a copy of all that it may change.
 //
-// Where the host has something that is not copied, the Copy has a stand-in: a
+// Where the host has something that is not copied, the Copy has a host link: a
 // symbolic link whose target is its own path, which leads to the host's. On the
 // host such a link would lead to itself, so no file is mistaken for one.
-// Walk and Stat pass over stand-ins.
+// Walk and Stat pass over host links.
 type Copy struct {
 	*area
 	prefix Prefix
@@ -42,13 +42,13 @@ func (c *Copy) Walk(dir string, visit tree.Visitor) error {
 // Stat describes what the Copy holds at path.
 func (c *Copy) Stat(path string) (tree.Stat, error) {
 	stat, err := c.area.Stat(path)
-	if c.standsIn(path, stat) {
+	if c.isHostLink(path, stat) {
 		return tree.Stat{}, nil
 	}
 	return stat, err
 }
 
-func (c *Copy) standsIn(path string, stat tree.Stat) bool {
+func (c *Copy) isHostLink(path string, stat tree.Stat) bool {
 	if stat.Type != tree.Symlink || stat.Size != int64(len(path)) {
 		return false
 	}
@@ -56,14 +56,14 @@ func (c *Copy) standsIn(path string, stat tree.Stat) bool {
 	return target == path
 }
 
-// StandsIn reports whether the Copy has a stand-in at path.
-func (c *Copy) StandsIn(path string) bool {
+// IsHostLink reports whether the Copy has a host link at path.
+func (c *Copy) IsHostLink(path string) bool {
 	stat, _ := c.area.Stat(path)
-	return c.standsIn(path, stat)
+	return c.isHostLink(path, stat)
 }
 
-// Link puts a stand-in at path, unless something is there.
-func (c *Copy) Link(path string) error {
+// AddHostLink puts a host link at path, unless something is there.
+func (c *Copy) AddHostLink(path string) error {
 	if stat, err := c.area.Stat(path); err != nil || stat.Type != tree.Absent {
 		return err
 	}
@@ -73,24 +73,24 @@ func (c *Copy) Link(path string) error {
 	return c.upper.Create(path, tree.Node{Type: tree.Symlink, Target: path})
 }
 
-// Unlink removes the stand-ins in dir, but for those to keep.
-func (c *Copy) Unlink(dir string, keep func(path string) bool) (err error) {
+// RemoveHostLinks removes the host links in dir, but for those to keep.
+func (c *Copy) RemoveHostLinks(dir string, keep func(path string) bool) (err error) {
 	names, _ := c.upper.Names(dir) // it may not be a directory
 	for _, name := range names {
-		if path := tree.Join(dir, name); !keep(path) && c.StandsIn(path) {
+		if path := tree.Join(dir, name); !keep(path) && c.IsHostLink(path) {
 			err = errors.Join(err, c.area.Release(path))
 		}
 	}
 	return err
 }
 
-// Release removes path. A directory must hold nothing but stand-ins.
+// Release removes path. A directory must hold nothing but host links.
 func (c *Copy) Release(path string) error {
 	err := c.area.Release(path)
 	if !tree.NotEmpty(err) {
 		return err
 	}
-	if err := c.Unlink(path, func(string) bool { return false }); err != nil {
+	if err := c.RemoveHostLinks(path, func(string) bool { return false }); err != nil {
 		return err
 	}
 	return c.area.Release(path)

@@ -42,5 +42,5 @@ func (*Activity) Quiet(string, uint64) bool { return false }
 // Still reports false.
 func (*Activity) Still() bool { return false }
 
-// Settle does nothing.
-func (*Activity) Settle() {}
+// Reset does nothing.
+func (*Activity) Reset() {}

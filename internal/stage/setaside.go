@@ -21,9 +21,9 @@ const (
 	formerSetAsideDir = "set-aside"
 )
 
-// NumberFormerSetAside gives the files in formerSetAsideDir to an action that is being undone, if it has none.
-func NumberFormerSetAside(sessionDir string, action int) error {
-	former, numbered := filepath.Join(sessionDir, formerSetAsideDir), filepath.Join(sessionDir, setAsideDir, strconv.Itoa(action))
+// NumberFormerSetAside gives the files in formerSetAsideDir to an operation that is being undone, if it has none.
+func NumberFormerSetAside(sessionDir string, operation int) error {
+	former, numbered := filepath.Join(sessionDir, formerSetAsideDir), filepath.Join(sessionDir, setAsideDir, strconv.Itoa(operation))
 	if _, err := os.Lstat(former); err != nil {
 		return nil //nolint:nilerr // there are none
 	} else if _, err := os.Lstat(numbered); err == nil {
@@ -32,16 +32,16 @@ func NumberFormerSetAside(sessionDir string, action int) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(numbered), 0o700), os.Rename(former, numbered))
 }
 
-// SetAside keeps paths for BringBack under an action's number, or with 0 does not keep them.
+// SetAside keeps paths for BringBack under an operation's number, or with 0 does not keep them.
 // They leave an idle stage. A live one keeps them too, for the caller to remove.
-func (o *area) SetAside(action int, paths []string) error {
+func (o *area) SetAside(operation int, paths []string) error {
 	for _, path := range paths {
 		if _, err := o.openUp(tree.Parent(path)); err != nil {
 			return err
 		}
-		kept := filepath.Join(o.dir, setAsideDir, strconv.Itoa(action), path)
+		kept := filepath.Join(o.dir, setAsideDir, strconv.Itoa(operation), path)
 		// On a full disk there is no room to keep them, and dropping them is the point.
-		keeps := action != 0 && os.MkdirAll(filepath.Dir(kept), 0o700) == nil
+		keeps := operation != 0 && os.MkdirAll(filepath.Dir(kept), 0o700) == nil
 		var err error
 		if o.live && keeps {
 			err = o.linkOut(path, kept)
@@ -118,14 +118,14 @@ func across(from *tree.Tree, fromPath string, to *tree.Tree, toPath string, call
 	return nil
 }
 
-// BringBack returns to the stage what was set aside under any number above actions, and lists
+// BringBack returns to the stage what was set aside under any number above operations, and lists
 // the topmost paths that came back. Where the sandbox has since written the same file, that one stays.
 // isScratch tells a directory that was set aside from one that only leads to some.
-func (o *area) BringBack(actions int, isScratch func(dir string) bool) (restored []string, err error) {
+func (o *area) BringBack(operations int, isScratch func(dir string) bool) (restored []string, err error) {
 	entries, _ := os.ReadDir(filepath.Join(o.dir, setAsideDir)) // most sessions have none
 	var undone []int
 	for _, entry := range entries {
-		if number, err := strconv.Atoi(entry.Name()); err == nil && number > actions {
+		if number, err := strconv.Atoi(entry.Name()); err == nil && number > operations {
 			undone = append(undone, number)
 		}
 	}
@@ -148,7 +148,7 @@ func (o *area) BringBack(actions int, isScratch func(dir string) bool) (restored
 	return restored, nil
 }
 
-// restorer brings back what one action set aside.
+// restorer brings back what one operation set aside.
 type restorer struct {
 	*area
 	kept      *tree.Tree

@@ -29,10 +29,10 @@ type Stage interface {
 	AddName(existing, path string) error
 	MakeDirs(path string) error
 	Release(path string) error
-	SetAside(action int, paths []string) error
-	BringBack(actions int, isScratch func(dir string) bool) ([]string, error)
+	SetAside(operation int, paths []string) error
+	BringBack(operations int, isScratch func(dir string) bool) ([]string, error)
 	Empty() error
-	Mend(recorded func(path string) bool) error
+	RollBackInterruptedRenames(recorded func(path string) bool) error
 	Finish() error
 
 	Live() bool
@@ -58,8 +58,29 @@ func KindIn(dir string) Kind {
 	return OverlayKind
 }
 
-// Open opens the stage in a session's directory, creating it if need be.
-func Open(dir string, kind Kind, host *tree.Tree) (Stage, error) {
+// OpenOverlay opens the overlay in a session's directory, creating it if need be.
+func OpenOverlay(dir string, host *tree.Tree) (*Overlay, error) {
+	a, err := openArea(dir, OverlayKind, host)
+	if err != nil {
+		return nil, err
+	}
+	return &Overlay{a}, nil
+}
+
+// OpenCopy opens the copy in a session's directory, creating it if need be.
+func OpenCopy(dir string, host *tree.Tree) (*Copy, error) {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, err
+	}
+	a, err := openArea(dir, CopyKind, host)
+	if err != nil {
+		return nil, err
+	}
+	return &Copy{a, PrefixIn(resolved)}, nil
+}
+
+func openArea(dir string, kind Kind, host *tree.Tree) (*area, error) {
 	own := filepath.Join(dir, string(kind))
 	upper, err := tree.Open(own)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -70,12 +91,7 @@ func Open(dir string, kind Kind, host *tree.Tree) (Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &area{dir: dir, kind: kind, upper: upper, host: host, unlocked: map[string]uint16{}}
-	if kind == CopyKind {
-		resolved, err := filepath.EvalSymlinks(dir)
-		return &Copy{a, PrefixIn(resolved)}, err
-	}
-	return &Overlay{a}, nil
+	return &area{dir: dir, kind: kind, upper: upper, host: host, unlocked: map[string]uint16{}}, nil
 }
 
 func create(dir string, kind Kind) error {

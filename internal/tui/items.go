@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/escrow/escrow/internal/commit"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -46,7 +46,7 @@ func (z *itemizer) line(line review.Line) Item {
 	fold := Item{Label: z.Display(line.Dir) + "/", Note: review.Tally(line.Inside), Paths: []string{line.Dir}, Inside: make([]Item, len(line.Inside))}
 	if line.Change == nil {
 		fold.Note += "; ignored by git"
-	} else if line.Class == history.Outside {
+	} else if line.Class == ledger.Outside {
 		fold.Note, fold.Outside = fold.Note+"; outside the project", true
 	}
 	for i, change := range line.Inside {
@@ -63,7 +63,7 @@ func (z *itemizer) item(change *review.Change, countLines bool) Item {
 	if item.Note == "" && change.Kind != review.Renamed && !change.IsDir() {
 		item.Note = z.measure(change, countLines)
 	}
-	if change.Class == history.Outside {
+	if change.Class == ledger.Outside {
 		item.Note, item.Outside = join(item.Note, "outside the project"), true
 	}
 	if change.Risk != "" {

@@ -8,8 +8,9 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
@@ -45,7 +46,7 @@ func (s *SessionSource) Load(level string) (*Pending, error) {
 		pending.Steps = append(pending.Steps, Step{step.Number, step.Label, list.items(step.Changes)})
 	}
 	var notices []string
-	if drift := snapshot.Ledger.Drift(snapshot.Root); drift != "" {
+	if drift := gitmerge.Drift(snapshot.Ledger, snapshot.Root); drift != "" {
 		notices = append(notices, "You have "+drift+" since these were staged.")
 	}
 	if snapshot.Live {
@@ -99,10 +100,10 @@ func (s *SessionSource) proposeCommit(q Request) (*Proposal, error) {
 		Risky: len(plan.Risky), Conflicts: len(undecided.Conflicts), Drift: plan.Drift, Blocked: missingDecision(plan),
 	}
 	if plan.Branch {
-		p.Drift = s.snapshot.Ledger.Drift(s.snapshot.Root)
+		p.Drift = gitmerge.Drift(s.snapshot.Ledger, s.snapshot.Root)
 	}
 	if len(q.Paths) == 0 {
-		outside := slices.DeleteFunc(slices.Clone(s.snapshot.Tracks()), func(track *history.Track) bool { return track.Class != history.Outside })
+		outside := slices.DeleteFunc(slices.Clone(s.snapshot.Tracks()), func(track *ledger.Track) bool { return track.Class != ledger.Outside })
 		p.Outside = len(s.snapshot.Net(outside, plan.UpTo))
 	}
 	p.Apply = func(progress func(done, total int)) (string, error) {

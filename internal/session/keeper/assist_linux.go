@@ -120,7 +120,7 @@ func (k *keeper) noteAdopted(path string) {
 	k.writes.add(path, func(first bool) write {
 		w := write{since: afresh}
 		if first {
-			w.found = k.recorder.Peek(path, k.view.fresh.Load())
+			w.found = k.recorder.BeforeWrite(path, k.view.fresh.Load())
 		}
 		return w
 	})

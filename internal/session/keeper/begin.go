@@ -8,9 +8,9 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// lull is what the last beginStep saw. A gateway begins a step for every tool
+// noChangeCache is what the last beginStep saw. A gateway begins a step for every tool
 // call, and most calls change nothing, so a checkpoint must not be their price.
-type lull struct {
+type noChangeCache struct {
 	wanted   bool // a step has been asked for, so watching the stage pays at any size
 	recorded bool
 	// shadows are the host's files that the stage holds a copy of, where nothing watches the host.
@@ -21,7 +21,7 @@ type lull struct {
 func (k *keeper) beginStep(label string) (err error) {
 	if !k.still() {
 		err = k.checkpoint(k.steps.current(), k.rememberShadows)
-		k.steps.lull.recorded = err == nil
+		k.steps.noChangeCache.recorded = err == nil
 	}
 	k.steps.announce(label)
 	return err
@@ -29,14 +29,14 @@ func (k *keeper) beginStep(label string) (err error) {
 
 // still reports whether neither the stage nor the host has changed since the last checkpoint.
 func (k *keeper) still() bool {
-	shadows := k.steps.lull.shadows
+	shadows := k.steps.noChangeCache.shadows
 	before := maps.Clone(shadows)
 	for path := range shadows {
 		shadows[path] = hostStamp(path)
 	}
-	k.steps.lull.wanted = true
+	k.steps.noChangeCache.wanted = true
 	activity := k.watchActivity()
-	return activity != nil && activity.Still() && k.steps.lull.recorded &&
+	return activity != nil && activity.Still() && k.steps.noChangeCache.recorded &&
 		maps.Equal(before, shadows) && !k.view.outdated && k.hostStill()
 }
 
@@ -46,10 +46,10 @@ func (k *keeper) rememberShadows() error {
 		return nil // a copy follows only the project
 	}
 	shadows := map[string]tree.Stamp{}
-	for _, path := range k.recorder.Shadows(func(path string) bool { return !k.view.watches(path) }) {
-		shadows[path] = k.steps.lull.shadows[path]
+	for _, path := range k.workspace.HostCopies(func(path string) bool { return !k.view.watches(path) }) {
+		shadows[path] = k.steps.noChangeCache.shadows[path]
 	}
-	k.steps.lull.shadows = shadows
+	k.steps.noChangeCache.shadows = shadows
 	return nil
 }
 

@@ -165,11 +165,11 @@ func (c *Client) Record(seal bool) error {
 }
 
 // Show makes the sandbox see the history as it is now, without the scratch files below dropScratch.
-// Those are kept for undoing the action with the given number.
-func (c *Client) Show(dropScratch []string, action int) (notices []string, err error) {
+// Those are kept for undoing the operation with the given number.
+func (c *Client) Show(dropScratch []string, operation int) (notices []string, err error) {
 	reply, err := c.call(kindShow, func(w *wire.Writer) {
 		w.Strings(dropScratch)
-		w.Int(int64(action))
+		w.Int(int64(operation))
 	})
 	return reply.Strings(), err
 }

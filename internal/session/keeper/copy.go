@@ -11,19 +11,21 @@ import (
 
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/wire"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // copied is what a sandbox without mounts has in their place: a copy to work in,
 // a proxy, and a directory that stands for sandbox.RunDir. Its paths hold no links.
 type copied struct {
+	workspace  *workspace.Copy
 	prefix     stage.Prefix
 	own        string
 	executable string
@@ -43,7 +45,7 @@ func (k *keeper) openCopy(spec Spec) error {
 		prefix: k.dir.Copy(), own: filepath.Join(policy.Resolve(k.dir.Path()), state.InsideDir),
 		executable: policy.Resolve(self), plan: k.plan,
 	}
-	layout := &history.CopyLayout{Progress: k.progress(), Afresh: spec.NewPolicy}
+	layout := &workspace.Layout{Progress: k.progress(), Afresh: spec.NewPolicy}
 	for _, mount := range k.plan.Mounts {
 		switch mount.Kind {
 		case plan.Stage:
@@ -60,16 +62,15 @@ func (k *keeper) openCopy(spec Spec) error {
 	if watcher := k.watch(); watcher != nil {
 		watcher.Changed()
 	}
-	err = k.openStage(stage.CopyKind, func() error {
-		k.recorder.SetLayout(layout)
-		return k.mirrorWithout(k.plan.Mounts)
+	err = k.openStage(stage.CopyKind, c.open, func() error {
+		c.workspace.SetLayout(layout)
+		return c.mirrorWithout(k.plan.Mounts)
 	})
-	if layout.Progress = nil; err != nil {
+	layout.Progress = nil
+	if err != nil {
 		return err
 	}
-	if copy, ok := k.recorder.Stage.(*stage.Copy); ok {
-		copy.Attach()
-	}
+	c.workspace.Files.Attach()
 	if err := errors.Join(c.furnish(), c.SetPolicy(spec.Policy)); err != nil {
 		return explainFull(k.dir, err)
 	}
@@ -81,18 +82,25 @@ func (k *keeper) openCopy(spec Spec) error {
 	return err
 }
 
+func (c *copied) open(dir string, rules *policy.Policy) (_ *record.Recorder, err error) {
+	if c.workspace, err = workspace.OpenCopy(dir, rules); err != nil {
+		return nil, err
+	}
+	return record.ForCopy(c.workspace), nil
+}
+
 // mirrorWithout brings the copy up to date, and rids it of what mounts mask.
-func (k *keeper) mirrorWithout(mounts []plan.Mount) error {
+func (c *copied) mirrorWithout(mounts []plan.Mount) error {
 	var denied []string
 	for _, mount := range mounts {
 		if mount.Kind == plan.Mask {
 			denied = append(denied, mount.Path)
 		}
 	}
-	if err := k.recorder.Mirror(); err != nil {
+	if err := c.workspace.Mirror(); err != nil {
 		return err
 	}
-	return k.recorder.Expel(denied)
+	return c.workspace.RemoveDenied(denied)
 }
 
 // progress tells the launcher how far the copying is, and fails if that has gone.

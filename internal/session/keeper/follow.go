@@ -7,9 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/survey"
+	"github.com/escrow/escrow/internal/viewlog"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // The sandbox's view catches up with the host in two ways. A checkpoint, between steps, records all of the
@@ -85,7 +86,7 @@ func (k *keeper) follow() {
 
 // retryRefs adds to k.news the refs and indexes that could not follow the host because a git inside was writing them.
 func (k *keeper) retryRefs() {
-	for _, path := range k.recorder.PostponedRefs() {
+	for _, path := range k.workspace.Editor.PostponedRefs() {
 		if k.news.changes == nil {
 			k.news.changes = map[string]survey.Change{}
 		}
@@ -147,7 +148,7 @@ func (k *keeper) synchronize(owner *command, whole bool, then func() error) erro
 	if then != nil {
 		err = then()
 	}
-	k.report(k.recorder.SaveProgress())
+	k.report(k.workspace.SaveProgress())
 	return err
 }
 
@@ -155,16 +156,16 @@ func (k *keeper) synchronize(owner *command, whole bool, then func() error) erro
 type catchUp struct {
 	*keeper
 	changes map[string]survey.Change
-	scope   *history.Scope // nil in a checkpoint
+	scope   *workspace.Scope // nil in a checkpoint
 	// everything says that any path may differ from the host, and not only those in changes.
 	everything bool
-	since      int64 // narrows everything, as history.News.Since does
+	since      int64 // narrows everything, as workspace.News.Since does
 	began      int64 // 0 if the host has changed nothing
 }
 
 func (k *keeper) beginCatchUp(whole bool) *catchUp {
 	news := &k.news
-	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || whole && (news.sinceCheckpoint || k.view.outdated || k.recorder.HasStaleDirs())}
+	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || whole && (news.sinceCheckpoint || k.view.outdated || k.workspace.Follower.HasStaleDirs())}
 	if len(c.changes) > 0 || c.everything {
 		c.began = time.Now().UnixNano()
 	}
@@ -172,7 +173,7 @@ func (k *keeper) beginCatchUp(whole bool) *catchUp {
 		c.changes = k.addWatchedChanges(c.changes)
 	}
 	if !whole {
-		c.scope = history.NewScope()
+		c.scope = workspace.NewScope()
 		for path, change := range c.changes {
 			c.scope.Add(path, change.Arrived || change.Left)
 		}
@@ -181,7 +182,7 @@ func (k *keeper) beginCatchUp(whole bool) *catchUp {
 			c.since = k.view.mounted
 		}
 		if news.lost {
-			k.recorder.AddSuspects(c.scope, c.since)
+			k.workspace.Follower.AddSuspects(c.scope, c.since)
 		}
 	}
 	news.changes, news.lost, news.sinceCheckpoint = nil, false, news.sinceCheckpoint && !whole
@@ -195,7 +196,7 @@ func (c *catchUp) refresh() error {
 	}
 	needed := c.everything
 	for path, change := range c.changes {
-		var edit history.HostEdit
+		var edit viewlog.HostEdit
 		if change.Altered {
 			edit.Attributes = c.began
 		}
@@ -205,7 +206,7 @@ func (c *catchUp) refresh() error {
 		if change.Left && !change.New {
 			edit.Removed = c.began
 		}
-		c.recorder.NoteHostEdit(path, edit)
+		c.workspace.Views.AddHostEdit(path, edit)
 		needed = needed || change != survey.Change{Written: true}
 	}
 	if !needed {
@@ -217,7 +218,7 @@ func (c *catchUp) refresh() error {
 // show follows a recording. It mends what a refresh cannot: copies in the
 // stage, pending files that the host has edited, and names that a process was holding.
 func (c *catchUp) show() error {
-	news := history.News{Changed: slices.Collect(maps.Keys(c.changes)), Everything: c.everything, Since: c.since, Recorded: c.scope}
+	news := workspace.News{Changed: slices.Collect(maps.Keys(c.changes)), Everything: c.everything, Since: c.since, Recorded: c.scope}
 	news.Watched, news.InPlace = c.watchedAmong(c.changes)
 	switch {
 	case c.scope != nil:
@@ -227,18 +228,18 @@ func (c *catchUp) show() error {
 	}
 	if c.scope == nil && c.began != 0 {
 		if index := c.view.checkout().index; index != nil {
-			c.recorder.RememberIndex(index)
+			c.recorder.RememberGitIndex(index)
 		}
 		c.view.readCheckout()
 	}
-	more, err := c.recorder.FollowMovedDirs(news.Changed)
+	more, err := c.workspace.Follower.FollowMovedDirs(news.Changed)
 	news.Changed = append(news.Changed, more...)
 	if c.view.outdated && err == nil {
-		err = errors.Join(c.recorder.Show(), c.recorder.RestoreScratch())
+		err = errors.Join(c.workspace.Materialize(), c.workspace.Scratch.Restore())
 		c.view.outdated = err != nil
 	}
-	err = errors.Join(err, c.recorder.Follow(news))
-	c.watchReads(c.recorder.TakeReplaced(), c.changes)
+	err = errors.Join(err, c.workspace.Follower.Follow(news))
+	c.watchReads(c.workspace.Editor.TakeReplaced(), c.changes)
 	if c.began != 0 {
 		c.afterCatchUp(news.InPlace)
 		c.view.refreshed(c.began)

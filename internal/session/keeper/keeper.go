@@ -15,14 +15,15 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/wire"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // The main thread must never be one of those that enter the sandbox and end.
@@ -68,14 +69,15 @@ type keeper struct {
 	platform
 
 	// mutex guards the recorder and all below it. It is taken before the session's lock.
-	mutex    sync.Mutex
-	recorder *history.Recorder
-	launch   Launch
-	members  int
-	closed   bool
-	view     viewState
-	news     hostNews
-	steps    stepState
+	mutex     sync.Mutex
+	recorder  *record.Recorder
+	workspace *workspace.Workspace // the recorder's
+	launch    Launch
+	members   int
+	closed    bool
+	view      viewState
+	news      hostNews
+	steps     stepState
 
 	unmarking sync.WaitGroup
 	host      hostWatch
@@ -140,7 +142,7 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	if err := k.listen(); err != nil {
 		return err
 	}
-	k.recorder.GoLive()
+	k.workspace.GoLive()
 	k.view.settle()
 	time.AfterFunc(settleDelay, k.settleIn)
 	return explainFull(k.dir, state.Mark{Boot: tree.BootID(), Mounted: k.view.mounted, Label: spec.Label}.Write(k.live))
@@ -156,29 +158,38 @@ func (k *keeper) setPolicy(rules *policy.Policy) error {
 	return err
 }
 
-// openStage opens a stage of one kind, and has show make it show the history.
-func (k *keeper) openStage(kind stage.Kind, show func() error) (err error) {
+// openStage readies the session for a stage of one kind, has open open that, and has materialize make it show the ledger.
+func (k *keeper) openStage(kind stage.Kind, open func(dir string, rules *policy.Policy) (*record.Recorder, error), materialize func() error) (err error) {
 	if kind != stage.KindIn(k.dir.Path()) {
-		err = k.dir.MarkEditing()
+		if err := k.dir.MarkEditing(); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		k.recorder, err = history.OpenRecorderFor(kind, k.dir.Path(), k.policy.Load())
-	}
+	retired, err := workspace.Retire(k.dir.Path(), kind, k.policy.Load())
 	if err != nil {
 		return err
 	}
-	k.recorder.Notify, k.recorder.PauseWrites = k.notices.add, k.writes.pause
-	k.recorder.RefreshView = func() error { return k.sandbox.Refresh() } // there is no sandbox yet
-	if k.recorder.Ledger.Lost() {
+	if k.recorder, err = open(k.dir.Path(), k.policy.Load()); err != nil {
+		return err
+	}
+	w := k.recorder.Workspace
+	k.workspace, w.Notify, w.Editor.PauseWrites = w, k.notices.add, k.writes.pause
+	if retired {
+		// The scratch files come first, or a copy would be given the host's in their place.
+		if err := w.Scratch.Restore(); err != nil {
+			return err
+		}
+	}
+	if w.Repair.LedgerWasCut() {
 		if err := k.dir.Recover(k.recorder); err != nil {
 			return err
 		}
 	}
-	if err = errors.Join(k.dir.MarkEditing(), k.recorder.NoteMissing()); err == nil {
-		err = k.recorder.MergeHostEdits(func(string) bool { return true })
+	if err = errors.Join(k.dir.MarkEditing(), w.Repair.MarkMissingStale()); err == nil {
+		err = w.Follower.MergeHostEdits(func(string) bool { return true })
 	}
-	// What is rewritten must be in the index before the sandbox can change it again.
-	return explainFull(k.dir, errors.Join(err, show(), k.recorder.RestoreScratch(), k.recorder.Save()))
+	// What is written must be in the manifest before the sandbox can change it again.
+	return explainFull(k.dir, errors.Join(err, materialize(), w.Scratch.Restore(), w.Save()))
 }
 
 func explainFull(dir state.Dir, err error) error {
@@ -232,11 +243,11 @@ func (k *keeper) shutDown(owner *command) (Status, error) {
 		return Status{}, err
 	}
 	// Nothing looks through the mounts any more, so the upper layers can be tidied.
-	k.recorder.Stage.Detach()
-	if err := k.recorder.Ledger.Sync(); err != nil {
+	k.workspace.Stage.Detach()
+	if err := k.workspace.Ledger.Sync(); err != nil {
 		return Status{}, explainFull(k.dir, err)
 	}
-	k.dir.Show(k.recorder)
+	k.dir.Materialize(k.workspace)
 	return k.status(), nil
 }
 

@@ -12,9 +12,12 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/namespaces"
 	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 func (k *keeper) buildNamespaces(spec Spec) error {
@@ -42,18 +45,27 @@ func (k *keeper) buildNamespaces(spec Spec) error {
 	return <-network
 }
 
-func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
-	if err := k.openStage(stage.OverlayKind, func() error { return k.recorder.Show() }); err != nil {
+func (k *keeper) openOverlay(dir string, rules *policy.Policy) (*record.Recorder, error) {
+	overlay, err := workspace.OpenOverlay(dir, rules)
+	if err != nil {
 		return nil, err
 	}
-	k.overlay, _ = k.recorder.Stage.(*stage.Overlay)
+	overlay.RefreshMounts = k.mounts.Refresh
+	k.overlay = overlay.Layer
+	return record.ForOverlay(overlay), nil
+}
+
+func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
+	if err := k.openStage(stage.OverlayKind, k.openOverlay, func() error { return k.workspace.Materialize() }); err != nil {
+		return nil, err
+	}
 	covered := map[string]bool{"/dev": true, "/proc": true, "/run": true, "/sys": true}
 	layout := stage.Layout{ForeignDirs: k.plan.ForeignDirs, Covered: func(path string) bool { return covered[path] }}
 	for _, mount := range k.plan.Mounts {
 		if mount.Kind == plan.Stage {
 			layout.Dirs = append(layout.Dirs, mount.Path)
 		}
-		if track := k.recorder.Ledger.Tracks[mount.Path]; mount.Kind == plan.Pass && mount.Dir && track.Differs() && track.Head().HasContents() {
+		if track := k.workspace.Ledger.Tracks[mount.Path]; mount.Kind == plan.Pass && mount.Dir && track.Pending() && track.Head().HasContents() {
 			return nil, hint.Wrap(fmt.Errorf("%s cannot be passed through, as a pending change replaces that directory", mount.Path), "commit or discard it first; see `escrow status`")
 		}
 		if mount.Kind != plan.Protect && mount.Kind != plan.Pin {

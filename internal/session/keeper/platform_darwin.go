@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/survey"
@@ -78,7 +78,7 @@ func (*keeper) afterCatchUp(map[string]bool) {}
 
 func (*keeper) watchReads([]string, map[string]survey.Change) {}
 
-func (*keeper) renewReads([]*history.Track) {}
+func (*keeper) renewReads([]*ledger.Track) {}
 
 func (*keeper) watchedAmong(map[string]survey.Change) (watched, inPlace map[string]bool) {
 	return nil, nil

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -157,8 +157,8 @@ func (l *readLog) ignore() (done func()) {
 func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }
 
 // renewReads follows a recording. An agent saves by renaming a new file into place, and a watch stays with the old one.
-func (k *keeper) renewReads(recorded []*history.Track) {
-	view := k.recorder.Stage.View()
+func (k *keeper) renewReads(recorded []*ledger.Track) {
+	view := k.workspace.Stage.View()
 	defer view.Forget()
 	k.reads.mutex.Lock()
 	defer k.reads.mutex.Unlock()
@@ -169,7 +169,7 @@ func (k *keeper) renewReads(recorded []*history.Track) {
 
 // watchReads follows a catch-up in which escrow replaced some of the view's files, and the host changed others.
 func (k *keeper) watchReads(replaced []string, changes map[string]survey.Change) {
-	view := k.recorder.Stage.View()
+	view := k.workspace.Stage.View()
 	defer view.Forget()
 	changed := slices.AppendSeq(replaced, maps.Keys(changes))
 	for path, change := range changes {

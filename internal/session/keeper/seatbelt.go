@@ -18,8 +18,8 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// belted is the walls and the network of the seatbelt isolation.
-type belted struct {
+// seatbeltBackend is the walls and the network of the seatbelt isolation.
+type seatbeltBackend struct {
 	*seatbelt.Sandbox
 	*copied
 	*egress.Proxy
@@ -28,8 +28,8 @@ type belted struct {
 	denials *seatbelt.Log // nil if the log cannot be read
 }
 
-func (k *keeper) openSeatbelt(spec Spec) (*belted, error) {
-	b := &belted{keeper: k, tag: seatbelt.Tag(policy.Resolve(k.dir.Path()))}
+func (k *keeper) openSeatbelt(spec Spec) (*seatbeltBackend, error) {
+	b := &seatbeltBackend{keeper: k, tag: seatbelt.Tag(policy.Resolve(k.dir.Path()))}
 	sandbox.OwnTag(b.tag)
 	k.reaper = sandbox.NewReaper()
 	k.reaper.EndAll() // those that a killed keeper left
@@ -52,7 +52,7 @@ func (k *keeper) openSeatbelt(spec Spec) (*belted, error) {
 	return b, nil
 }
 
-func (b *belted) compile(rules *policy.Policy, compiled *plan.Plan) error {
+func (b *seatbeltBackend) compile(rules *policy.Policy, compiled *plan.Plan) error {
 	layout := compiled.Layout(rules)
 	layout.Copy, layout.Runtime, layout.Own = string(b.prefix), b.runtime(), []string{b.own, b.executable}
 	layout.ProxyPort, layout.Tag = b.Addr().Port(), b.tag
@@ -64,7 +64,7 @@ func (b *belted) compile(rules *policy.Policy, compiled *plan.Plan) error {
 }
 
 // Start also gives zsh, which pays no heed to TMPDIR, a place for its here-documents.
-func (b *belted) Start(command sandbox.Command) (int, error) {
+func (b *seatbeltBackend) Start(command sandbox.Command) (int, error) {
 	command.Env = append(slices.DeleteFunc(command.Env, func(v string) bool { return strings.HasPrefix(v, "TMPPREFIX=") }), "TMPPREFIX="+b.runtime()+"/zsh")
 	return b.Sandbox.Start(command)
 }
@@ -81,7 +81,7 @@ func (k *keeper) reloadProfile(next *policy.Policy, compiled *plan.Plan) error {
 
 // reload writes the profile for the commands to come. Those that run keep
 // theirs, so it refuses to narrow anything but the copy and the proxy.
-func (b *belted) reload(next *policy.Policy, compiled *plan.Plan) error {
+func (b *seatbeltBackend) reload(next *policy.Policy, compiled *plan.Plan) error {
 	running, taken := b.keeper.policy.Load(), ""
 	for _, rule := range next.Rules {
 		if rule.Verb.Narrows() && !b.closed(rule.Prefix()) &&
@@ -100,7 +100,7 @@ func (b *belted) reload(next *policy.Policy, compiled *plan.Plan) error {
 }
 
 // Close ends the proxy and the reading of the log, which is worth a wait only for a full audit.
-func (b *belted) Close() {
+func (b *seatbeltBackend) Close() {
 	b.Proxy.Close()
 	var linger time.Duration
 	if b.keeper.policy.Load().Audit.Full {
@@ -112,7 +112,7 @@ func (b *belted) Close() {
 }
 
 // logDenial records what Linux would: programs and connections, and in a full audit files too.
-func (b *belted) logDenial(d seatbelt.Denial) {
+func (b *seatbeltBackend) logDenial(d seatbelt.Denial) {
 	rules := b.keeper.policy.Load()
 	event := audit.Event{PID: d.PID, Process: d.Process, Verdict: audit.Denied, Target: d.Target, Rule: "the Seatbelt profile"}
 	var asks policy.Op

@@ -10,7 +10,7 @@ import (
 
 // untrapped lets the tests run the seatbelt isolation on Linux, with stand-ins
 // for a Mac's programs. It sets no trap, so nothing calls these methods.
-type untrapped struct{ *belted }
+type untrapped struct{ *seatbeltBackend }
 
 func (untrapped) Resolve(int, seccomp.Path) (sandbox.Place, bool) { return sandbox.Place{}, false }
 func (untrapped) Started(int) int64                               { return 0 }

@@ -107,7 +107,7 @@ func (c *client) answer(request wire.Message) (func(*wire.Writer), error) {
 		return nil, err
 	case kindShow:
 		err := c.checkpoint(c.steps.current(), func() error {
-			_, err := c.recorder.DropScratch(request.Strings(), int(request.Int()))
+			_, err := c.workspace.Scratch.Drop(request.Strings(), int(request.Int()))
 			return err
 		})
 		return func(w *wire.Writer) { w.Strings(c.notices.take()) }, err
@@ -134,14 +134,14 @@ func (k *keeper) reload(spec Spec) (err error) {
 		k.report(k.checkpoint(k.steps.current(), nil))
 		defer func() {
 			if err == nil {
-				err = k.checkpoint(k.steps.current(), func() error { return k.mirrorWithout(spec.Plan.Mounts) })
+				err = k.checkpoint(k.steps.current(), func() error { return k.copied.mirrorWithout(spec.Plan.Mounts) })
 			}
 		}()
 	}
 	if err := k.relay.Update(rules.Net); err != nil {
 		return err
 	}
-	k.launch, k.recorder.Policy = spec.Launch, rules
+	k.launch, k.workspace.Policy = spec.Launch, rules
 	k.host.stop()
 	covered := errors.Join(k.setPolicy(rules), k.sandbox.Cover(spec.Plan.Mounts))
 	k.watch()
@@ -165,7 +165,7 @@ func (c *client) leave() {
 	}
 	var err error
 	if !last {
-		err = c.checkpoint(owner, c.recorder.Ledger.Sync)
+		err = c.checkpoint(owner, c.workspace.Ledger.Sync)
 		c.steps.endRun(c.run)
 		outcome.Status = c.status()
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/audit"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/session/state"
 )
 
@@ -89,7 +89,7 @@ func (k *keeper) commandOf(pid int) *command {
 }
 
 // logStep follows each recording. step is 0 if nothing had changed.
-func (k *keeper) logStep(owner *command, step int, changed []*history.Track) {
+func (k *keeper) logStep(owner *command, step int, changed []*ledger.Track) {
 	state.LogChanges(k.log, step, changed)
 	mark := owner.span.mark()
 	if step == 0 && !owner.idle && !owner.run.running() {

@@ -11,9 +11,11 @@ import (
 
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/text"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 const longestLabel = 16 << 10
@@ -36,15 +38,15 @@ type command struct {
 // stepState says whose the next changes are: the command that started last,
 // or the one that is ending. Commands may overlap; the history stays one line.
 type stepState struct {
-	active    []*command
-	roster    roster
-	announced *command // owns what changes while no command runs
-	unclaimed bool     // the next run takes announced's label
-	runs      int
-	finished  bool
-	activity  *stage.Activity
-	thorough  bool // the next recording is for a review, and looks at everything
-	lull      lull
+	active        []*command
+	roster        roster
+	announced     *command // owns what changes while no command runs
+	unclaimed     bool     // the next run takes announced's label
+	runs          int
+	finished      bool
+	activity      *stage.Activity
+	thorough      bool // the next recording is for a review, and looks at everything
+	noChangeCache noChangeCache
 
 	// boundary is when a step last began or ended. The traps read it.
 	boundary atomic.Int64
@@ -142,7 +144,7 @@ func (s *stepState) shell(pid int) *command {
 
 // readLedger takes in a commit, discard, rewind or undo. It needs k.mutex and the session's lock.
 func (k *keeper) readLedger(owner *command) error {
-	replaced, err := k.recorder.Refresh()
+	replaced, err := k.workspace.Reload()
 	if replaced {
 		k.steps.seal()
 		owner.step, k.view.outdated = 0, true
@@ -151,8 +153,8 @@ func (k *keeper) readLedger(owner *command) error {
 }
 
 // record follows readLedger, and takes what has changed in a scope as owner's.
-func (k *keeper) record(owner *command, scope *history.Scope, final bool) error {
-	ledger, started := k.recorder.Ledger, time.Now()
+func (k *keeper) record(owner *command, scope *workspace.Scope, final bool) error {
+	started := time.Now()
 	how := k.recording(owner)
 	how.Only, how.Final = scope, final
 	if scope == nil {
@@ -161,9 +163,9 @@ func (k *keeper) record(owner *command, scope *history.Scope, final bool) error 
 		}
 		k.steps.thorough = false
 	}
-	k.steps.lull.recorded = false
-	how.Step = history.Step{Label: text.Shorten(audit.Redact(owner.label), longestLabel), Overlapped: owner.overlapped}
-	if owner.step == ledger.LastStep {
+	k.steps.noChangeCache.recorded = false
+	how.Step = ledger.Step{Label: text.Shorten(audit.Redact(owner.label), longestLabel), Overlapped: owner.overlapped}
+	if owner.step == k.workspace.Ledger.LastStep {
 		how.Step.Number = owner.step
 	}
 	step, changed, err := k.recorder.Record(how)
@@ -188,20 +190,20 @@ func (k *keeper) record(owner *command, scope *history.Scope, final bool) error 
 // watchActivity starts watching the stage once it is large enough for that to pay.
 func (k *keeper) watchActivity() *stage.Activity {
 	const worthIt, linux67 = 1000, 4
-	if k.steps.activity == nil && (k.steps.lull.wanted || k.recorder.Size() >= worthIt) && (k.copied != nil || k.plan.LandlockABI >= linux67) {
-		k.steps.activity = k.recorder.Stage.WatchActivity()
+	if k.steps.activity == nil && (k.steps.noChangeCache.wanted || k.workspace.Manifest.Len() >= worthIt) && (k.copied != nil || k.plan.LandlockABI >= linux67) {
+		k.steps.activity = k.workspace.Stage.WatchActivity()
 	}
 	return k.steps.activity
 }
 
-func (k *keeper) recording(owner *command) history.Recording {
+func (k *keeper) recording(owner *command) record.Options {
 	// Without traps, any command that is running may have made a write.
 	since := k.steps.since(owner)
 	for i := 0; i < len(k.steps.active) && k.writes.untrapped.Load(); i++ {
 		since = min(since, k.steps.since(k.steps.active[i]))
 	}
 	found := k.view.checkout()
-	return history.Recording{Mounted: k.view.mounted, Checkout: found.state, Index: found.index, Write: func(path string, inPlace bool) history.Write {
+	return record.Options{Mounted: k.view.mounted, Checkout: found.state, GitIndex: found.index, Write: func(path string, inPlace bool) record.Write {
 		write := k.writes.describe(path, inPlace, since)
 		write.Fresh = k.view.freshAt(path, write.Since)
 		return write

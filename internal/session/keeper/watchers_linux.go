@@ -53,7 +53,7 @@ func (w *innerWatches) all() map[string]tree.Type {
 	return maps.Clone(w.paths)
 }
 
-// watchedAmong gives history.News its Watched and InPlace.
+// watchedAmong gives workspace.News its Watched and InPlace.
 func (k *keeper) watchedAmong(changes map[string]survey.Change) (watched, inPlace map[string]bool) {
 	watched, inPlace = map[string]bool{}, map[string]bool{}
 	for path, change := range changes {
@@ -73,7 +73,7 @@ func (k *keeper) addWatchedChanges(changes map[string]survey.Change) map[string]
 	if changes == nil {
 		changes = map[string]survey.Change{}
 	}
-	host, since := k.recorder.Host, k.view.fresh.Load()
+	host, since := k.workspace.Host, k.view.fresh.Load()
 	defer host.Forget()
 	note := func(path string) {
 		if stat, _ := host.Stat(path); stat.Type != tree.Dir && stat.StatusChange >= since && k.view.watches(path) {
@@ -127,7 +127,7 @@ func (k *keeper) pinWatched(changes map[string]survey.Change) (unpin func()) {
 // afterCatchUp prepares the watched files for the host's next change.
 func (k *keeper) afterCatchUp(inPlace map[string]bool) {
 	const mostPins = 1000
-	view, w := k.recorder.Stage.View(), &k.innerWatches
+	view, w := k.workspace.Stage.View(), &k.innerWatches
 	defer view.Forget()
 	if k.overlay == nil {
 		return
@@ -150,7 +150,7 @@ func (k *keeper) afterCatchUp(inPlace map[string]bool) {
 }
 
 func (k *keeper) openInView(path string) (int, error) {
-	view := k.recorder.Stage.View().Fork()
+	view := k.workspace.Stage.View().Fork()
 	defer view.Forget()
 	dir, name, err := view.At(path)
 	if err != nil {

@@ -81,7 +81,7 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 	t.writes.add(place.Path, func(first bool) write {
 		if first && place.Type != tree.Absent && verdict.Decision == policy.Staged {
 			defer t.reads.ignore()()
-			w.found = t.recorder.Peek(place.Path, t.view.fresh.Load())
+			w.found = t.recorder.BeforeWrite(place.Path, t.view.fresh.Load())
 		}
 		return w
 	})

@@ -7,7 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -21,7 +22,7 @@ type write struct {
 	whole               bool // it concerns all that is below the path too
 	arrives             bool // by a rename
 	setMode             bool
-	found               *history.Base
+	found               *ledger.Base
 }
 
 // afresh is the since of a write that works on whatever the view has, as an append or a rename does.
@@ -98,12 +99,12 @@ func (l *writeLog) latest(path string) (write, bool) {
 
 // describe gives what is known of the writes to path, but for Fresh. If no trap has seen one, Since is otherwise.
 // inPlace says that the stage has the same inode there as at the last recording.
-func (l *writeLog) describe(path string, inPlace bool, otherwise int64) history.Write {
+func (l *writeLog) describe(path string, inPlace bool, otherwise int64) record.Write {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	own, _ := l.latest(path)
 	complete := !l.untrapped.Load() && l.recent.unplaced == 0
-	described := history.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
+	described := record.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
 	described.Untouched = complete && own.since == 0
 	described.KeptContents = complete && own.since != 0 && !own.overwrites
 	if described.Since == 0 && inPlace {
@@ -126,7 +127,7 @@ func (l *writeLog) describe(path string, inPlace bool, otherwise int64) history.
 }
 
 // recorded follows a recording that began at started, and found the given changes. whole says that it looked everywhere.
-func (l *writeLog) recorded(started time.Time, changed []*history.Track, whole bool) {
+func (l *writeLog) recorded(started time.Time, changed []*ledger.Track, whole bool) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if whole {
@@ -144,7 +145,7 @@ func (l *writeLog) recorded(started time.Time, changed []*history.Track, whole b
 // inFlight is how long a call may take from its trap to its file.
 const inFlight = 5 * time.Millisecond
 
-// pause is history.Recorder.PauseWrites.
+// pause is workspace.Editor.PauseWrites.
 func (l *writeLog) pause(path string) (resume func()) {
 	l.gate.Lock()
 	l.mutex.Lock()

@@ -9,9 +9,12 @@ import (
 
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/history"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // Mark says that a stage may hold changes that were never recorded.
@@ -45,22 +48,22 @@ func (d Dir) Interrupted() (m Mark, ok bool) {
 // MarkEditing sets the Editing mark, which is one byte long so that it needs no disk space.
 func (d Dir) MarkEditing() error { return os.Truncate(d.Path(liveFile), 1) }
 
-// Show makes an idle stage, with nothing unrecorded in it, show the history. That
+// Materialize makes an idle stage, with nothing unrecorded in it, show the history. That
 // does not depend on it, so a failure is only a notice, and Recover does it again.
-func (d Dir) Show(recorder *history.Recorder) {
+func (d Dir) Materialize(w *workspace.Workspace) {
 	err := d.MarkEditing()
 	if err == nil {
-		err = errors.Join(recorder.Show(), recorder.RestoreScratch(), recorder.Save())
+		err = errors.Join(w.Materialize(), w.Scratch.Restore(), w.Save())
 	}
 	if err == nil {
 		err = os.Truncate(d.Path(liveFile), 0)
 	}
 	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
-		if !errors.Is(err, history.ErrDamaged) {
+		if !errors.Is(err, versions.ErrDamaged) {
 			first = "the history is safe, but the next run has to stage it again: " + first
 		}
-		recorder.Notify(first)
+		w.Notify(first)
 	}
 }
 
@@ -76,32 +79,35 @@ func Full(err error) error {
 
 // Recover records what a killed sandbox left in the stage, or what a damaged
 // ledger has lost. The session is locked, and nothing runs in it.
-func (d Dir) Recover(recorder *history.Recorder) error {
+func (d Dir) Recover(recorder *record.Recorder) error {
+	w := recorder.Workspace
 	mark, interrupted := d.Interrupted()
 	// A failure leaves the damage as it was, to be met again.
-	if stored, _ := recorder.StoreAgain(); stored > 0 {
-		recorder.Notify("stored " + text.Count(stored, "damaged version") + " again from the staged files")
+	if stored, _ := w.Repair.StoreAgain(); stored > 0 {
+		w.Notify("stored " + text.Count(stored, "damaged version") + " again from the staged files")
 	}
 	var err error
 	if interrupted && !mark.Editing {
-		err = recorder.Stage.Mend(func(path string) bool { return recorder.Ledger.Tracks[path] != nil })
+		err = w.Stage.RollBackInterruptedRenames(func(path string) bool { return w.Ledger.Tracks[path] != nil })
 	}
 	switch {
 	case err != nil:
 	case mark.Editing:
-		err = recorder.Distrust()
-	case !interrupted && !recorder.Ledger.Lost():
+		err = w.Repair.MarkAllStale()
+	case !interrupted && !w.Repair.LedgerWasCut():
 		return nil
 	case !interrupted:
-		recorder.Notify(fmt.Sprintf("the history of session %s was cut short; what is missing from it is recorded again from the staged files", d.Name))
-		if err = errors.Join(recorder.Forget(), d.recordLeftovers(recorder, mark)); err == nil {
-			err = recorder.Ledger.Save()
+		w.Notify(fmt.Sprintf("the history of session %s was cut short; what is missing from it is recorded again from the staged files", d.Name))
+		w.Repair.ForgetChanges()
+		if err = d.recordLeftovers(recorder, mark); err == nil {
+			err = w.Ledger.Save()
 		}
 	case mark.Boot != tree.BootID():
-		recorder.Notify(fmt.Sprintf("a restart cut session %s short: check its last step, whose files may be incomplete; its scratch files were dropped", d.Name))
-		recorder.Ledger.DropDamaged()
-		_, err = recorder.DropScratch([]string{"/"}, 0)
-		if err = errors.Join(err, recorder.Forget(), recorder.Ledger.Save()); err == nil {
+		w.Notify(fmt.Sprintf("a restart cut session %s short: check its last step, whose files may be incomplete; its scratch files were dropped", d.Name))
+		w.Ledger.DropDamaged()
+		_, err = w.Scratch.Drop([]string{"/"}, 0)
+		w.Repair.ForgetChanges()
+		if err = errors.Join(err, w.Ledger.Save()); err == nil {
 			err = d.recordLeftovers(recorder, mark)
 		}
 	default:
@@ -111,14 +117,15 @@ func (d Dir) Recover(recorder *history.Recorder) error {
 		return hint.Wrap(fmt.Errorf("cannot record what the last run left: %w", err),
 			"it is still staged: free some space in %s, or drop what is large with `escrow discard PATH`", d.State)
 	}
-	d.Show(recorder)
+	d.Materialize(w)
 	return nil
 }
 
-func (d Dir) recordLeftovers(recorder *history.Recorder, mark Mark) error {
-	step, changed, err := recorder.Record(history.Recording{
-		Step:  history.Step{Label: strings.TrimSpace(mark.Label + " (recovered)")},
-		Write: func(string, bool) history.Write { return history.Write{Since: mark.Mounted, Fresh: mark.Mounted} }, Mounted: mark.Mounted,
+func (d Dir) recordLeftovers(recorder *record.Recorder, mark Mark) error {
+	w := recorder.Workspace
+	step, changed, err := recorder.Record(record.Options{
+		Step:  ledger.Step{Label: strings.TrimSpace(mark.Label + " (recovered)")},
+		Write: func(string, bool) record.Write { return record.Write{Since: mark.Mounted, Fresh: mark.Mounted} }, Mounted: mark.Mounted,
 		Final: true, Recovering: true,
 	})
 	if err != nil {
@@ -126,15 +133,15 @@ func (d Dir) recordLeftovers(recorder *history.Recorder, mark Mark) error {
 	}
 	log := audit.Open(d.AuditPath(), d.Name)
 	defer log.Close() // a full log must not stop a recovery
-	if rules, err := audit.ParseRules(recorder.Policy.Audit.Ignore, recorder.Policy.Audit.Alert); err == nil {
+	if rules, err := audit.ParseRules(w.Policy.Audit.Ignore, w.Policy.Audit.Alert); err == nil {
 		log.SetRules(rules)
 	}
 	LogChanges(log, step, changed)
-	return recorder.Ledger.SyncAll()
+	return w.Ledger.SyncAll()
 }
 
 // LogChanges gives each path that a step changed its event.
-func LogChanges(log *audit.Log, step int, changed []*history.Track) {
+func LogChanges(log *audit.Log, step int, changed []*ledger.Track) {
 	for _, track := range changed {
 		op := audit.OpWrite
 		if track.Head().Type == tree.Absent {

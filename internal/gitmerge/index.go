@@ -1,0 +1,28 @@
+package gitmerge
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// WithoutExpiredIndexes drops from a step's changes the deletions of a split index's shared files, if the index stays.
+// The stage then gets the host's shared files back, which it needs once it has the host's index again.
+func WithoutExpiredIndexes(view *ledger.View, staged tree.Reader, changed []*ledger.Track) []*ledger.Track {
+	return slices.DeleteFunc(changed, func(change *ledger.Track) bool {
+		if change.Head().Type != tree.Absent || view.Tracks[change.Path] != nil || !gitrepo.IsSharedIndex(change.Path) {
+			return false
+		}
+		index, _ := staged.Stat(tree.Join(tree.Parent(change.Path), "index"))
+		return index.Type == tree.File
+	})
+}
+
+// IsLock reports whether path is one of the files by which git locks another.
+func IsLock(path string) bool {
+	_, _, internal := gitrepo.Split(path)
+	return internal && strings.HasSuffix(path, ".lock")
+}

@@ -1,0 +1,56 @@
+package ledger
+
+import "github.com/escrow/escrow/internal/tree"
+
+// Transaction is a commit, discard or rewind that is under way. It changes the ledger only in
+// memory. After End, the ledger's Save puts it into force; a commit uses Prepare and Install instead.
+type Transaction struct {
+	Operation
+	ledger *Ledger
+}
+
+// Begin starts a transaction of one of the kinds of Operation.
+func (l *Ledger) Begin(kind string) *Transaction {
+	return &Transaction{Operation{Kind: kind, before: batch{Header: l.Header}}, l}
+}
+
+// CommitUpTo takes a track's revisions up to and including step, because the
+// host now has that version. The track's later revisions are then changes to it.
+func (t *Transaction) CommitUpTo(track *Track, step int) {
+	n := track.CountUpTo(step)
+	if n == 0 {
+		return
+	}
+	committed := track.Revisions[n-1]
+	rest := track.With(track.Revisions[n:]...)
+	// The sandbox still has not seen the host's edits since the first base, so the time of that base is kept.
+	rest.Base = Base{Version: committed.Version, Stamp: tree.Stamp{StatusChange: track.Base.Stamp.StatusChange}}
+	t.ledger.Committed = max(t.ledger.Committed, committed.Step)
+	t.split(track, track.Revisions[:n], rest)
+}
+
+// DropAfter takes a track's revisions after step.
+func (t *Transaction) DropAfter(track *Track, step int) {
+	if n := track.CountUpTo(step); n < len(track.Revisions) {
+		t.split(track, track.Revisions[n:], track.With(track.Revisions[:n]...))
+	}
+}
+
+func (t *Transaction) split(track *Track, revisions []Revision, rest *Track) {
+	taken := track
+	if len(rest.Revisions) == 0 {
+		delete(t.ledger.Tracks, track.Path)
+	} else {
+		t.ledger.Tracks[track.Path] = rest
+		taken = track.With(revisions...)
+	}
+	t.before.tracks = append(t.before.tracks, taken)
+}
+
+// End stores the operation for Undo. It counts once the ledger is in force.
+func (t *Transaction) End() error {
+	if len(t.ledger.Tracks) == 0 {
+		t.ledger.Checkout = nil
+	}
+	return t.ledger.writeOperation(&t.Operation)
+}

@@ -1,0 +1,112 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
+)
+
+// Undo makes the last operation's revisions pending again, in memory, before any that came since.
+func (l *Ledger) Undo(operation *Operation) error {
+	l.Operations, l.Committed = operation.before.Operations, operation.before.Committed
+	if operation.before.Checkout != nil {
+		l.Checkout = operation.before.Checkout
+	}
+	for _, step := range operation.before.steps {
+		l.Steps[step.Number] = step
+	}
+	othersPending := len(l.Tracks) > 0
+	written := map[string]*Replacement{}
+	for i := 0; i < len(operation.Written) && othersPending; i++ {
+		written[operation.Written[i].Path] = &operation.Written[i]
+	}
+	for _, taken := range operation.before.tracks {
+		if since := l.Tracks[taken.Path]; since != nil {
+			if err := l.shareBase(taken, since, operation.Kind == Commit, written[taken.Path]); err != nil {
+				return err
+			}
+			taken.Revisions = append(taken.Revisions, since.Revisions...)
+			slices.SortStableFunc(taken.Revisions, func(a, b Revision) int { return a.Step - b.Step })
+		}
+		l.Tracks[taken.Path] = taken
+	}
+	if othersPending && operation.Kind != Commit {
+		l.fitIntoDirs()
+	}
+	return nil
+}
+
+// shareBase gives one base to the revisions that an operation took and those that are pending, which may have started
+// from another version of the host's. Against the wrong base, a revision would seem to undo less, or more, than it does.
+func (l *Ledger) shareBase(taken, since *Track, committed bool, written *Replacement) (err error) {
+	if versions.IsReftable(taken.Path) {
+		return nil // refs merge by value, so the older base serves both until mergeHostRefs moves it
+	}
+	onto := since.Base
+	switch {
+	case written != nil && (since.Base.Unsure || !since.Base.Equal(written.After) && !since.Base.Equal(taken.Head())):
+		// A command that was running during the commit has written what it read before.
+		if !since.Base.Equal(taken.Base.Version) || since.Base.Unsure {
+			since.Revisions, err = l.revisionsOnto(since, taken.Base.Version)
+		}
+		return err
+	case written != nil && !since.Base.Equal(written.After):
+		return nil
+	case written != nil:
+		onto = Base{Version: written.Before} // the host is about to have what the commit replaced
+	case since.Base.Stamp.Inode == 0 && since.Base.Equal(taken.Head()) && committed:
+		return nil // a commit had only made the last of them the base
+	}
+	if onto.Equal(taken.Base.Version) || onto.Stamp == taken.Base.Stamp && onto.Stamp.Inode != 0 {
+		taken.Base.Unsure = taken.Base.Unsure || onto.Unsure
+		return nil
+	}
+	revisions, err := l.revisionsOnto(taken, onto.Version)
+	if err != nil || written != nil && revisions[len(revisions)-1].Clashes {
+		return err // the commit settled a conflict, which is now open again
+	}
+	taken.Base, taken.Revisions = onto, revisions
+	return nil
+}
+
+// revisionsOnto returns a track's revisions as changes to another base.
+func (l *Ledger) revisionsOnto(track *Track, onto versions.Version) ([]Revision, error) {
+	revisions := slices.Clone(track.Revisions)
+	for i := range revisions {
+		revisions[i].Clashes = revisions[i].Clashes || track.Base.Unsure
+	}
+	return l.Rebase(track.Path, revisions, track.Base.Version, onto)
+}
+
+// fitIntoDirs settles the cases in which one step has done away with a directory, and another, which
+// did not see that, has put something into it. The later step stands, as it does when both wrote one path.
+func (l *Ledger) fitIntoDirs() {
+	for _, track := range l.Sorted() {
+		for dir := tree.Parent(track.Path); dir != "/" && track.Head().Type != tree.Absent; dir = tree.Parent(dir) {
+			above := l.Tracks[dir]
+			if above == nil || above.Head().Type == tree.Dir || !above.Pending() && above.Base.Type != tree.Absent {
+				continue
+			}
+			removed := above.Revisions[len(above.Revisions)-1].Step
+			if first := track.CountUpTo(removed); first < len(track.Revisions) {
+				above.Revisions = append(above.Revisions, Revision{Step: track.Revisions[first].Step, Version: above.lastDir()})
+			} else if track.Pending() {
+				track.Revisions = append(track.Revisions[:track.CountUpTo(removed-1)], Revision{Step: removed})
+			}
+		}
+	}
+}
+
+// lastDir returns the latest directory that the path has been, or else an ordinary one.
+func (t *Track) lastDir() versions.Version {
+	for _, revision := range slices.Backward(t.Revisions) {
+		if revision.Type == tree.Dir {
+			return revision.Version
+		}
+	}
+	if t.Base.Type == tree.Dir {
+		return t.Base.Version
+	}
+	return versions.Version{Type: tree.Dir, Mode: 0o755}
+}

@@ -1,0 +1,65 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
+)
+
+// Header is what a ledger knows beside its steps and tracks.
+type Header struct {
+	LastStep   int // the highest number that a step has ever had
+	Committed  int // the highest step of which anything was committed
+	Operations int // the number of the operation that an undo would reverse, or 0
+	// Checkout is where the project's refs stood when the sandbox took its files, or nil.
+	Checkout *gitrepo.State
+}
+
+// View is all that is pending in a session at one moment. Nothing that it offers writes to a file.
+type View struct {
+	Header
+	Steps    map[int]Step      // by number
+	Tracks   map[string]*Track // by path
+	Contents versions.Reader
+
+	dir string
+}
+
+// Dir is the session's directory.
+func (v *View) Dir() string { return v.dir }
+
+// Sorted lists the tracks with each directory before its contents.
+func (v *View) Sorted() []*Track {
+	tracks := slices.AppendSeq(make([]*Track, 0, len(v.Tracks)), maps.Values(v.Tracks))
+	slices.SortFunc(tracks, func(a, b *Track) int { return tree.Compare(a.Path, b.Path) })
+	return tracks
+}
+
+// AnyPending reports whether a pending track matches.
+func (v *View) AnyPending(match func(*Track) bool) bool {
+	for _, track := range v.Tracks {
+		if track.Pending() && match(track) {
+			return true
+		}
+	}
+	return false
+}
+
+// RemovesDirAbove reports whether a pending change removes or replaces a directory on the way to path.
+func (v *View) RemovesDirAbove(path string) bool {
+	for dir := tree.Parent(path); dir != "/" && len(v.Tracks) > 0; dir = tree.Parent(dir) {
+		if v.RemovesDir(dir) {
+			return true
+		}
+	}
+	return false
+}
+
+// RemovesDir reports whether a pending change leaves anything but a directory at path.
+func (v *View) RemovesDir(path string) bool {
+	track := v.Tracks[path]
+	return track.Pending() && track.Head().Type != tree.Dir
+}

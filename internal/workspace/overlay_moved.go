@@ -1,0 +1,79 @@
+package workspace
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
+)
+
+// movedDirs deals with the directories that the host moves or removes under a live overlay,
+// which keeps to the directory that it first found for as long as a process uses that.
+type movedDirs struct {
+	o     *Overlay
+	stale map[string]bool
+}
+
+func (m movedDirs) follow(changed []string) (more []string, err error) {
+	o := m.o
+	slices.SortFunc(changed, tree.Compare)
+	walked := ""
+	for _, path := range changed {
+		if walked != "" && tree.Within(path, walked) || o.Views.HostEdit(path).Contents == 0 || !o.stagesDir(path) {
+			continue
+		}
+		walked = path
+		for _, dir := range o.Layer.Refused(path) {
+			more = append(more, dir)
+			err = errors.Join(err, o.Editor.explain(dir, m.cover(dir)))
+		}
+	}
+	for _, path := range changed {
+		if o.Views.HostEdit(path).Removed != 0 && o.stagesDir(path) && o.Layer.ListsWrongly(path) {
+			m.stale[path] = true
+			more = append(more, m.pathsBelow(path)...)
+		}
+	}
+	return more, err
+}
+
+// cover gives the stage a directory of its own where the overlay refuses to look the host's up.
+func (m movedDirs) cover(dir string) error {
+	o := m.o
+	onHost, err := o.Host.Stat(dir)
+	if err != nil || !o.stagesDir(dir) {
+		return err
+	}
+	// The manifest goes first: after a kill, the files that are not copied yet would read as deleted.
+	o.Manifest.Set(dir, manifest.Entry{Base: ledger.Base{Version: versions.Outline(onHost), Stamp: onHost.Stamp}, Hides: true})
+	err = o.SaveProgress()
+	if err == nil {
+		err = o.Layer.Cover(dir, tree.Node{Type: tree.Dir, Mode: onHost.Mode})
+	}
+	if err != nil {
+		o.Manifest.Remove(dir)
+	}
+	return err
+}
+
+// pathsBelow lists all that the host or the sandbox has below a directory.
+func (m movedDirs) pathsBelow(dir string) (paths []string) {
+	onHost, _ := m.o.Host.Names(dir) // either may have none
+	seen, _ := m.o.Stage.View().Names(dir)
+	names := slices.Concat(onHost, seen)
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		path := tree.Join(dir, name)
+		paths = append(append(paths, path), m.pathsBelow(path)...)
+	}
+	return paths
+}
+
+func (m movedDirs) anyStale() bool {
+	maps.DeleteFunc(m.stale, func(dir string, _ bool) bool { return !m.o.Layer.ListsWrongly(dir) })
+	return len(m.stale) > 0
+}
