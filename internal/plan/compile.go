@@ -26,11 +26,11 @@ const (
 
 // What can lie at a path, besides a mount of the Plan.
 const (
-	hostTree MountKind = ""      // the host's own, read-only
-	fresh    MountKind = "fresh" // the sandbox's own, where the host's files are absent
+	hostTree    MountKind = ""      // the host's own, read-only
+	sandboxTree MountKind = "fresh" // the sandbox's own, where the host's files are absent
 )
 
-// scope is what the walls built so far make of a path and all below it.
+// scope is what the mounts and grants so far give to a path and all below it.
 type scope struct {
 	path   string
 	top    MountKind // the uppermost mount
@@ -41,33 +41,33 @@ type scope struct {
 // compiler goes through the points from the root down, and adds a mount or a
 // grant wherever the policy's verdict differs from what is inherited.
 type compiler struct {
-	policy *policy.Policy
-	plan   *Plan
-	above  []scope
-	lent   map[string]loan
-	pinned map[string]bool
-	gaps   gaps
-	hidden []Hidden
+	policy        *policy.Policy
+	plan          *Plan
+	above         []scope
+	stagedParents map[string]stagedParent
+	pinned        map[string]bool
+	gaps          gaps
+	hidden        []Hidden
 }
 
-// loan is what a directory must provide to a path in it that cannot have a
-// Stage of its own, being a single file or missing.
-type loan struct {
+// A stagedParent is a directory that is staged for the sake of granted paths in it.
+// Those cannot have a Stage of their own, because they are single files or missing.
+type stagedParent struct {
 	rule    string
 	missing []string
 }
 
-// Compile works out the walls for f.Policy on h, and reports what they enforce.
+// Compile works out the mounts and grants for f.Policy on h, and reports what they enforce.
 // It does no I/O, and equal findings give equal results.
 func Compile(f *Findings, h host.Host) (*Plan, Report) {
 	c := &compiler{
-		policy: f.Policy,
-		plan:   &Plan{Isolation: Namespaces, LandlockABI: h.LandlockABI, Mounts: []Mount{}, Grants: []Grant{}},
-		above:  []scope{{path: "/", top: hostTree, mount: "/"}},
-		lent:   map[string]loan{},
-		pinned: map[string]bool{},
+		policy:        f.Policy,
+		plan:          &Plan{Isolation: Namespaces, LandlockABI: h.LandlockABI, Mounts: []Mount{}, Grants: []Grant{}},
+		above:         []scope{{path: "/", top: hostTree, mount: "/"}},
+		stagedParents: map[string]stagedParent{},
+		pinned:        map[string]bool{},
 	}
-	points := slices.Concat(f.Points, c.borrowParents(f), []Point{
+	points := slices.Concat(f.Points, c.findStagedParents(f), []Point{
 		{"/", IsDir}, {"/dev", IsDir}, {"/dev/shm", IsDir}, {"/proc", IsDir}, {"/run", IsDir}, {f.Policy.Root, IsDir},
 	})
 	foreign := make(map[string]bool, len(f.ForeignDirs))
@@ -91,41 +91,43 @@ func Compile(f *Findings, h host.Host) (*Plan, Report) {
 	slices.SortStableFunc(c.plan.Mounts, func(a, b Mount) int { return tree.Compare(a.Path, b.Path) })
 	if h.OS == "darwin" {
 		return c.forSeatbelt()
-	} else if h.Isolation == Landlock {
-		return c.withoutMounts(f, h)
+	}
+	if h.Isolation == Landlock {
+		return c.forLandlock(f, h)
 	}
 	return c.plan, c.report(f)
 }
 
-// borrowParents records the loans and returns the directories that make them.
-func (c *compiler) borrowParents(f *Findings) []Point {
+// findStagedParents fills c.stagedParents, and returns those directories as points.
+func (c *compiler) findStagedParents(f *Findings) []Point {
 	var parents []Point
-	borrow := func(dir, rule string, missing ...string) {
-		l, known := c.lent[dir]
-		if !known || rule < l.rule {
-			l.rule = rule
+	add := func(dir, rule string, missing ...string) {
+		parent, known := c.stagedParents[dir]
+		if !known || rule < parent.rule {
+			parent.rule = rule
 		}
-		l.missing = append(l.missing, missing...)
-		c.lent[dir] = l
+		parent.missing = append(parent.missing, missing...)
+		c.stagedParents[dir] = parent
 		parents = append(parents, Point{dir, IsDir})
 	}
 	for _, point := range f.Points {
 		if point.Has(Granted) && !point.Has(IsDir|IsDevice|IsSocket) && !isSandboxOwn(point.Path) {
 			if write := c.policy.Decide(policy.OpWrite, point.Target()); write.Decision == policy.Staged {
-				borrow(filepath.Dir(point.Path), write.Rule)
+				add(filepath.Dir(point.Path), write.Rule)
 			}
 		}
 	}
 	for _, missing := range f.Missing {
 		write := c.policy.Decide(policy.OpWrite, policy.Target{Path: missing.Path, Dir: true})
-		if write.Decision != policy.Denied && write.Verb != policy.VerbModify && !tree.Within(missing.Path, "/dev") && !tree.Within(missing.Path, "/proc") {
-			borrow(missing.Parent, write.Rule, missing.Path)
+		writable := write.Decision != policy.Denied && write.Verb != policy.VerbModify
+		if writable && !tree.Within(missing.Path, "/dev") && !tree.Within(missing.Path, "/proc") {
+			add(missing.Parent, write.Rule, missing.Path)
 		}
 	}
 	return parents
 }
 
-// enter builds the walls at point and returns its scope.
+// enter adds the mounts and grants at point, and returns its scope.
 func (c *compiler) enter(point Point) scope {
 	for !tree.Within(point.Path, c.above[len(c.above)-1].path) {
 		c.above = c.above[:len(c.above)-1]
@@ -152,33 +154,33 @@ func (c *compiler) build(point Point, here *scope) {
 	if point.Has(BehindProtectedLink) && write.Decision == policy.Allowed {
 		write = policy.Verdict{Decision: policy.Denied, Verb: policy.VerbProtect, Rule: "the target of a protected link"}
 	}
-	_, lends := c.lent[point.Path]
+	_, isStagedParent := c.stagedParents[point.Path]
 	switch {
-	case isFreshMount(point.Path) && (point.Path != "/dev/shm" || write.Verb != policy.VerbPassthrough):
+	case isSandboxMount(point.Path) && (point.Path != "/dev/shm" || write.Verb != policy.VerbPassthrough):
 		if read.Verb == policy.VerbDeny {
 			c.gaps.sandboxOwn = append(c.gaps.sandboxOwn, point.Path)
 		}
-		here.top, here.mount = fresh, point.Path
-	case here.top == fresh && isSandboxOwn(point.Path):
+		here.top, here.mount = sandboxTree, point.Path
+	case here.top == sandboxTree && isSandboxOwn(point.Path):
 		if read.Verb == policy.VerbDeny || write.Verb == policy.VerbProtect {
 			c.gaps.sandboxOwn = append(c.gaps.sandboxOwn, point.Path)
 		}
-	case read.Verb == policy.VerbDeny && point.Has(OnTheWay):
-		c.passOver(point, read, here)
+	case read.Verb == policy.VerbDeny && point.Has(DeniedAncestor):
+		c.buildDeniedAncestor(point, read, here)
 	case read.Verb == policy.VerbDeny:
-		c.hide(point, read, here)
+		c.buildDenied(point, read, here)
 	case point.Has(Unsearched):
-		c.hide(point, policy.Verdict{Rule: unsearchedRule}, here)
+		c.buildDenied(point, policy.Verdict{Rule: unsearchedRule}, here)
 	case connect.Decision == policy.Allowed:
 		c.mount(Socket, point, connect.Rule, here)
 		c.grant(point, Connect, here)
 	case point.Has(Listening):
-		if c.plan.LandlockABI < SocketsABI && here.top != fresh && here.top != Stage {
+		if c.plan.LandlockABI < SocketsABI && here.top != sandboxTree && here.top != Stage {
 			c.mount(Mask, point, hostSocketRule, here)
 		}
-	case here.top == fresh && !point.Has(Granted) && !lends:
+	case here.top == sandboxTree && !point.Has(Granted) && !isStagedParent:
 	default:
-		c.open(point, read, write, here)
+		c.buildAllowed(point, read, write, here)
 	}
 }
 
@@ -187,7 +189,7 @@ const (
 	hostSocketRule = "a socket of the host"
 )
 
-func isFreshMount(path string) bool {
+func isSandboxMount(path string) bool {
 	return path == "/dev" || path == "/dev/shm" || path == "/proc" || path == "/run"
 }
 
@@ -208,7 +210,7 @@ func isSandboxOwn(path string) bool {
 	return IsOwnDevice(path) || tree.Within(path, "/proc") || tree.Within(path, "/dev/pts")
 }
 
-func (c *compiler) hide(point Point, verdict policy.Verdict, here *scope) {
+func (c *compiler) buildDenied(point Point, verdict policy.Verdict, here *scope) {
 	if tree.Within(point.Path, c.policy.Root) {
 		c.hidden = append(c.hidden, Hidden{point, verdict})
 	}
@@ -218,28 +220,28 @@ func (c *compiler) hide(point Point, verdict policy.Verdict, here *scope) {
 	if point.Has(HardLinked) {
 		c.gaps.hardLinked = append(c.gaps.hardLinked, point.Path)
 	}
-	if here.top == fresh {
+	if here.top == sandboxTree {
 		here.top = Mask // Nothing is there, and nothing may be put below it.
 		return
 	}
 	c.restrict(Mask, point, verdict.Rule, here)
 }
 
-// passOver builds the walls at a denied directory that leads to a grant.
-func (c *compiler) passOver(point Point, read policy.Verdict, here *scope) {
-	switch l, lends := c.lent[point.Path]; {
-	case lends:
+// buildDeniedAncestor handles a denied directory above a grant, which cannot be masked.
+func (c *compiler) buildDeniedAncestor(point Point, read policy.Verdict, here *scope) {
+	switch parent, isStagedParent := c.stagedParents[point.Path]; {
+	case isStagedParent:
 		if here.top != Stage {
-			c.restrict(Stage, point, l.rule, here)
+			c.restrict(Stage, point, parent.rule, here)
 		}
-		c.grant(point, c.lend(point, l, 0, here), here)
+		c.grant(point, c.stageParent(point, parent, 0, here), here)
 	case here.top == Pass:
 		c.restrict(Protect, point, read.Rule, here)
 	}
 }
 
-// open builds the walls at a point that is not denied outright.
-func (c *compiler) open(point Point, read, write policy.Verdict, here *scope) {
+// buildAllowed handles a point that no deny rule covers.
+func (c *compiler) buildAllowed(point Point, read, write policy.Verdict, here *scope) {
 	var access Access
 	if read.Decision != policy.Denied {
 		access |= Read
@@ -254,32 +256,32 @@ func (c *compiler) open(point Point, read, write policy.Verdict, here *scope) {
 	case write.Verb == policy.VerbProtect && (here.top == Stage || here.top == Pass):
 		c.restrict(Protect, point, write.Rule, here)
 	case write.Decision != policy.Denied:
-		access |= c.openForWriting(point, write, here)
+		access |= c.buildWritable(point, write, here)
 	}
-	if l, ok := c.lent[point.Path]; ok {
-		access |= c.lend(point, l, access, here)
+	if parent, ok := c.stagedParents[point.Path]; ok {
+		access |= c.stageParent(point, parent, access, here)
 	}
-	if here.top == fresh && access&Read != 0 && point.Has(Granted) && !point.Has(IsSocket) {
+	if here.top == sandboxTree && access&Read != 0 && point.Has(Granted) && !point.Has(IsSocket) {
 		kind := Share
 		if tree.Within(point.Path, "/dev") && !tree.Within(point.Path, "/dev/shm") {
 			kind = Device
 		}
 		c.mount(kind, point, read.Rule, here)
 	}
-	if here.top != fresh {
+	if here.top != sandboxTree {
 		c.grant(point, access, here)
 	}
 }
 
-// openForWriting mounts what write calls for, and returns the rights to grant.
-func (c *compiler) openForWriting(point Point, write policy.Verdict, here *scope) Access {
+// buildWritable mounts what write calls for, and returns the rights to grant.
+func (c *compiler) buildWritable(point Point, write policy.Verdict, here *scope) Access {
 	access := Modify
 	switch {
 	case point.Has(IsSocket):
 		return 0
 	case point.Has(IsDevice) || tree.Within(point.Path, "/dev") && !tree.Within(point.Path, "/dev/shm"):
 		if write.Verb != policy.VerbPassthrough {
-			return 0 // A write to a device cannot be held back.
+			return 0 // A write to a device cannot be staged.
 		}
 		if here.top != Device {
 			c.mount(Device, point, write.Rule, here)
@@ -293,38 +295,39 @@ func (c *compiler) openForWriting(point Point, write policy.Verdict, here *scope
 	}
 	switch {
 	case write.Decision == policy.Allowed && here.top == Pass:
-	case write.Decision == policy.Allowed && here.top == Stage && write.Verb == policy.VerbPassthrough && (!point.Has(IsDir) || c.policy.SortsFiles(point.Path)):
+	case write.Decision == policy.Allowed && here.top == Stage && write.Verb == policy.VerbPassthrough && (!point.Has(IsDir) || c.policy.ProfileSplitsDir(point.Path)):
 		// A bind mount could not be replaced by rename, so the file is staged and copied out.
-		// So are the files of a directory in which some that do not exist yet must be held back.
+		// So are the files of a directory in which some that do not exist yet must wait for review.
 	case write.Decision == policy.Allowed:
 		c.mount(Pass, point, write.Rule, here)
 	case here.top == Stage:
 	case point.Has(IsDir):
 		c.restrict(Stage, point, write.Rule, here)
 	case here.top == Pass:
-		c.gaps.frozen = append(c.gaps.frozen, point.Path)
+		c.gaps.readOnly = append(c.gaps.readOnly, point.Path)
 		c.restrict(Protect, point, write.Rule, here)
 	}
 	return access
 }
 
-// lend stages a directory for the sake of paths in it, and returns the rights
-// that the missing ones need beyond those it has.
-func (c *compiler) lend(point Point, l loan, access Access, here *scope) Access {
-	if here.top == hostTree || here.top == fresh || here.top == Share {
-		c.mount(Stage, point, l.rule, here)
+// stageParent stages a directory for the sake of paths in it, and returns the
+// extra rights that creating the missing paths needs.
+func (c *compiler) stageParent(point Point, parent stagedParent, access Access, here *scope) Access {
+	if here.top == hostTree || here.top == sandboxTree || here.top == Share {
+		c.mount(Stage, point, parent.rule, here)
 	}
 	var extra Access
-	for _, path := range l.missing {
+	for _, path := range parent.missing {
 		write := c.policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: true})
 		switch {
 		case here.top == Pass && write.Decision == policy.Staged:
 			c.gaps.unstaged = append(c.gaps.unstaged, path)
 		case here.top == Stage && write.Decision == policy.Allowed && write.Verb != policy.VerbPassthrough:
-			c.gaps.heldBack = append(c.gaps.heldBack, path)
+			c.gaps.stagedDespiteDirect = append(c.gaps.stagedDespiteDirect, path)
 		}
 		if here.top == Stage && (here.access|access)&Create == 0 {
-			// Landlock cannot name what does not exist. Read is never lent: it would expose the siblings.
+			// Landlock cannot name a path that does not exist, so its parent gets the rights.
+			// The parent never gets Read, which would expose the siblings.
 			extra = Modify | Create
 			c.plan.Lent = append(c.plan.Lent, Missing{path, point.Path})
 		}
@@ -332,9 +335,9 @@ func (c *compiler) lend(point Point, l loan, access Access, here *scope) Access 
 	return extra
 }
 
-// restrict adds a mount that holds back what the one below it would allow.
-// Below a Pass the directories on the way are pinned: renaming one would carry
-// the mount off, and leave its path free on the host.
+// restrict adds a mount that allows less than the one beneath it. Below a Pass it
+// also pins the directories in between: renaming one would move the mount away,
+// and leave its path writable on the host.
 func (c *compiler) restrict(kind MountKind, point Point, rule string, here *scope) {
 	if here.top == Pass {
 		for dir := filepath.Dir(point.Path); dir != here.mount && !c.pinned[dir]; dir = filepath.Dir(dir) {

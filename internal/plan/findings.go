@@ -28,7 +28,7 @@ type Findings struct {
 	ForeignFiles bool
 }
 
-// Point is an existing path that holds no symlink.
+// Point is a path that exists and has no symlink in it.
 type Point struct {
 	Path  string
 	Facts Facts
@@ -46,7 +46,7 @@ const (
 	Listening           // a socket that a host process has bound
 	Loader              // the dynamic loader of allowed programs
 	Unsearched          // a directory that could not be listed, but may be entered
-	OnTheWay            // a denied directory above a grant that lifts the deny
+	DeniedAncestor      // a denied directory above a grant that lifts the deny
 	BehindProtectedLink // the target of a protected symlink
 	Tracked             // git tracks it, or something below it
 	HardLinked          // a file with another name

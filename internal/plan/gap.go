@@ -52,7 +52,7 @@ const (
 	GapWritableCopy Gap = "writable-copy"
 	// GapExposed leaves Paths as open as the directory above, which is written on the host.
 	GapExposed Gap = "exposed"
-	// GapStandIn lets what stands in a copy for a denied path be listed and removed.
+	// GapStandIn lets the placeholder that a copy has for a denied path be listed and removed.
 	GapStandIn Gap = "stand-in"
 	// GapOtherName lets a denied file be read if another of its hard links can.
 	GapOtherName Gap = "other-name"
@@ -62,30 +62,30 @@ const (
 	GapHardLink Gap = "hard-link"
 )
 
-// admit is limit for a shortfall that a probe can show.
-func (c *Capability) admit(gap Gap, reason, fix string) {
-	c.limit(reason, fix)
-	c.mark(gap, nil)
+// addGap is addLimit for a shortfall that a probe can show.
+func (c *Capability) addGap(gap Gap, reason, fix string) {
+	c.addLimit(reason, fix)
+	c.tagLastShortfall(gap, nil)
 }
 
-// admitBelow is admit for a shortfall that holds at these paths, if there are any.
-func (c *Capability) admitBelow(gap Gap, paths []string, reason, fix string) {
+// addGapBelow is addGap for a shortfall that applies only at or below paths. It does nothing without paths.
+func (c *Capability) addGapBelow(gap Gap, paths []string, reason, fix string) {
 	if len(paths) > 0 {
-		c.limit(reason, fix)
-		c.mark(gap, slices.Sorted(slices.Values(paths)))
+		c.addLimit(reason, fix)
+		c.tagLastShortfall(gap, slices.Sorted(slices.Values(paths)))
 	}
 }
 
-// admitAt is limitAt for a shortfall that a probe can show.
-func (c *Capability) admitAt(gap Gap, paths []string, reason, fix string) {
+// addGapAt is addLimitAt for a shortfall that a probe can show.
+func (c *Capability) addGapAt(gap Gap, paths []string, reason, fix string) {
 	if len(paths) > 0 {
-		c.limitAt(paths, reason, fix)
-		c.mark(gap, paths)
+		c.addLimitAt(paths, reason, fix)
+		c.tagLastShortfall(gap, paths)
 	}
 }
 
-// mark names the latest shortfall.
-func (c *Capability) mark(gap Gap, paths []string) {
+// tagLastShortfall sets the Gap and Paths of the shortfall that was added last.
+func (c *Capability) tagLastShortfall(gap Gap, paths []string) {
 	latest := &c.Shortfalls[len(c.Shortfalls)-1]
 	latest.Gap, latest.Paths = gap, paths
 }
@@ -100,13 +100,13 @@ func (f *Findings) pointsWhere(facts Facts, test func(Point) bool) (paths []stri
 	return paths
 }
 
-// admitWildcards owns up for the grants that pass a test: a wall can only be put at a path that exists.
-// Those of an agent's profile need no wall: they sort the files of a directory that it stages.
-func (c *Capability) admitWildcards(p *policy.Policy, test func(policy.Verb) bool) {
+// addWildcardGap reports wildcard grants whose verb passes test: a mount or a Landlock rule needs a path that exists.
+// The wildcards of an agent's profile need neither, since they only choose among the files of a staged directory.
+func (c *Capability) addWildcardGap(p *policy.Policy, test func(policy.Verb) bool) {
 	if slices.ContainsFunc(p.Rules, func(r policy.Rule) bool {
 		_, literal := r.Literal()
 		return !literal && r.Profile() == "" && test(r.Verb)
 	}) {
-		c.admit(GapWildcard, "a grant with a wildcard holds only for what matched when the run began, and a `**/` one only where denies are looked for", "grant a directory")
+		c.addGap(GapWildcard, "a grant with a wildcard holds only for what matched when the run began, and a `**/` one only where denies are looked for", "grant a directory")
 	}
 }

@@ -9,28 +9,28 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// lowering turns the mounts that a policy calls for into what Landlock and a copy can do alone.
-type lowering struct {
+// landlockCompiler turns the mounts that a policy calls for into what Landlock and a copy can do alone.
+type landlockCompiler struct {
 	*compiler
-	low *Plan
+	out *Plan
 
-	copiedOut []string               // passthrough directories that go by way of the copy
-	exposed   map[MountKind][]string // below a Pass, where nothing can hold them back
-	guarded   []string               // protected, but in the copy
+	copiedOut      []string               // passthrough directories that go by way of the copy
+	exposed        map[MountKind][]string // below a Pass, where nothing can hold them back
+	writableInCopy []string               // protected paths that can still be changed in the copy
 }
 
-func (c *compiler) withoutMounts(f *Findings, h host.Host) (*Plan, Report) {
+func (c *compiler) forLandlock(f *Findings, h host.Host) (*Plan, Report) {
 	net := c.policy.Net
-	l := &lowering{compiler: c, exposed: map[MountKind][]string{}, low: &Plan{
+	l := &landlockCompiler{compiler: c, exposed: map[MountKind][]string{}, out: &Plan{
 		Isolation: Landlock, LandlockABI: h.LandlockABI, Unsupervised: h.NoListener, UDP: net.Open(),
 		Mounts: []Mount{}, Grants: []Grant{}, CopyGrants: c.plan.Grants, Lent: c.plan.Lent,
 	}}
 	for _, m := range c.plan.Mounts {
-		l.lower(m)
+		l.translateMount(m)
 	}
 	l.cutHoles(f)
 	l.grantHost(f)
-	return l.low, l.report(f)
+	return l.out, l.report(f)
 }
 
 // Above returns the deepest Stage or Pass that holds path.
@@ -43,78 +43,82 @@ func (p *Plan) Above(path string) (top Mount) {
 	return top
 }
 
-// passed reports whether Landlock lets writes to path reach the host.
-func (l *lowering) passed(path string) bool {
-	return slices.ContainsFunc(l.low.Mounts, func(m Mount) bool { return m.Kind == Pass && tree.Within(path, m.Path) })
+// passesThrough reports whether Landlock lets writes to path reach the host.
+func (l *landlockCompiler) passesThrough(path string) bool {
+	return slices.ContainsFunc(l.out.Mounts, func(m Mount) bool { return m.Kind == Pass && tree.Within(path, m.Path) })
 }
 
-func (l *lowering) lower(m Mount) {
-	above := l.low.Above(m.Path)
+func (l *landlockCompiler) translateMount(m Mount) {
+	above := l.out.Above(m.Path)
 	switch {
 	case m.Kind == Pin:
-	case (m.Kind == Stage || m.Kind == Protect || m.Kind == Mask) && l.passed(m.Path):
-		if m.Rule != hostSocketRule {
+	case (m.Kind == Stage || m.Kind == Protect || m.Kind == Mask) && l.passesThrough(m.Path):
+		if !m.masksHostSocket() {
 			l.exposed[m.Kind] = append(l.exposed[m.Kind], m.Path)
 		}
-	case m.Kind == Pass && above.Kind == Stage && l.goesByCopy(m):
+	case m.Kind == Pass && above.Kind == Stage && l.needsCopyOut(m):
 		l.copiedOut = append(l.copiedOut, m.Path)
 	case m.Kind == Protect && above.Kind == Stage:
-		l.guarded = append(l.guarded, m.Path)
-	case m.Kind == Protect, m.Rule == hostSocketRule:
+		l.writableInCopy = append(l.writableInCopy, m.Path)
+	case m.Kind == Protect, m.masksHostSocket():
 	default:
-		l.low.Mounts = append(l.low.Mounts, m)
+		l.out.Mounts = append(l.out.Mounts, m)
 	}
 }
 
-// goesByCopy reports whether a passthrough directory has to be copied out: a
-// grant cannot spare what is in it, and in the project a link would not pass for it.
-func (l *lowering) goesByCopy(pass Mount) bool {
+// needsCopyOut reports whether a passthrough directory must be written in the copy and
+// then copied to the host. Landlock cannot restrict a path inside a directory that it
+// grants, and in the project a symlink to the host's directory would not behave like it.
+func (l *landlockCompiler) needsCopyOut(pass Mount) bool {
 	if l.policy.Decide(policy.OpWrite, policy.Target{Path: pass.Path, Dir: pass.Dir}).Verb != policy.VerbPassthrough {
 		return false
 	}
 	return l.hidesProject() && tree.Within(pass.Path, l.policy.Root) || slices.ContainsFunc(l.plan.Mounts, func(m Mount) bool {
-		return (m.Kind == Stage || m.Kind == Protect || m.Kind == Mask && m.Rule != hostSocketRule) && tree.Within(m.Path, pass.Path)
+		restricts := m.Kind == Stage || m.Kind == Protect || m.Kind == Mask && !m.masksHostSocket()
+		return restricts && tree.Within(m.Path, pass.Path)
 	})
 }
 
 // hidesProject reports whether the project is copied whole, so that the real one can be closed.
-func (l *lowering) hidesProject() bool {
-	return l.low.Above(l.policy.Root).Kind == Stage && !tree.Within(l.policy.Home, l.policy.Root)
+func (l *landlockCompiler) hidesProject() bool {
+	return l.out.Above(l.policy.Root).Kind == Stage && !tree.Within(l.policy.Home, l.policy.Root)
 }
 
-func (l *lowering) cutHoles(f *Findings) {
+func (l *landlockCompiler) cutHoles(f *Findings) {
 	holes := []Hole{{"/dev", true}, {"/run", true}}
 	if l.hidesProject() {
 		holes = append(holes, Hole{l.policy.Root, true})
 	}
-	for _, m := range l.low.Mounts {
+	for _, m := range l.out.Mounts {
 		if m.Kind == Mask {
 			holes = append(holes, Hole{m.Path, m.Dir})
 		}
 	}
 	for _, point := range f.Points {
-		if point.Has(OnTheWay) && !l.passed(point.Path) {
+		if point.Has(DeniedAncestor) && !l.passesThrough(point.Path) {
 			holes = append(holes, Hole{point.Path, true})
 		}
 	}
-	// No grant can be taken back, so what a rule names is left out even before it exists.
+	// A Landlock grant cannot be taken back, so a denied path gets its hole even before it exists.
 	for _, rule := range l.policy.Rules {
 		path, literal := rule.Literal()
-		if literal && rule.Verb == policy.VerbDeny && !rule.Soft && !tree.Within(path, "/proc") && !l.passed(path) &&
-			l.policy.Decide(policy.OpRead, policy.Target{Path: path}).Verb == policy.VerbDeny {
+		if !literal || rule.Verb != policy.VerbDeny || rule.Soft || tree.Within(path, "/proc") {
+			continue
+		}
+		if !l.passesThrough(path) && l.policy.Decide(policy.OpRead, policy.Target{Path: path}).Verb == policy.VerbDeny {
 			holes = append(holes, Hole{Path: path})
 		}
 	}
 	slices.SortStableFunc(holes, func(a, b Hole) int { return tree.Compare(a.Path, b.Path) })
-	l.low.Holes = slices.CompactFunc(holes, func(a, b Hole) bool { return a.Path == b.Path })
+	l.out.Holes = slices.CompactFunc(holes, func(a, b Hole) bool { return a.Path == b.Path })
 }
 
-func (l *lowering) inHole(path string) bool {
-	return slices.ContainsFunc(l.low.Holes, func(hole Hole) bool { return tree.Within(path, hole.Path) })
+func (l *landlockCompiler) inHole(path string) bool {
+	return slices.ContainsFunc(l.out.Holes, func(hole Hole) bool { return tree.Within(path, hole.Path) })
 }
 
 // accessAt is what the policy's grants add up to at path.
-func (l *lowering) accessAt(path string) (access Access) {
+func (l *landlockCompiler) accessAt(path string) (access Access) {
 	for _, grant := range l.plan.Grants {
 		if tree.Within(path, grant.Path) {
 			access |= grant.Access
@@ -124,28 +128,28 @@ func (l *lowering) accessAt(path string) (access Access) {
 }
 
 // grantHost gives reading and executing where the policy does, and writing only where it passes through.
-func (l *lowering) grantHost(f *Findings) {
-	const looking = Read | Execute | Connect
+func (l *landlockCompiler) grantHost(f *Findings) {
+	const readOnlyRights = Read | Execute | Connect
 	granted := map[string]Access{}
 	for _, grant := range l.plan.Grants {
 		if !l.inHole(grant.Path) {
-			granted[grant.Path] = grant.Access & looking
+			granted[grant.Path] = grant.Access & readOnlyRights
 		}
-		if l.passed(grant.Path) {
+		if l.passesThrough(grant.Path) {
 			granted[grant.Path] = grant.Access
 		}
 	}
-	for _, m := range l.low.Mounts {
+	for _, m := range l.out.Mounts {
 		switch access := l.accessAt(m.Path); m.Kind {
 		case Pass:
 			granted[m.Path] |= access
 		case Device:
 			if l.policy.Decide(policy.OpWrite, policy.Target{Path: m.Path, Dir: m.Dir}).Verb != policy.VerbPassthrough {
-				access &= looking
+				access &= readOnlyRights
 			}
 			granted[m.Path] |= access &^ Create
 		case Share:
-			granted[m.Path] |= access & looking
+			granted[m.Path] |= access & readOnlyRights
 		case Socket:
 			granted[m.Path] |= Connect
 		default:
@@ -154,22 +158,22 @@ func (l *lowering) grantHost(f *Findings) {
 	// A grant inside a softly denied directory lifts the deny.
 	for _, path := range f.pointsWhere(Granted, l.liftsDeny) {
 		if l.inHole(path) {
-			granted[path] |= l.accessAt(path) & looking
+			granted[path] |= l.accessAt(path) & readOnlyRights
 		}
 	}
 	for path, access := range granted {
 		if access != 0 {
-			l.low.Grants = append(l.low.Grants, Grant{path, access})
+			l.out.Grants = append(l.out.Grants, Grant{path, access})
 		}
 	}
-	slices.SortFunc(l.low.Grants, func(a, b Grant) int { return cmp.Compare(a.Path, b.Path) })
+	slices.SortFunc(l.out.Grants, func(a, b Grant) int { return cmp.Compare(a.Path, b.Path) })
 }
 
-func (l *lowering) liftsDeny(point Point) bool {
+func (l *landlockCompiler) liftsDeny(point Point) bool {
 	path := point.Path
 	if slices.ContainsFunc(l.plan.Mounts, func(m Mount) bool { return m.Kind == Mask && tree.Within(path, m.Path) }) {
 		return false
 	}
-	return !tree.Within(path, "/dev") && !tree.Within(path, "/run") && (!l.hidesProject() || !tree.Within(path, l.policy.Root)) &&
-		l.policy.Decide(policy.OpRead, point.Target()).Decision != policy.Denied
+	inClosedTree := tree.Within(path, "/dev") || tree.Within(path, "/run") || l.hidesProject() && tree.Within(path, l.policy.Root)
+	return !inClosedTree && l.policy.Decide(policy.OpRead, point.Target()).Decision != policy.Denied
 }

@@ -13,116 +13,118 @@ const (
 	noListener    = "another program holds the seccomp listener, so "
 )
 
-func (l *lowering) report(f *Findings) Report {
+func (l *landlockCompiler) report(f *Findings) Report {
 	capabilities := map[string]Capability{
 		CapRead: l.reportRead(f), CapWrite: l.reportWrite(f), CapDeny: l.reportDeny(f), CapMetadata: l.reportMetadata(),
 		CapNet: l.reportNet(), CapSockets: l.reportSockets(), CapProcesses: l.reportProcesses(), CapLandlock: l.reportLandlock(),
 	}
-	if l.uses(policy.VerbModify) {
+	if l.usesVerb(policy.VerbModify) {
 		capabilities[CapModify] = l.reportModify()
 	}
-	if l.uses(policy.VerbProtect) || l.mounts(Pass) {
+	if l.usesVerb(policy.VerbProtect) || l.hasMount(Pass) {
 		capabilities[CapProtect] = l.reportProtect()
 	}
 	if l.policy.ExecAllowlist {
 		capabilities[CapExec] = l.reportExec(f)
 	}
-	hidden := slices.DeleteFunc(l.hidden, func(h Hidden) bool { return l.passed(h.Path) })
+	hidden := slices.DeleteFunc(l.hidden, func(h Hidden) bool { return l.passesThrough(h.Path) })
 	report := Report{Isolation: Landlock, Capabilities: capabilities, Hidden: hidden}
-	if l.low.LandlockABI == 0 {
+	if l.out.LandlockABI == 0 {
 		return report.Without(noLandlock, getLandlock)
 	}
 	return report
 }
 
-// expose fails c if the Plan could not hold back one kind of mount. danger has a %s for the paths.
-func (l *lowering) expose(c *Capability, kind MountKind, danger string) {
+// failIfExposed marks c unenforceable if mounts of this kind lie below a Pass, where Landlock
+// cannot imitate them. danger has a %s for their paths.
+func (l *landlockCompiler) failIfExposed(c *Capability, kind MountKind, danger string) {
 	paths := l.exposed[kind]
 	if len(paths) == 0 {
 		return
 	}
-	names, fix := make([]string, len(paths)), "leave out --direct (--commit applies the changes if the command succeeds)"
+	fix := "leave out --direct (--commit applies the changes if the command succeeds)"
+	names := make([]string, len(paths))
 	for i, path := range paths {
 		names[i] = shortPath(l.policy, path)
 	}
-	if write := l.policy.Decide(policy.OpWrite, policy.Target{Path: l.low.Above(paths[0]).Path, Dir: true}); write.Verb == policy.VerbPassthrough {
+	if write := l.policy.Decide(policy.OpWrite, policy.Target{Path: l.out.Above(paths[0]).Path, Dir: true}); write.Verb == policy.VerbPassthrough {
 		fix = fmt.Sprintf("narrow %s (%s)", write.Rule, write.Source)
 	}
 	c.fail(fmt.Sprintf(danger, listSome(names))+": without user namespaces, nothing can be spared in a directory that is written on the host", fix+", or "+getNamespaces)
-	c.mark(GapExposed, paths)
+	c.tagLastShortfall(GapExposed, paths)
 }
 
-func (l *lowering) reportRead(f *Findings) Capability {
+func (l *landlockCompiler) reportRead(f *Findings) Capability {
 	read := enforcedBy("Landlock grants; of /dev and /run, only what every program needs, though /dev can be listed")
-	read.admit(GapMetadata, "of what cannot be read, "+seenWithoutReading, getNamespaces)
+	read.addGap(GapMetadata, "of what cannot be read, "+seenWithoutReading, getNamespaces)
 	var closed []string
-	for _, hole := range l.low.Holes {
+	for _, hole := range l.out.Holes {
 		if hole.Dir {
 			closed = append(closed, hole.Path)
 		}
 	}
-	read.admitBelow(GapUnlistable, closed, "a directory with a denied directory below it, such as / and the real home, cannot be listed; "+
+	read.addGapBelow(GapUnlistable, closed, "a directory with a denied directory below it, such as / and the real home, cannot be listed; "+
 		"what the host creates or replaces beside a denied path cannot be read until the next run", getNamespaces)
 	if l.hidesProject() {
-		read.admitBelow(GapClosed, []string{l.policy.Root}, "the project is read in a copy, and its real path is closed", "use relative paths, or $PWD")
+		read.addGapBelow(GapClosed, []string{l.policy.Root}, "the project is read in a copy, and its real path is closed", "use relative paths, or $PWD")
 	}
-	read.admit(GapNotCopied, "a scratch directory, or one that cannot be listed, can be empty in the copy", getNamespaces)
+	read.addGap(GapNotCopied, "a scratch directory, or one that cannot be listed, can be empty in the copy", getNamespaces)
 	if l.policy.Unveil {
-		l.limitUnveiling(&read, f)
+		l.addUnveilLimits(&read, f)
 	}
 	return read
 }
 
-func (l *lowering) reportWrite(f *Findings) Capability {
+func (l *landlockCompiler) reportWrite(f *Findings) Capability {
 	write := enforcedBy("writes go to a copy; Landlock refuses them on the host")
-	if l.low.LandlockABI < TruncateABI {
+	if l.out.LandlockABI < TruncateABI {
 		write.Mechanism += ", and seccomp refuses truncation"
 	}
-	if slices.ContainsFunc(l.low.Mounts, func(m Mount) bool { return m.Kind == Pass }) {
+	if slices.ContainsFunc(l.out.Mounts, func(m Mount) bool { return m.Kind == Pass }) {
 		write.Mechanism += ", except where the policy passes them through"
 	}
-	l.expose(&write, Stage, "writes to %s would not be staged")
-	write.admit(GapUncopied, "staged and scratch paths are written through $HOME, $TMPDIR or a relative path; by its real path each is read-only, /tmp too", getNamespaces)
-	write.limit("outside the project, a file above 1 MB or a directory above 200 files or 4 MB is read-only", "name it with --write")
-	write.limitAt(l.copiedOut, "%s is written in the copy, and reaches the host after each step", "")
-	l.admitLent(&write, !l.low.Unsupervised)
-	write.admitAt(GapUnstaged, l.gaps.unstaged, "%s does not exist, so it is not staged: the directory above it is written on the host", createItFirst)
-	write.limitAt(l.gaps.heldBack, "%s does not exist, so writes to it are staged", createItFirst)
-	l.limitWriteGrants(&write, f)
+	l.failIfExposed(&write, Stage, "writes to %s would not be staged")
+	write.addGap(GapUncopied, "staged and scratch paths are written through $HOME, $TMPDIR or a relative path; by its real path each is read-only, /tmp too", getNamespaces)
+	write.addLimit("outside the project, a file above 1 MB or a directory above 200 files or 4 MB is read-only", "name it with --write")
+	write.addLimitAt(l.copiedOut, "%s is written in the copy, and reaches the host after each step", "")
+	l.addStagedParentGap(&write, !l.out.Unsupervised)
+	write.addGapAt(GapUnstaged, l.gaps.unstaged, "%s does not exist, so it is not staged: the directory above it is written on the host", createItFirst)
+	write.addLimitAt(l.gaps.stagedDespiteDirect, "%s does not exist, so writes to it are staged", createItFirst)
+	l.addWriteLimits(&write, f)
 	return write
 }
 
-func (l *lowering) reportProtect() Capability {
+func (l *landlockCompiler) reportProtect() Capability {
 	protect := enforcedBy("Landlock refuses writes to the host's files")
-	l.expose(&protect, Protect, "the command could change %s")
-	protect.admitAt(GapWritableCopy, l.guarded, "%s can be changed in the copy; the change is dropped, and never reaches the host", getNamespaces)
+	l.failIfExposed(&protect, Protect, "the command could change %s")
+	protect.addGapAt(GapWritableCopy, l.writableInCopy, "%s can be changed in the copy; the change is dropped, and never reaches the host", getNamespaces)
 	if l.passesDirectory() {
-		protect.admit(GapNewNameOnHost, "where writes reach the host, a risky, protected or denied file that does not exist yet can be created", "stage the writes, or check the list at the end of the run")
+		protect.addGap(GapNewNameOnHost, "where writes reach the host, a risky, protected or denied file that does not exist yet can be created", "stage the writes, or check the list at the end of the run")
 	}
-	if l.uses(policy.VerbProtect) {
-		protect.admit(GapNewName, "a protected path that does not exist yet can be created in the stage", "")
+	if l.usesVerb(policy.VerbProtect) {
+		protect.addGap(GapNewName, "a protected path that does not exist yet can be created in the stage", "")
 	}
 	return protect
 }
 
-func (l *lowering) reportDeny(f *Findings) Capability {
+func (l *landlockCompiler) reportDeny(f *Findings) Capability {
 	deny := enforcedBy("denied files are left out of the copy, and out of Landlock's grants")
-	l.expose(&deny, Mask, "the command could read and change %s")
-	deny.limit("outside the project, a file that the host creates during a run is readable until the next one, unless a rule names it without a wildcard", "deny the directory that will hold it")
-	if slices.ContainsFunc(l.low.Mounts, func(m Mount) bool { return m.Kind == Pass && m.Dir }) {
-		deny.limit("where writes reach the host, a denied file that the host creates during a run can be read and changed", getNamespaces)
+	l.failIfExposed(&deny, Mask, "the command could read and change %s")
+	deny.addLimit("outside the project, a file that the host creates during a run is readable until the next one, unless a rule names it without a wildcard", "deny the directory that will hold it")
+	if slices.ContainsFunc(l.out.Mounts, func(m Mount) bool { return m.Kind == Pass && m.Dir }) {
+		deny.addLimit("where writes reach the host, a denied file that the host creates during a run can be read and changed", getNamespaces)
 	}
-	deny.limit("outside the project, the name of a denied file can be listed, and so can those in a denied directory that is created during a run", "")
-	deny.admit(GapStandIn, "in the copy, a link or an empty directory can stand in for a denied path; changing that does nothing to the host's", "")
-	deny.admit(GapOtherName, "a denied file with a hard link that is readable can be so by its own name too", "deny that link too")
-	l.limitDenies(&deny, f)
-	deny.limitAt(l.gaps.tracked, "git tracks %s: its history stays readable, and in the copy git takes it for deleted", "git rm --cached it, or lift the deny")
+	deny.addLimit("outside the project, the name of a denied file can be listed, and so can those in a denied directory that is created during a run", "")
+	deny.addGap(GapStandIn, "in the copy, a link or an empty directory can stand in for a denied path; changing that does nothing to the host's", "")
+	deny.addGap(GapOtherName, "a denied file with a hard link that is readable can be so by its own name too", "deny that link too")
+	l.addDenyLimits(&deny, f)
+	deny.addLimitAt(l.gaps.tracked, "git tracks %s: its history stays readable, and in the copy git takes it for deleted", "git rm --cached it, or lift the deny")
 	return deny
 }
 
-func (l *lowering) reportMetadata() Capability {
+func (l *landlockCompiler) reportMetadata() Capability {
 	metadata := enforcedBy("seccomp hands changes of mode, owner, times and attributes to the keeper, which makes them only in the copy and where writes pass through")
-	if l.low.Unsupervised {
+	if l.out.Unsupervised {
 		metadata.Mechanism = "seccomp refuses changes of attributes"
 		metadata.add(Shortfall{Reason: noListener + "the modes and times of your files on the host can be changed", Fix: getListener, Notable: true})
 	}
@@ -134,36 +136,36 @@ func WantsNetwork(rules policy.Net) bool {
 	return rules.Mode != policy.NetDeny || len(rules.Hosts)+len(rules.Ports)+len(rules.HostPorts) > 0
 }
 
-func (l *lowering) reportNet() Capability {
+func (l *landlockCompiler) reportNet() Capability {
 	net := enforcedBy("sockets are tied to the loopback, and the keeper makes each connection; a local proxy carries what the policy allows")
 	switch {
-	case l.low.Unsupervised && WantsNetwork(l.policy.Net) && l.low.LandlockABI >= PortsABI:
+	case l.out.Unsupervised && WantsNetwork(l.policy.Net) && l.out.LandlockABI >= PortsABI:
 		net.Mechanism = "Landlock allows only the ports of a local proxy and of net.host-ports"
 		net.add(Shortfall{Reason: noListener + "nothing can listen, and the proxy's port and the host ports are open on every host", Fix: getListener, Notable: true})
-	case l.low.Unsupervised:
+	case l.out.Unsupervised:
 		net.Mechanism = "seccomp refuses TCP sockets"
 		net.add(Shortfall{Reason: noListener + "there is no TCP at all, not even on the loopback", Fix: getListener, Notable: true})
 	default:
-		net.limit("the loopback is the host's: its programs can reach every server inside, and the proxy, and a port that is taken there is taken inside", getNamespaces)
-		net.limit("where pidfd_getfd is refused, as in Docker, a socket that was bound first cannot connect", getNamespaces)
+		net.addLimit("the loopback is the host's: its programs can reach every server inside, and the proxy, and a port that is taken there is taken inside", getNamespaces)
+		net.addLimit("where pidfd_getfd is refused, as in Docker, a socket that was bound first cannot connect", getNamespaces)
 	}
-	if l.low.UDP {
-		net.limit("UDP is open, for looking up names; it is not logged, and a reload does not close it", "")
+	if l.out.UDP {
+		net.addLimit("UDP is open, for looking up names; it is not logged, and a reload does not close it", "")
 	} else {
-		net.limit("there is no UDP and so no name lookup: a program that ignores HTTPS_PROXY reaches hosts only by address", getNamespaces)
+		net.addLimit("there is no UDP and so no name lookup: a program that ignores HTTPS_PROXY reaches hosts only by address", getNamespaces)
 	}
 	return net
 }
 
-func (l *lowering) reportSockets() Capability {
+func (l *landlockCompiler) reportSockets() Capability {
 	switch {
-	case !l.low.Unsupervised:
+	case !l.out.Unsupervised:
 		sockets := enforcedBy("the keeper makes each connection, to the sandbox's own sockets and the granted ones")
-		if l.low.LandlockABI < SocketsABI {
-			sockets.limit("there are no Unix datagram sockets", "upgrade to Linux 7.1 or later (Landlock ABI 9)")
+		if l.out.LandlockABI < SocketsABI {
+			sockets.addLimit("there are no Unix datagram sockets", "upgrade to Linux 7.1 or later (Landlock ABI 9)")
 		}
 		return sockets
-	case l.low.LandlockABI >= SocketsABI:
+	case l.out.LandlockABI >= SocketsABI:
 		return enforcedBy("Landlock")
 	}
 	sockets := enforcedBy("seccomp refuses Unix sockets")
@@ -171,25 +173,25 @@ func (l *lowering) reportSockets() Capability {
 	return sockets
 }
 
-func (l *lowering) reportProcesses() Capability {
+func (l *landlockCompiler) reportProcesses() Capability {
 	processes := enforcedBy("Landlock refuses tracing and signalling the host's processes; no capabilities, no new privileges, a seccomp filter")
-	if l.low.LandlockABI < ScopesABI {
+	if l.out.LandlockABI < ScopesABI {
 		processes.Mechanism = "Landlock refuses tracing the host's processes, and the keeper checks each signal; no capabilities, no new privileges, a seccomp filter"
 	}
 	switch {
-	case l.low.Unsupervised && l.low.LandlockABI < ScopesABI:
+	case l.out.Unsupervised && l.out.LandlockABI < ScopesABI:
 		processes.Mechanism = "Landlock refuses tracing the host's processes; no capabilities, no new privileges, a seccomp filter"
 		processes.add(Shortfall{Reason: noListener + "your other processes can be signalled, and their priority changed", Fix: getListener, Notable: true})
-	case l.low.Unsupervised:
-		processes.limit(noListener+"the priority of your other processes can be changed", getListener)
+	case l.out.Unsupervised:
+		processes.addLimit(noListener+"the priority of your other processes can be changed", getListener)
 	}
-	processes.limit("the host's processes and their command lines can be seen, and its files locked; there is no System V IPC", getNamespaces)
-	processes.limit("if escrow and its keeper are both killed, commands stay confined but go on running", "")
+	processes.addLimit("the host's processes and their command lines can be seen, and its files locked; there is no System V IPC", getNamespaces)
+	processes.addLimit("if escrow and its keeper are both killed, commands stay confined but go on running", "")
 	return processes
 }
 
-func (l *lowering) reportLandlock() Capability {
+func (l *landlockCompiler) reportLandlock() Capability {
 	landlock := l.compiler.reportLandlock()
-	landlock.Mechanism = fmt.Sprintf("Landlock ABI %d", l.low.LandlockABI)
+	landlock.Mechanism = fmt.Sprintf("Landlock ABI %d", l.out.LandlockABI)
 	return landlock
 }

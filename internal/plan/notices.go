@@ -10,8 +10,8 @@ import (
 	"github.com/escrow/escrow/internal/text"
 )
 
-// Notices are the few lines that a run starts with: the policy files, what is
-// hidden in the project, the grants that a deny overrules, and where the walls fall short. They are not escaped.
+// Notices are the few lines that a run starts with: the policy files, what is hidden in the
+// project, the grants that a deny overrules, and where enforcement falls short. They are not escaped.
 func Notices(f *Findings, report Report) []string {
 	const mostHidden, mostOverruled, mostShortfalls = 2, 1, 2
 	p := f.Policy
@@ -79,7 +79,7 @@ func describeHidden(p *policy.Policy, hidden []Hidden) []string {
 	lines := make([]string, len(causes))
 	for i, cause := range causes {
 		// Directories and shallow paths come first: they are what a build misses.
-		slices.SortStableFunc(names[cause], func(a, b string) int { return prominence(a) - prominence(b) })
+		slices.SortStableFunc(names[cause], func(a, b string) int { return displayRank(a) - displayRank(b) })
 		lines[i] = fmt.Sprintf("hiding %s (%s)", listSome(names[cause]), cause)
 	}
 	return lines
@@ -93,7 +93,7 @@ func describeOverruled(f *Findings) (lines []string) {
 			continue
 		}
 		path, literal := rule.Literal()
-		// Only the kind of a file whose name a deny matches is worth looking up.
+		// Finding out whether path is a directory takes a search, so first see whether any deny matches it.
 		if !literal || p.Decide(policy.OpRead, policy.Target{Path: path}).Verb != policy.VerbDeny {
 			continue
 		}
@@ -111,7 +111,7 @@ func describeOverruled(f *Findings) (lines []string) {
 	return lines
 }
 
-func prominence(name string) int {
+func displayRank(name string) int {
 	if dir, ok := strings.CutSuffix(name, "/"); ok {
 		return 2 * strings.Count(dir, "/")
 	}

@@ -1,5 +1,13 @@
-// Package plan compiles a Policy for a Host into the walls to build and a
-// report of what they enforce.
+// Package plan compiles a Policy for a Host into the mounts and Landlock grants
+// that a sandbox sets up, and a report of what they enforce. It does no I/O.
+//
+// [Compile] takes the [Findings] that package survey gathered. It visits their
+// points from the root down, and adds a [Mount] or a [Grant] wherever the policy's
+// verdict differs from the one inherited. That is the [Plan] for the namespaces
+// isolation. The plans for Landlock alone and for Seatbelt are derived from it.
+//
+// The [Report] lists each [Capability] that the policy needs, with every
+// [Shortfall] of the kernel. [Report.Check] refuses a run that cannot be enforced.
 package plan
 
 // MountKind says what a Mount puts at its path.
@@ -37,6 +45,9 @@ type Mount struct {
 	Rule string    `json:"rule,omitempty"`
 }
 
+// masksHostSocket reports whether m hides a listening socket of the host, and so comes from no rule of the policy.
+func (m Mount) masksHostSocket() bool { return m.Rule == hostSocketRule }
+
 // Access is a set of rights to a file or to everything below a directory.
 type Access uint8
 
@@ -64,7 +75,7 @@ type Hole struct {
 	Dir  bool   `json:"dir"`
 }
 
-// Plan is everything that a sandbox needs to put its walls up.
+// Plan is everything that a sandbox needs to enforce a policy.
 type Plan struct {
 	Isolation   string  `json:"isolation"`
 	LandlockABI int     `json:"landlock_abi"`

@@ -11,7 +11,7 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// Status says how much of a capability the walls deliver.
+// Status says how much of a capability is enforced.
 type Status string
 
 // The statuses, from best to worst.
@@ -41,7 +41,7 @@ func capabilityNames() []string {
 	return []string{CapRead, CapWrite, CapModify, CapProtect, CapDeny, CapMetadata, CapExec, CapNet, CapSockets, CapProcesses, CapLandlock, CapSeatbelt}
 }
 
-// Capability is one thing that a policy asks of the walls.
+// Capability is one thing that a policy needs the sandbox to enforce.
 type Capability struct {
 	Status    Status `json:"status"`
 	Mechanism string `json:"mechanism"`
@@ -54,10 +54,10 @@ type Capability struct {
 type Shortfall struct {
 	Reason string `json:"reason"`
 	Fix    string `json:"fix,omitempty"`
-	// Notable says that it comes of this policy or project, rather than of how
-	// Linux works, so that a run mentions it.
+	// Notable says that the cause is this policy or project, and not how Linux
+	// works. A run mentions such a shortfall when it starts.
 	Notable bool `json:"-"`
-	// Gap is set if a probe can show the shortfall, and Paths if only at or below those.
+	// Gap is set if a probe can show the shortfall. Paths is set if it applies only at or below those paths.
 	Gap   Gap      `json:"gap,omitempty"`
 	Paths []string `json:"-"`
 }
@@ -109,19 +109,19 @@ func enforcedBy(mechanism string) Capability {
 	return Capability{Status: Enforced, Mechanism: mechanism}
 }
 
-// limit records a shortfall that comes of how Linux works.
-func (c *Capability) limit(reason, fix string) {
+// addLimit records a shortfall that comes of how Linux works.
+func (c *Capability) addLimit(reason, fix string) {
 	c.add(Shortfall{Reason: reason, Fix: fix})
 }
 
-// limitAt records a shortfall of these paths, if there are any. Its reason has a %s for them.
-func (c *Capability) limitAt(paths []string, reason, fix string) {
+// addLimitAt records a shortfall of these paths, if there are any. Its reason has a %s for them.
+func (c *Capability) addLimitAt(paths []string, reason, fix string) {
 	if len(paths) > 0 {
 		c.add(Shortfall{Reason: fmt.Sprintf(reason, listSome(slices.Compact(slices.Sorted(slices.Values(paths))))), Fix: fix, Notable: true})
 	}
 }
 
-// fail makes c unenforceable. It precedes any limit.
+// fail makes c unenforceable. Call it before adding limits: Check reports the first shortfall.
 func (c *Capability) fail(reason, fix string) {
 	c.Status = Unenforceable
 	c.add(Shortfall{Reason: reason, Fix: fix, Notable: true})

@@ -60,23 +60,23 @@ func Builtin(name string) (string, error) {
 	name = strings.TrimPrefix(name, builtinPrefix)
 	data, err := builtinFiles.ReadFile("builtin/" + name + ".toml")
 	if err != nil {
-		return "", origin{name: "builtin"}.unknown("name", name, Builtins())
+		return "", origin{name: "builtin"}.unknownWord("name", name, Builtins())
 	}
 	return string(data), nil
 }
 
-func (pl *place) builtinLayer(source string) (*layer, error) {
+func (pc *pathContext) builtinLayer(source string) (*layer, error) {
 	content, err := Builtin(source)
 	if err != nil {
 		return nil, err
 	}
 	if profileOf(source) != "" {
-		content = relocate(content, pl.environ)
+		content = relocate(content, pc.environ)
 	}
-	return pl.parseLayer(source, content, false)
+	return pc.parseLayer(source, content, false)
 }
 
-func builtinTable(source string) (*value, error) {
+func builtinTable(source string) (*tomlValue, error) {
 	content, err := Builtin(source)
 	if err != nil {
 		return nil, err
@@ -84,10 +84,10 @@ func builtinTable(source string) (*value, error) {
 	return parseTOML(source, content)
 }
 
-var catalogue = sync.OnceValues(func() (*value, error) { return builtinTable(sourceCatalogue) })
+var catalogue = sync.OnceValues(func() (*tomlValue, error) { return builtinTable(sourceCatalogue) })
 
 // list returns the items under key, which may be missing.
-func (v *value) list(key string) []*value {
+func (v *tomlValue) list(key string) []*tomlValue {
 	if entry := v.byKey[key]; entry != nil {
 		return entry.items
 	}
@@ -104,21 +104,21 @@ func CredentialTypes() (types []string) {
 	return types
 }
 
-func checkCredentialType(v *value) error {
+func checkCredentialType(v *tomlValue) error {
 	if types := CredentialTypes(); !slices.Contains(types, v.text) {
-		return v.unknown("credential type", v.text, types)
+		return v.unknownWord("credential type", v.text, types)
 	}
 	return nil
 }
 
-// addCatalogue denies the files and variables of every type that is not lifted.
-func (pl *place) addCatalogue(p *Policy) error {
+// addCatalogue denies the files and variables of every credential type that p does not allow.
+func (pc *pathContext) addCatalogue(p *Policy) error {
 	table, err := catalogue()
 	if err != nil {
 		return err
 	}
 	for _, kind := range table.items {
-		rules, err := pl.credentialRules(kind)
+		rules, err := pc.credentialRules(kind)
 		if err != nil {
 			return err
 		}
@@ -137,7 +137,7 @@ func (pl *place) addCatalogue(p *Policy) error {
 	return nil
 }
 
-func (pl *place) credentialRules(kind *value) (rules []Rule, _ error) {
+func (pc *pathContext) credentialRules(kind *tomlValue) (rules []Rule, _ error) {
 	source := sourceCatalogue + ":" + kind.key
 	add := func(pattern, written string, byName bool) {
 		// A file inside a denied directory is listed in case it is a symlink out of it.
@@ -148,7 +148,7 @@ func (pl *place) credentialRules(kind *value) (rules []Rule, _ error) {
 		}
 	}
 	for _, path := range kind.list("paths") {
-		patterns, err := pl.patterns(path.origin, path.text)
+		patterns, err := pc.patterns(path.origin, path.text)
 		if err != nil {
 			return nil, err
 		}
@@ -160,20 +160,22 @@ func (pl *place) credentialRules(kind *value) (rules []Rule, _ error) {
 		add("**/"+name.text, "**/"+name.text, true)
 	}
 	for _, name := range kind.list("file-variables") {
-		for path := range strings.SplitSeq(getenv(pl.environ, name.text), ":") {
+		for path := range strings.SplitSeq(getenv(pc.environ, name.text), ":") {
 			// /dev/null is how such a file is turned off.
-			if path != "" && !tree.Within(path, "/dev") {
-				if path = pl.file(pl.cwd, path); !tree.Within(pl.root, path) && !tree.Within(pl.home, path) {
-					add(Quote(path), "$"+name.text, false)
-				}
+			if path == "" || tree.Within(path, "/dev") {
+				continue
+			}
+			path = pc.resolveFile(pc.cwd, path)
+			if !tree.Within(pc.root, path) && !tree.Within(pc.home, path) {
+				add(Quote(path), "$"+name.text, false)
 			}
 		}
 	}
 	return rules, nil
 }
 
-// riskyRules lists what the host will later run or obey.
-func (pl *place) riskyRules() ([]Rule, error) {
+// riskyRules returns the protect rules for the files that the host will later run or obey.
+func (pc *pathContext) riskyRules() ([]Rule, error) {
 	table, err := builtinTable(sourceRisky)
 	if err != nil {
 		return nil, err
@@ -185,20 +187,20 @@ func (pl *place) riskyRules() ([]Rule, error) {
 			source = sourceGitControl
 		}
 		for _, item := range reason.items {
-			pattern, err := pl.expand(item.origin, item.text)
+			pattern, err := pc.expand(item.origin, item.text)
 			if err != nil {
 				return nil, err
 			}
 			rule := Rule{Verb: VerbProtect, Pattern: pattern, Text: reason.key, Source: source, FilesOnly: pattern == "**/.git"}
-			rules = pl.appendRisky(rules, rule)
+			rules = pc.appendRisky(rules, rule)
 		}
 	}
 	for _, name := range ignoreFiles {
-		rules = pl.appendRisky(rules, risky("**/"+name, riskIgnoreFile))
+		rules = pc.appendRisky(rules, riskyRule("**/"+name, riskIgnoreFile))
 	}
-	for _, dir := range pl.pathDirs() {
-		if !tree.Within(dir, pl.root) || tree.Within(pl.home, pl.root) {
-			rule := risky(tree.Join(Quote(dir), "*"), riskOnPath)
+	for _, dir := range pc.pathDirs() {
+		if !tree.Within(dir, pc.root) || tree.Within(pc.home, pc.root) {
+			rule := riskyRule(tree.Join(Quote(dir), "*"), riskOnPath)
 			rule.FilesOnly = true
 			rules = append(rules, rule)
 		}
@@ -206,13 +208,13 @@ func (pl *place) riskyRules() ([]Rule, error) {
 	return rules, nil
 }
 
-func risky(pattern, reason string) Rule {
+func riskyRule(pattern, reason string) Rule {
 	return Rule{Verb: VerbProtect, Pattern: pattern, Text: reason, Source: sourceRisky}
 }
 
-// appendRisky adds rule, and the same for where a symlink leads: the host
-// obeys both the link and its target.
-func (pl *place) appendRisky(rules []Rule, rule Rule) []Rule {
+// appendRisky appends rule and, if its path goes through a symlink, a copy for
+// the resolved path: the host obeys both the link and its target.
+func (pc *pathContext) appendRisky(rules []Rule, rule Rule) []Rule {
 	if rule.Pattern == "" {
 		return rules
 	}
@@ -221,13 +223,14 @@ func (pl *place) appendRisky(rules []Rule, rule Rule) []Rule {
 		return rules
 	}
 	prefix, rest := splitGlob(rule.Pattern)
-	target := pl.resolve(prefix)
+	target := pc.resolve(prefix)
 	if target == prefix || tree.Within(target, "/dev") {
 		return rules
 	}
-	link := tree.Join(pl.resolve(filepath.Dir(prefix)), filepath.Base(prefix))
+	link := tree.Join(pc.resolve(filepath.Dir(prefix)), filepath.Base(prefix))
 	for _, path := range appendNew([]string{prefix}, link, target)[1:] {
-		if rule.Pattern = Quote(path); rest != "" {
+		rule.Pattern = Quote(path)
+		if rest != "" {
 			rule.Pattern = tree.Join(rule.Pattern, rest)
 		}
 		rules = append(rules, rule)

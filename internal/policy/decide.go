@@ -18,8 +18,8 @@ const (
 	ruleNoSocket    = "no rule grants this socket"
 )
 
-// matches holds the rule of each kind that counts for one path.
-type matches struct {
+// matchedRules has, for one path, the winning rule of each kind.
+type matchedRules struct {
 	deny, softDeny, unlessTracked *Rule
 	protect, softProtect          *Rule
 	read, write, exec, socket     *Rule
@@ -54,7 +54,7 @@ func (p *Policy) Decide(op Op, t Target) Verdict {
 	return byDefault(Denied, "unknown operation")
 }
 
-func (p *Policy) decideRead(m *matches) Verdict {
+func (p *Policy) decideRead(m *matchedRules) Verdict {
 	switch {
 	case m.read != nil:
 		return m.read.verdict(Allowed)
@@ -64,7 +64,7 @@ func (p *Policy) decideRead(m *matches) Verdict {
 	return byDefault(Allowed, ruleSubtractive)
 }
 
-func (p *Policy) decideWrite(m *matches, op Op) Verdict {
+func (p *Policy) decideWrite(m *matchedRules, op Op) Verdict {
 	switch {
 	case m.protect != nil:
 		return m.protect.verdict(Denied)
@@ -74,7 +74,7 @@ func (p *Policy) decideWrite(m *matches, op Op) Verdict {
 		return byDefault(Denied, ruleNoWrite)
 	case op == OpCreate && m.write.Verb == VerbModify:
 		return Verdict{Decision: Denied, Rule: m.write.Text, Source: m.write.Source}
-	case !p.Immediate(m.write.Verb):
+	case !p.WritesToHost(m.write.Verb):
 		return m.write.verdict(Staged)
 	case m.risky != nil:
 		return m.risky.verdict(Denied)
@@ -82,7 +82,7 @@ func (p *Policy) decideWrite(m *matches, op Op) Verdict {
 	return m.write.verdict(Allowed)
 }
 
-func (p *Policy) decideExec(m *matches) Verdict {
+func (p *Policy) decideExec(m *matchedRules) Verdict {
 	switch {
 	case m.exec != nil:
 		return m.exec.verdict(Allowed)
@@ -94,13 +94,13 @@ func (p *Policy) decideExec(m *matches) Verdict {
 	return byDefault(Allowed, ruleAnyExec)
 }
 
-// Immediate reports whether the writes that v grants go to the host at once.
-func (p *Policy) Immediate(v Verb) bool {
+// WritesToHost reports whether the writes that v grants go to the host at once.
+func (p *Policy) WritesToHost(v Verb) bool {
 	return v == VerbPassthrough || p.Direct && (v == VerbReadWrite || v == VerbModify)
 }
 
 func (p *Policy) anyReachesHost() bool {
-	return slices.ContainsFunc(p.Rules, func(r Rule) bool { return p.Immediate(r.Verb) })
+	return slices.ContainsFunc(p.Rules, func(r Rule) bool { return p.WritesToHost(r.Verb) })
 }
 
 func (r *Rule) verdict(d Decision) Verdict {
@@ -115,10 +115,10 @@ func byDefault(d Decision, rule string) Verdict {
 }
 
 // match walks down t's path, so that a deeper match replaces a shallower one.
-func (p *Policy) match(t Target) (m matches) {
+func (p *Policy) match(t Target) (m matchedRules) {
 	ix := p.indexed()
-	var buffer [8]*glob
-	m.take(append(buffer[:0], ix.top...))
+	var buffer [8]*compiledRule
+	m.addHits(append(buffer[:0], ix.top...))
 	for start := 1; start < len(t.Path); {
 		end := len(t.Path)
 		if i := strings.IndexByte(t.Path[start:], '/'); i >= 0 {
@@ -127,28 +127,28 @@ func (p *Policy) match(t Target) (m matches) {
 		here, hits := t.Path[:end], buffer[:0]
 		for _, bucket := range ix.candidates(t.Path[start:end]) {
 			for _, g := range bucket {
-				if g.matches(here, t.Dir || end < len(t.Path)) && !p.inert(g, here) {
+				if g.matches(here, t.Dir || end < len(t.Path)) && !p.isDependencySetting(g, here) {
 					hits = append(hits, g)
 				}
 			}
 		}
 		if len(hits) > 0 {
-			m.take(hits)
+			m.addHits(hits)
 		}
 		if m.deny == nil && len(ix.linked) > 0 {
 			m.deny = ix.linked[here]
 		}
 		start = end + 1
 	}
-	if m.unlessTracked != nil && (ix.exempt[t.Path] || p.ordinary(t)) {
+	if m.unlessTracked != nil && (ix.exempt[t.Path] || p.isCredentialException(t)) {
 		m.unlessTracked = nil
 	}
 	return m
 }
 
-// take adds the rules that match at one depth.
-func (m *matches) take(hits []*glob) {
-	slices.SortFunc(hits, func(a, b *glob) int { return a.order - b.order })
+// addHits adds the rules that match at one depth of the path.
+func (m *matchedRules) addHits(hits []*compiledRule) {
+	slices.SortFunc(hits, func(a, b *compiledRule) int { return a.order - b.order })
 	var listed [listCount]*Rule
 	for _, g := range hits {
 		switch {
@@ -157,19 +157,19 @@ func (m *matches) take(hits []*glob) {
 		case g.List != NoList:
 			listed[g.List] = g.Rule
 		case g.Verb.Narrows():
-			m.narrow(g.Rule)
+			m.addRestriction(g.Rule)
 		default:
-			m.grant(g)
+			m.addGrant(g)
 		}
 	}
 	for _, last := range listed {
 		if last != nil && last.Verb == VerbDeny {
-			m.narrow(last)
+			m.addRestriction(last)
 		}
 	}
 }
 
-func (m *matches) narrow(r *Rule) {
+func (m *matchedRules) addRestriction(r *Rule) {
 	switch {
 	case r.Verb == VerbProtect && r.Soft:
 		m.softProtect = r
@@ -184,7 +184,7 @@ func (m *matches) narrow(r *Rule) {
 	}
 }
 
-func (m *matches) grant(g *glob) {
+func (m *matchedRules) addGrant(g *compiledRule) {
 	switch g.Verb {
 	case VerbExec:
 		m.exec = g.Rule
@@ -205,18 +205,21 @@ func (m *matches) grant(g *glob) {
 	}
 }
 
-// lifts reports whether the grant g names something at or below soft. A
-// wildcard from further up does not: it was not aimed there.
-func (g *glob) lifts(soft *Rule) bool { return soft != nil && tree.Within(g.prefix, soft.Prefix()) }
+// lifts reports whether the grant g names a path at or below the soft rule's. A
+// wildcard from further up does not lift a soft rule, since it was not aimed there.
+func (g *compiledRule) lifts(soft *Rule) bool {
+	return soft != nil && tree.Within(g.prefix, soft.Prefix())
+}
 
-// ordinary reports whether a file that is named like a credential is not taken for one.
-func (p *Policy) ordinary(t Target) bool {
+// isCredentialException reports whether a file that is named like a credential lies in a dependency, or is of an allowed type.
+func (p *Policy) isCredentialException(t Target) bool {
 	return p.inDependency(t.Path) || slices.ContainsFunc(p.Lifted, func(r Rule) bool { return r.Matches(t) })
 }
 
-// inert reports whether g matched a package's own settings, which only that package's project obeys.
-func (p *Policy) inert(g *glob, path string) bool {
-	return g.risky && (g.Text == riskWorkflow || g.Text == riskEditor || g.Text == riskHookManager) && g.Floating() && p.inDependency(path)
+// isDependencySetting reports whether g matched a dependency's own CI, editor or hook settings, which this project never obeys.
+func (p *Policy) isDependencySetting(g *compiledRule, path string) bool {
+	isSetting := g.Text == riskWorkflow || g.Text == riskEditor || g.Text == riskHookManager
+	return g.risky && isSetting && g.Floating() && p.inDependency(path)
 }
 
 func (p *Policy) inDependency(path string) bool {

@@ -22,14 +22,15 @@ func ParseDestination(untrusted string) (d Destination, err error) {
 		if err != nil {
 			return d, errors.New("its port is not a number up to 65535")
 		}
-		untrusted, d.Port = name, uint16(port)
+		untrusted = name
+		d.Port = uint16(port)
 	}
 	d.Host, err = ParseHost(untrusted)
 	return d, err
 }
 
-// Entry is the narrowest entry of `hosts` that lets d through or, for this machine, of `host-ports`.
-// It is never a wildcard: anyone can have a name under github.io.
+// Entry returns the narrowest `hosts` entry that allows d, or a `host-ports` entry if d is this machine.
+// The entry is never a wildcard, since anyone can have a name under github.io.
 func (d Destination) Entry() (entry string, isHostPort bool) {
 	switch {
 	case d.Host.Loopback() && d.Port != AnyPort:

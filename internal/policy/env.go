@@ -11,7 +11,7 @@ import (
 // EnvMode is how the environment is filtered.
 type EnvMode string
 
-// The three postures.
+// The values of the `env` key.
 const (
 	EnvPassthrough EnvMode = "passthrough"
 	EnvScrub       EnvMode = "scrub"
@@ -42,10 +42,12 @@ func (p *Policy) Environ(env []string) (kept, dropped []string) {
 	return kept, dropped
 }
 
-// namesGrantedSocket spares SSH_AUTH_SOCK and its like where a rule grants the socket: lifting the credential would open the keys too.
+// namesGrantedSocket reports whether a credential variable such as SSH_AUTH_SOCK names a socket that a rule grants.
+// Such a variable is kept: otherwise the user would have to allow its credential type, which exposes the key files too.
 func (p *Policy) namesGrantedSocket(name, value string) bool {
-	if !slices.Contains(p.Env.Credentials, name) || !strings.HasPrefix(value, "/") || named(p.Env.Deny, name) ||
-		p.Env.Mode == EnvAllowlist && !named(p.Env.Allowlist, name) {
+	isCredentialPath := slices.Contains(p.Env.Credentials, name) && strings.HasPrefix(value, "/")
+	excluded := matchesAnyName(p.Env.Deny, name) || p.Env.Mode == EnvAllowlist && !matchesAnyName(p.Env.Allowlist, name)
+	if !isCredentialPath || excluded {
 		return false
 	}
 	if info, err := os.Stat(value); err != nil || info.Mode().Type() != fs.ModeSocket {
@@ -57,18 +59,18 @@ func (p *Policy) namesGrantedSocket(name, value string) bool {
 
 func (e Env) keeps(name, value string) bool {
 	switch {
-	case named(e.Deny, name) || slices.Contains(e.Credentials, name):
+	case matchesAnyName(e.Deny, name) || slices.Contains(e.Credentials, name):
 		return false
 	case e.Mode == EnvPassthrough:
 		return true
 	case e.Mode == EnvAllowlist:
-		return named(e.Allowlist, name)
+		return matchesAnyName(e.Allowlist, name)
 	}
-	return named(e.Allow, name) || !secretName(name) && !secretValue(value)
+	return matchesAnyName(e.Allow, name) || !secretName(name) && !secretValue(value)
 }
 
-func named(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return matcher{}.name(pattern, name) })
+func matchesAnyName(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matcher{}.matchName(pattern, name) })
 }
 
 // secretName looks at whole words, so that GIT_AUTHOR_NAME and

@@ -37,8 +37,8 @@ func (o origin) errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", o, fmt.Errorf(format, args...))
 }
 
-// unknown is the error for a word that is none of valid.
-func (o origin) unknown(what, word string, valid []string) error {
+// unknownWord is the error for a word that is none of valid.
+func (o origin) unknownWord(what, word string, valid []string) error {
 	err := o.errorf("unknown %s %s", what, quoted(word))
 	if near := nearest(word, valid); near != "" {
 		return hint.Wrap(err, "did you mean %q?", near)
@@ -48,7 +48,7 @@ func (o origin) unknown(what, word string, valid []string) error {
 
 func quoted(word string) string { return `"` + text.Shorten(word, 120) + `"` }
 
-// nearest returns the valid word that word is most likely a slip for, or "".
+// nearest returns the valid word of which word is most likely a misspelling, or "".
 func nearest(word string, valid []string) string {
 	if len(word) > 64 {
 		return ""

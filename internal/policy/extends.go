@@ -8,38 +8,40 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 )
 
-// A reading follows one file's `extends`, depth first.
-type reading struct {
+// A layerReader reads a policy file and all that it `extends`, depth first.
+type layerReader struct {
 	*loader
-	into            *[]*layer
-	complete, found bool
-	open, done      []string
+	into       *[]*layer
+	complete   bool     // see layer.complete
+	needsTrust bool     // the files are the project's own, so a TrustRequest covers them
+	inProgress []string // the chain of files being read, for finding cycles
+	done       []string
 }
 
-// reference reads the builtin or the file that v names.
-func (r *reading) reference(v *value, dir string) error {
+// readReference reads the builtin or the file that v names.
+func (r *layerReader) readReference(v *tomlValue, dir string) error {
 	if !strings.HasPrefix(v.text, builtinPrefix) {
-		path := r.place.file(dir, v.text)
+		path := r.pathContext.resolveFile(dir, v.text)
 		switch {
-		case slices.Contains(r.open, path):
-			return v.errorf("extends forms a cycle: %s", strings.Join(append(r.open, path), " -> "))
-		case len(r.open) > maxExtendsDepth:
+		case slices.Contains(r.inProgress, path):
+			return v.errorf("extends forms a cycle: %s", strings.Join(append(r.inProgress, path), " -> "))
+		case len(r.inProgress) > maxExtendsDepth:
 			return v.errorf("extends is nested deeper than the limit of %d", maxExtendsDepth)
-		case !present(path):
+		case !mayExist(path):
 			err := v.errorf("%s does not exist", path)
 			if slices.Contains(Builtins(), v.text) {
 				return hint.Wrap(err, "did you mean %q?", builtinPrefix+v.text)
 			}
 			return err
 		}
-		return r.file(path)
+		return r.readFile(path)
 	}
 	valid := []string{sourceBuiltin}
 	for _, agent := range agents {
 		valid = append(valid, builtinPrefix+agent)
 	}
 	if !slices.Contains(valid, v.text) {
-		return v.unknown("builtin", v.text, valid)
+		return v.unknownWord("builtin", v.text, valid)
 	}
 	if v.text == sourceBuiltin {
 		r.add(&layer{wantsDefault: true})
@@ -52,7 +54,7 @@ func (r *reading) reference(v *value, dir string) error {
 	return err
 }
 
-func (r *reading) file(path string) error {
+func (r *layerReader) readFile(path string) error {
 	target := r.resolve(path)
 	if slices.Contains(r.done, target) {
 		return nil
@@ -61,22 +63,23 @@ func (r *reading) file(path string) error {
 	if err != nil {
 		return err
 	}
-	if r.found {
-		r.foundFiles = append(r.foundFiles, foundFile{path, digest(raw)})
+	if r.needsTrust {
+		r.projectFiles = append(r.projectFiles, hashedFile{path, digest(raw)})
 	}
-	r.open = append(r.open, target)
-	err = r.text(path, content, filepath.Dir(target))
-	r.open, r.done = r.open[:len(r.open)-1], append(r.done, target)
+	r.inProgress = append(r.inProgress, target)
+	err = r.readText(path, content, filepath.Dir(target))
+	r.inProgress = r.inProgress[:len(r.inProgress)-1]
+	r.done = append(r.done, target)
 	return err
 }
 
-func (r *reading) text(name, content, dir string) error {
+func (r *layerReader) readText(name, content, dir string) error {
 	parsed, err := r.parseLayer(name, content, r.complete)
 	if err != nil {
 		return err
 	}
 	for _, base := range parsed.extends {
-		if err := r.reference(base, dir); err != nil {
+		if err := r.readReference(base, dir); err != nil {
 			return err
 		}
 	}
@@ -84,7 +87,7 @@ func (r *reading) text(name, content, dir string) error {
 	return nil
 }
 
-func (r *reading) add(added *layer) {
+func (r *layerReader) add(added *layer) {
 	added.complete = r.complete
 	*r.into = append(*r.into, added)
 }

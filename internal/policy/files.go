@@ -50,9 +50,9 @@ func cannotRead(path string, err error) error {
 	return fmt.Errorf("cannot read %s: %w", path, err)
 }
 
-// present reports whether anything is at path. What cannot be examined counts,
-// so that reading it fails and its denies are not dropped.
-func present(path string) bool {
+// mayExist reports whether anything is at path. A path that cannot be examined
+// counts as existing, so that reading it fails instead of its denies being dropped.
+func mayExist(path string) bool {
 	var stat syscall.Stat_t
 	err := syscall.Lstat(path, &stat)
 	return !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ENOTDIR)
@@ -88,7 +88,7 @@ func decodeText(name string, data []byte) (string, error) {
 // Resolve follows the symlinks in an absolute path, as far as it exists.
 func Resolve(path string) string { return resolver{}.resolve(path) }
 
-// A resolver remembers what it has seen: most patterns share their directories.
+// A resolver follows symlinks and caches the results, since most patterns share their directories.
 type resolver map[string]resolved
 
 type resolved struct {
@@ -111,14 +111,16 @@ func (r resolver) follow(path string, links *int) resolved {
 	if known, ok := r[path]; ok {
 		return known
 	}
-	result, name := r.follow(path[:slash], links), path[slash+1:]
+	result := r.follow(path[:slash], links)
+	name := path[slash+1:]
 	switch name {
 	case "", ".":
 	case "..":
 		result = resolved{path: filepath.Dir(result.path)}
 	default:
 		dir := result.path
-		if result.path = path; dir != path[:slash] {
+		result.path = path
+		if dir != path[:slash] {
 			result.path = tree.Join(dir, name)
 		}
 		if !result.absent {
@@ -139,8 +141,8 @@ func (r resolver) followLink(dir, path string, links *int) resolved {
 	return r.follow(absolute(dir, string(buffer[:size])), links)
 }
 
-// absolute takes a relative path from dir. It leaves .. for resolve, which
-// knows about symlinks.
+// absolute joins a relative path to dir. It leaves any .. in place for resolve,
+// which knows about symlinks.
 func absolute(dir, path string) string {
 	if strings.HasPrefix(path, "/") {
 		return path

@@ -75,20 +75,20 @@ func (f Flags) Merge(more Flags) Flags {
 	}
 }
 
-func flagValue(flag, text string) *value {
-	return &value{origin: origin{name: flag}, key: strings.TrimLeft(flag, "-"), kind: unstable.String, text: text}
+func flagValue(flag, text string) *tomlValue {
+	return &tomlValue{origin: origin{name: flag}, key: strings.TrimLeft(flag, "-"), kind: unstable.String, text: text}
 }
 
 // parseFlags makes a layer of the flags that stand for a key.
-func (pl *place) parseFlags(f Flags) (*layer, error) {
-	p := layerParser{&layer{allowSpawn: f.AllowSpawn}, pl}
-	paths := func(verb Verb) func(*value) error {
-		return func(v *value) error { return p.addRules(v.origin, string(verb)+":"+v.text, fromCwd(v.text), verb) }
+func (pc *pathContext) parseFlags(f Flags) (*layer, error) {
+	p := layerParser{&layer{allowSpawn: f.AllowSpawn}, pc}
+	paths := func(verb Verb) func(*tomlValue) error {
+		return func(v *tomlValue) error { return p.addRules(v.origin, string(verb)+":"+v.text, fromCwd(v.text), verb) }
 	}
 	for _, flag := range []struct {
 		name   string
 		values []string
-		add    func(*value) error
+		add    func(*tomlValue) error
 	}{
 		{"--mode", strings.Fields(f.Mode), p.modeFlag},
 		{"--rule", f.Rules, p.rule},
@@ -96,13 +96,13 @@ func (pl *place) parseFlags(f Flags) (*layer, error) {
 		{"--write", f.Write, paths(VerbReadWrite)},
 		{"--subtract", f.Subtract, paths(VerbDeny)},
 		{"--write-subtract", f.WriteSubtract, paths(VerbProtect)},
-		{"--allow-cred", commaList(f.AllowCred...), func(v *value) error {
+		{"--allow-cred", commaList(f.AllowCred...), func(v *tomlValue) error {
 			p.credentials = append(p.credentials, v.text)
 			return checkCredentialType(v)
 		}},
-		{"--allow-host", commaList(f.AllowHost...), func(v *value) error { return addHost(&p.net.Hosts, v) }},
-		{"--host-port", commaList(f.HostPort...), func(v *value) error { return addPort(&p.net.HostPorts, v) }},
-		{"--publish", commaList(f.Publish...), func(v *value) error { return addPort(&p.net.Publish, v) }},
+		{"--allow-host", commaList(f.AllowHost...), func(v *tomlValue) error { return addHost(&p.net.Hosts, v) }},
+		{"--host-port", commaList(f.HostPort...), func(v *tomlValue) error { return addPort(&p.net.HostPorts, v) }},
+		{"--publish", commaList(f.Publish...), func(v *tomlValue) error { return addPort(&p.net.Publish, v) }},
 	} {
 		for _, text := range flag.values {
 			if err := flag.add(flagValue(flag.name, text)); err != nil {
@@ -120,7 +120,7 @@ func commaList(values ...string) (items []string) {
 	return items
 }
 
-func (p layerParser) modeFlag(v *value) error {
+func (p layerParser) modeFlag(v *tomlValue) error {
 	if v.text == "closed" || v.text == "ambient-minus-subtract" {
 		return p.setMode(v, "ambient-minus-subtract", "closed")
 	}
@@ -134,7 +134,7 @@ func (p layerParser) netFlag(text string) error {
 	case text == "":
 		return nil
 	case !ok:
-		word, err := flagValue(flag, text).word(string(NetDeny), string(NetLoopback), string(NetAllow), "ports:443,8080")
+		word, err := flagValue(flag, text).oneOf(string(NetDeny), string(NetLoopback), string(NetAllow), "ports:443,8080")
 		p.net.Mode, p.net.ModeSource = NetMode(word), flag
 		return err
 	}

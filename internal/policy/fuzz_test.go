@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-func fuzzPlace() *place {
-	return &place{root: "/nowhere/app", cwd: "/nowhere/app", home: "/nowhere", resolver: resolver{}}
+func fuzzPlace() *pathContext {
+	return &pathContext{root: "/nowhere/app", cwd: "/nowhere/app", home: "/nowhere", resolver: resolver{}}
 }
 
 // checkRules holds what parsed to the form that matching relies on.
@@ -68,8 +68,8 @@ func FuzzMatch(f *testing.F) {
 	f.Add("a*b?c", "axxbyc")
 	f.Add(`*\[é`, "x[é")
 	f.Fuzz(func(t *testing.T, pattern, name string) {
-		got := matcher{}.name(pattern, name)
-		if !(matcher{}).name(Quote(name), name) {
+		got := matcher{}.matchName(pattern, name)
+		if !(matcher{}).matchName(Quote(name), name) {
 			t.Fatalf("%q does not match itself", name)
 		}
 		// The standard library spells classes differently, and can split a character.

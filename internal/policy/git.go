@@ -10,8 +10,9 @@ import (
 )
 
 // sharedGitDir returns the git directory outside the project that the project's git
-// writes to, or "". A .git file can name any place, so that place must point back.
-// Only one that --separate-git-dir made cannot, and it must be no other checkout's.
+// writes to, or "". A .git file can name any directory, so that directory must point
+// back at the project. One made by --separate-git-dir has no such pointer, and is
+// accepted if it belongs to no other checkout.
 func (l *loader) sharedGitDir() string {
 	switch repo := l.repo; {
 	case repo == nil || tree.Within(repo.GitDir, l.root):
@@ -34,13 +35,14 @@ func (l *loader) sharedGitDir() string {
 // isSeparateGitDir reports whether the project's git directory is made for a work tree, and lies in none.
 func (l *loader) isSeparateGitDir(config []byte) bool {
 	dir := l.repo.GitDir
-	return gitrepo.ConfigValue(config, "core.bare") == "false" && gitrepo.IsGitDir(dir) && !strings.Contains(strings.ToLower(dir)+"/", "/.git/") &&
-		!tree.Within(l.root, dir) && !tree.Within(l.home, dir)
+	isNonBare := gitrepo.ConfigValue(config, "core.bare") == "false" && gitrepo.IsGitDir(dir)
+	inCheckout := strings.Contains(strings.ToLower(dir)+"/", "/.git/")
+	return isNonBare && !inCheckout && !tree.Within(l.root, dir) && !tree.Within(l.home, dir)
 }
 
-// addGitRisks adds what the patterns for .git cannot know: a git directory of
-// another name, hooks behind a symlink and, where a write could reach them at
-// once, the files that git's configuration names.
+// addGitRisks adds the risky paths that the patterns for .git miss: a git directory
+// of another name, hooks behind a symlink and, if any write goes straight to the
+// host, the files that git's configuration names.
 func (l *loader) addGitRisks(p *Policy) {
 	if l.repo == nil {
 		return
@@ -59,5 +61,5 @@ func (l *loader) addGitRisks(p *Policy) {
 	for _, name := range []string{"config.worktree", "commondir", "gitdir"} {
 		control(l.repo.GitDir + "/" + name)
 	}
-	p.Risky = l.appendRisky(p.Risky, risky(Quote(l.repo.CommonDir)+"/hooks", riskGitHook))
+	p.Risky = l.appendRisky(p.Risky, riskyRule(Quote(l.repo.CommonDir)+"/hooks", riskGitHook))
 }

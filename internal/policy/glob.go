@@ -75,7 +75,7 @@ func splitGlob(pattern string) (prefix, rest string) {
 // the policy language's take one character.
 type matcher struct{ bytewise bool }
 
-func (m matcher) first(s string) (char rune, size int) {
+func (m matcher) firstChar(s string) (char rune, size int) {
 	if !m.bytewise && s[0] >= utf8.RuneSelf {
 		if char, size = utf8.DecodeRuneInString(s); size > 1 {
 			return char, size
@@ -84,9 +84,9 @@ func (m matcher) first(s string) (char rune, size int) {
 	return rune(s[0]), 1
 }
 
-// path matches relative paths, segment by segment. Only the latest ** is ever
+// matchPath matches relative paths, segment by segment. Only the latest ** is ever
 // retried, so no pattern takes more than quadratic time.
-func (m matcher) path(pattern, path string) bool {
+func (m matcher) matchPath(pattern, path string) bool {
 	var retryPattern, retryPath string
 	canRetry := false
 	for path != "" {
@@ -97,7 +97,7 @@ func (m matcher) path(pattern, path string) bool {
 		}
 		name, pathRest, _ := strings.Cut(path, "/")
 		switch {
-		case pattern != "" && m.name(segment, name):
+		case pattern != "" && m.matchName(segment, name):
 			pattern, path = patternRest, pathRest
 		case canRetry:
 			_, retryPath, _ = strings.Cut(retryPath, "/")
@@ -109,8 +109,8 @@ func (m matcher) path(pattern, path string) bool {
 	return pattern == ""
 }
 
-// name matches one segment.
-func (m matcher) name(pattern, name string) bool {
+// matchName matches one segment.
+func (m matcher) matchName(pattern, name string) bool {
 	var retryPattern, retryName string
 	canRetry := false
 	for name != "" {
@@ -122,31 +122,31 @@ func (m matcher) name(pattern, name string) bool {
 			retryPattern, retryName, canRetry = pattern, name, true
 			continue
 		}
-		if patternSize, nameSize := m.step(pattern, name); patternSize > 0 {
+		if patternSize, nameSize := m.matchItem(pattern, name); patternSize > 0 {
 			pattern, name = pattern[patternSize:], name[nameSize:]
 			continue
 		}
 		if !canRetry {
 			return false
 		}
-		_, size := m.first(retryName)
+		_, size := m.firstChar(retryName)
 		retryName = retryName[size:]
 		pattern, name = retryPattern, retryName
 	}
 	return strings.TrimLeft(pattern, "*") == ""
 }
 
-// step matches the first item of pattern, which is not a star, and says how
-// much of each string that took: nothing, if it does not match.
-func (m matcher) step(pattern, name string) (patternSize, nameSize int) {
+// matchItem matches the first item of pattern, which is not a star. It returns the
+// bytes consumed of each string, which are zero if the item does not match.
+func (m matcher) matchItem(pattern, name string) (patternSize, nameSize int) {
 	switch {
 	case pattern == "":
 	case pattern[0] == '?':
-		_, size := m.first(name)
+		_, size := m.firstChar(name)
 		return 1, size
 	case pattern[0] == '[':
-		char, size := m.first(name)
-		if holds, length, err := m.class(pattern, char); err == nil && holds {
+		char, size := m.firstChar(name)
+		if matched, length, err := m.matchClass(pattern, char); err == nil && matched {
 			return length, size
 		}
 	case pattern[0] == '\\':
@@ -161,8 +161,8 @@ func (m matcher) step(pattern, name string) (patternSize, nameSize int) {
 
 var errOpenClass = errors.New(`a [ is not closed before the next / or the end (a plain one is written \[)`)
 
-// class reads the [...] that starts pattern.
-func (m matcher) class(pattern string, char rune) (holds bool, length int, err error) {
+// matchClass reports whether char is in the [...] that starts pattern, and gives that class's length.
+func (m matcher) matchClass(pattern string, char rune) (matched bool, length int, err error) {
 	rest := pattern[1:]
 	negated := rest != "" && (rest[0] == '!' || rest[0] == '^')
 	if negated {
@@ -170,7 +170,7 @@ func (m matcher) class(pattern string, char rune) (holds bool, length int, err e
 	}
 	for start := true; rest != ""; start = false {
 		if rest[0] == ']' && !start {
-			return holds != negated, len(pattern) - len(rest) + 1, nil
+			return matched != negated, len(pattern) - len(rest) + 1, nil
 		}
 		if name, after, ok := cutNamedClass(rest); ok {
 			ranges := namedClass(name)
@@ -178,7 +178,7 @@ func (m matcher) class(pattern string, char rune) (holds bool, length int, err e
 				return false, 0, fmt.Errorf("[:%s:] is not a character class", name)
 			}
 			for ; ranges != ""; ranges = ranges[2:] {
-				holds = holds || rune(ranges[0]) <= char && char <= rune(ranges[1])
+				matched = matched || rune(ranges[0]) <= char && char <= rune(ranges[1])
 			}
 			rest = after
 			continue
@@ -189,7 +189,7 @@ func (m matcher) class(pattern string, char rune) (holds bool, length int, err e
 		if len(rest) > 1 && rest[0] == '-' && rest[1] != ']' {
 			high, rest = m.classMember(rest[1:])
 		}
-		holds = holds || char == low || low <= char && char <= high
+		matched = matched || char == low || low <= char && char <= high
 	}
 	return false, 0, errOpenClass
 }
@@ -198,7 +198,7 @@ func (m matcher) classMember(s string) (char rune, rest string) {
 	if s[0] == '\\' && len(s) > 1 {
 		s = s[1:]
 	}
-	char, size := m.first(s)
+	char, size := m.firstChar(s)
 	return char, s[size:]
 }
 
@@ -236,7 +236,7 @@ func checkSegment(segment string) error {
 				return errors.New(`a \ has nothing to escape (directories are separated by /)`)
 			}
 		case '[':
-			_, length, err := matcher{}.class(segment[i:], 0)
+			_, length, err := matcher{}.matchClass(segment[i:], 0)
 			if err != nil {
 				return err
 			}

@@ -35,7 +35,7 @@ func parseIgnore(name, content, dir string, list List) ([]Rule, error) {
 		if len(rules) >= maxRules {
 			return nil, at.errorf("more than the limit of %d rules", maxRules)
 		}
-		read, err := readings(line, dir, func(text string) (Rule, error) { return ignoreRule(at, text, dir, list) })
+		read, err := parseVariants(line, dir, func(text string) (Rule, error) { return ignoreRule(at, text, dir, list) })
 		if err != nil && !strings.HasPrefix(strings.TrimSpace(line), "#") {
 			return nil, err
 		}
@@ -48,9 +48,10 @@ func parseIgnore(name, content, dir string, list List) ([]Rule, error) {
 	return rules, nil
 }
 
-// readings reads line as git does, and then as it may have been meant. Only the last reading must be sound.
-func readings(line, dir string, read func(string) (Rule, error)) (rules []Rule, err error) {
-	for _, text := range append([]string{line}, meanings(line, dir)...) {
+// parseVariants returns a rule for line as git reads it, and one for each of its intendedPatterns.
+// Only an error in the last variant is returned.
+func parseVariants(line, dir string, read func(string) (Rule, error)) (rules []Rule, err error) {
+	for _, text := range append([]string{line}, intendedPatterns(line, dir)...) {
 		var rule Rule
 		if rule, err = read(text); err == nil {
 			rule.Text = line
@@ -107,20 +108,21 @@ func ignoreRule(at origin, line, dir string, list List) (Rule, error) {
 
 // denyFlagRule reads one -d. Unlike a line of a file, a leading / or ~/ means
 // the real file system, and ./ the root.
-func (pl *place) denyFlagRule(written string) (Rule, error) {
+func (pc *pathContext) denyFlagRule(written string) (Rule, error) {
 	at := origin{name: "-d"}
 	pattern, negated := strings.CutPrefix(trimTrailingSpace(written), "!")
-	dir := pl.root
+	dir := pc.root
 	if head, _, _ := strings.Cut(pattern, "/"); pattern != "" && slices.Contains([]string{"", "~", ".", "..", "$ROOT", "$CWD"}, head) {
 		if head == "." || head == ".." {
 			pattern = "$ROOT/" + pattern
 		}
-		expanded, err := pl.expand(at, pattern)
+		expanded, err := pc.expand(at, pattern)
 		if err != nil {
 			return Rule{}, err
 		}
 		prefix, rest := splitGlob(expanded)
-		if dir, pattern = pl.resolve(prefix), "/"+rest; rest == "" {
+		dir, pattern = pc.resolve(prefix), "/"+rest
+		if rest == "" {
 			dir, pattern = filepath.Dir(dir), "/"+Quote(filepath.Base(dir))
 		}
 	}

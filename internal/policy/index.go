@@ -10,12 +10,12 @@ import (
 // An index files each rule under its final segment, so that a path is compared
 // only with the few rules that could end at one of its names.
 type index struct {
-	byName      map[string][]*glob
-	byLastByte  [256][]*glob
-	byFirstByte [256][]*glob
-	others      []*glob
-	top         []*glob // rules on / itself
-	writes      []*glob
+	byName      map[string][]*compiledRule
+	byLastByte  [256][]*compiledRule
+	byFirstByte [256][]*compiledRule
+	others      []*compiledRule
+	top         []*compiledRule // rules on / itself
+	writes      []*compiledRule
 
 	exempt      map[string]bool
 	linked      map[string]*Rule
@@ -32,13 +32,13 @@ func (p *Policy) indexed() *index {
 }
 
 func newIndex(p *Policy) *index {
-	globs := make([]glob, 0, len(p.Rules)+len(p.Risky))
-	ix := &index{byName: make(map[string][]*glob, cap(globs)), reachesHost: p.anyReachesHost()}
+	globs := make([]compiledRule, 0, len(p.Rules)+len(p.Risky))
+	ix := &index{byName: make(map[string][]*compiledRule, cap(globs)), reachesHost: p.anyReachesHost()}
 	for i := range p.Rules {
-		globs = append(globs, compile(&p.Rules[i]))
+		globs = append(globs, compileRule(&p.Rules[i]))
 	}
 	for i := range p.Risky {
-		globs = append(globs, compile(&p.Risky[i]))
+		globs = append(globs, compileRule(&p.Risky[i]))
 	}
 	for i := range globs {
 		g := &globs[i]
@@ -49,7 +49,7 @@ func newIndex(p *Policy) *index {
 	return ix
 }
 
-func (ix *index) add(g *glob) {
+func (ix *index) add(g *compiledRule) {
 	if g.Verb.Writes() {
 		ix.writes = append(ix.writes, g)
 	}
@@ -83,16 +83,16 @@ func (ix *index) setFindings(p *Policy) {
 }
 
 // candidates returns the rules whose final segment might match name.
-func (ix *index) candidates(name string) [4][]*glob {
+func (ix *index) candidates(name string) [4][]*compiledRule {
 	if name == "" {
-		return [4][]*glob{}
+		return [4][]*compiledRule{}
 	}
-	return [4][]*glob{ix.byName[name], ix.byLastByte[name[len(name)-1]], ix.byFirstByte[name[0]], ix.others}
+	return [4][]*compiledRule{ix.byName[name], ix.byLastByte[name[len(name)-1]], ix.byFirstByte[name[0]], ix.others}
 }
 
-// WithFindings returns p with what a search of the host found: exempt are the
-// files that UnlessTracked rules skip because git tracks their very content,
-// and linked denies the targets of symlinks that a deny matched.
+// WithFindings returns a copy of p with what a search of the host found. exempt
+// lists the files that UnlessTracked rules skip, because git tracks their exact
+// content. linked has a deny for the target of each symlink that a deny matched.
 func (p *Policy) WithFindings(exempt []string, linked []Rule) *Policy {
 	found, ix := *p, *p.indexed()
 	found.Exempt, found.Linked, found.index = exempt, linked, &ix
@@ -106,15 +106,20 @@ func (p *Policy) Interesting(dir, name string, isDir bool) bool {
 	ix := p.indexed()
 	for _, bucket := range ix.candidates(name) {
 		for _, g := range bucket {
-			if g.risky && !ix.reachesHost || g.Verb == VerbCancel || !g.takes(isDir) {
+			if g.risky && !ix.reachesHost || g.Verb == VerbCancel || !g.matchesKind(isDir) {
 				continue
 			}
 			if g.rest == "" {
 				if g.Verb.Narrows() && g.prefix == tree.Join(dir, name) {
 					return true
 				}
-			} else if strings.HasSuffix(name, g.ending) && tree.Within(dir, g.prefix) && g.matcher().name(g.last, name) &&
-				(len(g.rest) == len("**/")+len(g.last) && g.rest[:3] == "**/" || g.matches(tree.Join(dir, name), isDir)) {
+				continue
+			}
+			if !strings.HasSuffix(name, g.ending) || !tree.Within(dir, g.prefix) || !g.matcher().matchName(g.last, name) {
+				continue
+			}
+			nameAtAnyDepth := len(g.rest) == len("**/")+len(g.last) && strings.HasPrefix(g.rest, "**/")
+			if nameAtAnyDepth || g.matches(tree.Join(dir, name), isDir) {
 				return true
 			}
 		}

@@ -12,9 +12,9 @@ import (
 )
 
 // A layer is one file, builtin or group of flags, checked and with its
-// patterns resolved. A zero field says nothing.
+// patterns resolved. A zero field leaves the lower layers' value in force.
 type layer struct {
-	extends     []*value
+	extends     []*tomlValue
 	rules       []Rule
 	mode        string
 	exec        string
@@ -27,9 +27,9 @@ type layer struct {
 	audit       Audit
 	autoWiden   []string
 
-	// redirected are the grants in rules that a symlink in the project has moved.
+	// redirected are the grants in rules whose path goes through a symlink in the project.
 	redirected []Rule
-	// complete is set on a file that stands in for the default and does not add to it.
+	// complete is set on a file that replaces the default policy instead of adding to it.
 	complete bool
 	// wantsDefault stands for extending builtin:default, which is always the lowest layer.
 	wantsDefault bool
@@ -57,22 +57,22 @@ var (
 // A layerParser fills in a layer.
 type layerParser struct {
 	*layer
-	*place
+	*pathContext
 }
 
-func (pl *place) parseLayer(name, content string, complete bool) (*layer, error) {
+func (pc *pathContext) parseLayer(name, content string, complete bool) (*layer, error) {
 	document, err := parseTOML(name, content)
 	if err != nil {
 		return nil, err
 	}
-	p := layerParser{&layer{complete: complete}, pl}
+	p := layerParser{&layer{complete: complete}, pc}
 	return p.layer, document.eachKey(topKeys, p.topKey)
 }
 
-func (p layerParser) topKey(v *value) error {
+func (p layerParser) topKey(v *tomlValue) error {
 	switch v.key {
 	case "extends":
-		return v.eachString(func(item *value) error {
+		return v.eachString(func(item *tomlValue) error {
 			p.extends = append(p.extends, item)
 			return nil
 		})
@@ -95,11 +95,11 @@ func (p layerParser) topKey(v *value) error {
 	case "audit":
 		return v.eachKey([]string{"level", "ignore", "alert"}, p.auditKey)
 	default:
-		return v.eachKey([]string{"auto-widen"}, func(list *value) error { return list.eachString(p.addAutoWiden) })
+		return v.eachKey([]string{"auto-widen"}, func(list *tomlValue) error { return list.eachString(p.addAutoWiden) })
 	}
 }
 
-func (p layerParser) rule(v *value) error {
+func (p layerParser) rule(v *tomlValue) error {
 	word, pattern, ok := strings.Cut(v.text, ":")
 	if !ok {
 		return hint.Wrap(v.errorf("the rule %s has no verb", quoted(v.text)), `write VERB:PATTERN, as in "deny:$ROOT/secrets"`)
@@ -109,7 +109,7 @@ func (p layerParser) rule(v *value) error {
 		if word == "write" {
 			return hint.Wrap(v.errorf(`unknown verb "write"`), `did you mean "readwrite"?`)
 		}
-		return v.unknown("verb", word, verbs)
+		return v.unknownWord("verb", word, verbs)
 	}
 	grants := []Verb{Verb(word)}
 	switch word {
@@ -124,7 +124,7 @@ func (p layerParser) rule(v *value) error {
 		p.exec = execAllowlist
 	}
 	err := p.addRules(v.origin, v.text, pattern, grants...)
-	// Formwork names hosts so.
+	// In Formwork's policies, allow:NAME names a host.
 	if err != nil && word == "allow" && !strings.Contains(pattern, "/") && CheckHost(pattern) == nil {
 		return hint.Wrap(err, "for a host, use net.hosts or --allow-host; for a file, %s", hint.Of(err))
 	}
@@ -137,13 +137,14 @@ func (p layerParser) addRules(at origin, text, pattern string, verbs ...Verb) er
 	}
 	read := p.patterns
 	if verbs[0].Narrows() {
-		read = p.guardPatterns
+		read = p.restrictionPatterns
 	}
 	patterns, err := read(at, pattern)
 	for _, resolved := range patterns {
 		for _, verb := range verbs {
 			rule := Rule{Verb: verb, Pattern: resolved, Text: text, Source: at.String()}
-			if p.rules = append(p.rules, rule); !verb.Narrows() && p.followsProjectLink(at, pattern) {
+			p.rules = append(p.rules, rule)
+			if !verb.Narrows() && p.followsProjectLink(at, pattern) {
 				p.redirected = append(p.redirected, rule)
 			}
 		}
@@ -151,19 +152,19 @@ func (p layerParser) addRules(at origin, text, pattern string, verbs ...Verb) er
 	return err
 }
 
-func (p layerParser) addList(list *value, verb Verb) error {
-	return list.eachString(func(v *value) error { return p.addRules(v.origin, string(verb)+":"+v.text, v.text, verb) })
+func (p layerParser) addList(list *tomlValue, verb Verb) error {
+	return list.eachString(func(v *tomlValue) error { return p.addRules(v.origin, string(verb)+":"+v.text, v.text, verb) })
 }
 
-func (p layerParser) fsKey(v *value) error {
+func (p layerParser) fsKey(v *tomlValue) error {
 	if v.key == "read-mode" {
 		return p.setMode(v, "ambient-minus-subtract", "closed")
 	}
 	return p.addList(v, fsVerbs[slices.Index(fsKeys, v.key)])
 }
 
-func (p layerParser) setMode(v *value, open, closed string) error {
-	word, err := v.word(open, closed)
+func (p layerParser) setMode(v *tomlValue, open, closed string) error {
+	word, err := v.oneOf(open, closed)
 	if err != nil {
 		return err
 	}
@@ -178,31 +179,32 @@ func (p layerParser) setMode(v *value, open, closed string) error {
 	return nil
 }
 
-func (p layerParser) setExec(v *value) (err error) {
+func (p layerParser) setExec(v *tomlValue) (err error) {
 	if !v.isTable() {
-		if _, err = v.word(execUnrestricted); p.exec == "" {
+		_, err = v.oneOf(execUnrestricted)
+		if p.exec == "" {
 			p.exec = execUnrestricted
 		}
 		return err
 	}
-	return v.eachKey([]string{"allowlist"}, func(list *value) error {
+	return v.eachKey([]string{"allowlist"}, func(list *tomlValue) error {
 		p.exec = execAllowlist
 		return p.addList(list, VerbExec)
 	})
 }
 
-func (p layerParser) setNet(v *value) error {
+func (p layerParser) setNet(v *tomlValue) error {
 	if !v.isTable() {
-		word, err := v.word(string(NetDeny), string(NetLoopback), string(NetAllow))
+		word, err := v.oneOf(string(NetDeny), string(NetLoopback), string(NetAllow))
 		p.net.Mode, p.net.ModeSource = NetMode(word), v.String()
 		return err
 	}
-	return v.eachKey([]string{"hosts", "ports", "deny", "host-ports", "publish"}, func(list *value) error {
+	return v.eachKey([]string{"hosts", "ports", "deny", "host-ports", "publish"}, func(list *tomlValue) error {
 		switch list.key {
 		case "hosts":
-			return list.eachString(func(v *value) error { return addHost(&p.net.Hosts, v) })
+			return list.eachString(func(v *tomlValue) error { return addHost(&p.net.Hosts, v) })
 		case "deny":
-			return list.eachString(func(v *value) error { return addHost(&p.net.Deny, v) })
+			return list.eachString(func(v *tomlValue) error { return addHost(&p.net.Deny, v) })
 		case "ports":
 			p.net.PortsSource = list.String()
 			return addPorts(&p.net.Ports, list)
@@ -214,7 +216,7 @@ func (p layerParser) setNet(v *value) error {
 	})
 }
 
-func addHost(entries *[]NetEntry, v *value) error {
+func addHost(entries *[]NetEntry, v *tomlValue) error {
 	if len(*entries) >= maxRules {
 		return v.errorf("more than the limit of %d hosts", maxRules)
 	}
@@ -225,11 +227,11 @@ func addHost(entries *[]NetEntry, v *value) error {
 	return nil
 }
 
-func addPorts(ports *[]uint16, list *value) error {
-	return list.each(unstable.Integer, "a list of port numbers, as in [443]", func(v *value) error { return addPort(ports, v) })
+func addPorts(ports *[]uint16, list *tomlValue) error {
+	return list.each(unstable.Integer, "a list of port numbers, as in [443]", func(v *tomlValue) error { return addPort(ports, v) })
 }
 
-func addPort(ports *[]uint16, v *value) error {
+func addPort(ports *[]uint16, v *tomlValue) error {
 	base := 10
 	if v.kind == unstable.Integer {
 		base = 0 // TOML has 0x1f90 and 8_080
@@ -242,20 +244,21 @@ func addPort(ports *[]uint16, v *value) error {
 	return nil
 }
 
-func (p layerParser) setEnv(v *value) error {
+func (p layerParser) setEnv(v *tomlValue) error {
 	if !v.isTable() {
-		word, err := v.word(string(EnvPassthrough), string(EnvScrub))
+		word, err := v.oneOf(string(EnvPassthrough), string(EnvScrub))
 		p.env.Mode = EnvMode(word)
 		return err
 	}
 	if len(v.items) != 1 {
 		return v.mustBe("a table of either allowlist or scrub")
 	}
-	return v.eachKey([]string{string(EnvAllowlist), string(EnvScrub)}, func(v *value) error {
-		if p.env.Mode = EnvMode(v.key); p.env.Mode == EnvAllowlist {
+	return v.eachKey([]string{string(EnvAllowlist), string(EnvScrub)}, func(v *tomlValue) error {
+		p.env.Mode = EnvMode(v.key)
+		if p.env.Mode == EnvAllowlist {
 			return v.collect(&p.env.Allowlist, checkVariableName)
 		}
-		return v.eachKey([]string{"allow", "deny"}, func(list *value) error {
+		return v.eachKey([]string{"allow", "deny"}, func(list *tomlValue) error {
 			if list.key == "allow" {
 				return list.collect(&p.env.Allow, checkVariableName)
 			}
@@ -264,14 +267,14 @@ func (p layerParser) setEnv(v *value) error {
 	})
 }
 
-func checkVariableName(v *value) error {
+func checkVariableName(v *tomlValue) error {
 	if v.text == "" || strings.ContainsAny(v.text, "=$ \t\n,") || checkSegment(v.text) != nil {
 		return hint.Wrap(v.errorf("%s is not the name of a variable", quoted(v.text)), `write one name a string, as in "API_URL" or "LC_*"`)
 	}
 	return nil
 }
 
-func (p layerParser) setMCP(v *value) error {
+func (p layerParser) setMCP(v *tomlValue) error {
 	if !v.isTable() {
 		return v.mustBe("a table for each server, as in [mcp.NAME]")
 	}
@@ -286,7 +289,7 @@ func (p layerParser) setMCP(v *value) error {
 	return nil
 }
 
-func (s *Server) set(v *value) error {
+func (s *Server) set(v *tomlValue) error {
 	switch v.key {
 	case "tools":
 		return s.Tools.set(v)
@@ -295,7 +298,7 @@ func (s *Server) set(v *value) error {
 	case "prompts":
 		return s.Prompts.set(v)
 	}
-	word, err := v.word("allow", "deny")
+	word, err := v.oneOf("allow", "deny")
 	if v.key == "sampling" {
 		s.Sampling = word == "allow"
 	} else {
@@ -304,14 +307,14 @@ func (s *Server) set(v *value) error {
 	return err
 }
 
-func (f *Filter) set(v *value) error {
+func (f *Filter) set(v *tomlValue) error {
 	if !v.isTable() {
-		word, err := v.word("allow-all", "deny")
+		word, err := v.oneOf("allow-all", "deny")
 		f.All = word == "allow-all"
 		return err
 	}
 	f.All = v.byKey["allow"] == nil
-	return v.eachKey([]string{"allow", "deny"}, func(list *value) error {
+	return v.eachKey([]string{"allow", "deny"}, func(list *tomlValue) error {
 		if list.key == "allow" {
 			return list.collect(&f.Allow, checkFilterEntry)
 		}
@@ -327,7 +330,7 @@ func FilterRegex(entry string) (string, bool) {
 	return entry[1 : len(entry)-1], true
 }
 
-func checkFilterEntry(v *value) error {
+func checkFilterEntry(v *tomlValue) error {
 	expression, _ := FilterRegex(v.text)
 	if _, err := syntax.Parse(expression, syntax.Perl); err != nil {
 		return v.errorf("bad regex %s: %w", quoted(v.text), err)
@@ -336,29 +339,29 @@ func checkFilterEntry(v *value) error {
 }
 
 // checkDeniedEntry also refuses a name that was meant as a pattern, and so would deny nothing.
-func checkDeniedEntry(v *value) error {
+func checkDeniedEntry(v *tomlValue) error {
 	if _, isRegex := FilterRegex(v.text); !isRegex && strings.Contains(v.text, "*") && !strings.Contains(v.text, "*}") {
 		return hint.Wrap(v.errorf("%s is a name, in which * is no wildcard", quoted(v.text)), "write a regex, as in %s", quoted("/"+strings.ReplaceAll(strings.ReplaceAll(v.text, ".*", "*"), "*", ".*")+"/"))
 	}
 	return checkFilterEntry(v)
 }
 
-func (p layerParser) auditKey(v *value) (err error) {
+func (p layerParser) auditKey(v *tomlValue) (err error) {
 	switch v.key {
 	case "level":
-		p.auditLevel, err = v.word("changes", auditFull)
+		p.auditLevel, err = v.oneOf("changes", auditFull)
 		return err
 	case "ignore":
-		return v.eachString(func(v *value) error { return p.addEventPattern(&p.audit.Ignore, v) })
+		return v.eachString(func(v *tomlValue) error { return p.addEventPattern(&p.audit.Ignore, v) })
 	default:
-		return v.eachString(func(v *value) error { return p.addEventPattern(&p.audit.Alert, v) })
+		return v.eachString(func(v *tomlValue) error { return p.addEventPattern(&p.audit.Alert, v) })
 	}
 }
 
-func (p layerParser) addEventPattern(list *[]string, v *value) error {
+func (p layerParser) addEventPattern(list *[]string, v *tomlValue) error {
 	kind, pattern, _ := strings.Cut(v.text, ":")
 	if kinds := []string{"file", "network", "process", "mcp"}; !slices.Contains(kinds, kind) {
-		return v.unknown("event kind", kind, kinds)
+		return v.unknownWord("event kind", kind, kinds)
 	}
 	if pattern == "" {
 		return hint.Wrap(v.errorf("%s has no pattern", quoted(v.text)), `write KIND:PATTERN, as in "file:**/*.log"`)
@@ -372,7 +375,7 @@ func (p layerParser) addEventPattern(list *[]string, v *value) error {
 	return nil
 }
 
-func (p layerParser) addAutoWiden(v *value) error {
+func (p layerParser) addAutoWiden(v *tomlValue) error {
 	patterns, err := p.patterns(v.origin, v.text)
 	p.autoWiden = append(p.autoWiden, patterns...)
 	return err

@@ -47,13 +47,16 @@ func (n Net) Lift(host string, port uint16) string {
 	if n.ModeSource == SourceDenyNet && !parsed.Loopback() {
 		return "drop " + SourceDenyNet
 	}
-	flag, value, wider := "--allow-host ", parsed.WithPort(port), n
+	var flag, value string
+	wider := n
 	if parsed.Loopback() {
-		flag, value, wider.HostPorts = "--host-port ", strconv.Itoa(int(port)), []uint16{port}
+		flag, value = "--host-port ", strconv.Itoa(int(port))
+		wider.HostPorts = []uint16{port}
 	} else {
+		flag, value = "--allow-host ", parsed.WithPort(port)
 		wider.Hosts = []NetEntry{{Value: value}}
 	}
-	// A deny outlasts any grant.
+	// If a deny still refuses the connection, no grant would help.
 	if verdict := wider.Decide(host, port); verdict.Decision == Denied {
 		return verdict.Lift()
 	}

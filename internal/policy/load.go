@@ -30,7 +30,7 @@ type Text struct{ Name, Content string }
 // A loader reads every input once. Merging them is then cheap enough to do
 // both with and without the project's files.
 type loader struct {
-	*place
+	*pathContext
 	options Options
 	agent   string
 	repo    *gitrepo.Repo // nil if the project is not one
@@ -38,10 +38,10 @@ type loader struct {
 	// The layers, low to high.
 	defaults, profile, user, enclosing, project, blueprint, learned, flags []*layer
 
-	ignored    []Rule
-	risks      []Rule
-	files      []string
-	foundFiles []foundFile
+	ignored      []Rule
+	risks        []Rule
+	files        []string
+	projectFiles []hashedFile
 	// linkedIgnores are the ignore files that were found and are symlinks.
 	linkedIgnores []string
 }
@@ -56,7 +56,7 @@ func Load(options Options) (*Policy, error) {
 	if err != nil || len(l.project) == 0 {
 		return p, err
 	}
-	request := l.request()
+	request := l.trustRequest()
 	if request.Trusted() {
 		return p, nil
 	}
@@ -80,23 +80,24 @@ func newLoader(options Options) (*loader, error) {
 		return nil, fmt.Errorf("the current directory %q is not absolute", options.Cwd)
 	}
 	r := make(resolver, 256)
-	l := &loader{options: options, place: &place{
+	l := &loader{options: options, pathContext: &pathContext{
 		cwd: r.resolve(options.Cwd), home: r.resolve(options.Home), environ: options.Environ, resolver: r,
 	}}
 	var err error
 	if l.root, err = r.findRoot(l.cwd, l.home, options.Flags.Root); err != nil {
 		return nil, err
 	}
-	l.repo, _ = gitrepo.Open(l.root) // what is not a sound repository earns no grant
+	l.repo, _ = gitrepo.Open(l.root) // a damaged repository counts as none, and so gets no grant
 	if l.risks, err = l.riskyRules(); err != nil {
 		return nil, err
 	}
-	for _, read := range []func() error{l.readDefaults, l.readProfile, l.readOwnFiles, l.readProject, l.readFlags, l.readIgnoreFlags} {
+	for _, read := range []func() error{l.readDefaults, l.readProfile, l.readUserFiles, l.readProject, l.readFlags, l.readIgnoreFlags} {
 		if err := read(); err != nil {
 			return nil, err
 		}
 	}
-	// These were written for every project, or before this one had its links.
+	// These layers were written for every project, or before this one had its symlinks,
+	// so a symlink in the project must not redirect their grants.
 	for _, y := range slices.Concat(l.defaults, l.profile, l.user, l.learned) {
 		y.rules = slices.DeleteFunc(y.rules, func(r Rule) bool { return slices.Contains(y.redirected, r) })
 	}
@@ -110,8 +111,8 @@ func (l *loader) readDefaults() error {
 	}
 	flags := l.options.Flags
 	defaults.rules = slices.DeleteFunc(defaults.rules, func(r Rule) bool {
-		return r.Verb == VerbReadWrite && tree.Within(l.home, l.root) && flags.Root == "" ||
-			r.Verb == VerbScratch && flags.Whitelist != ""
+		rootContainsHome := tree.Within(l.home, l.root) && flags.Root == ""
+		return r.Verb == VerbReadWrite && rootContainsHome || r.Verb == VerbScratch && flags.Whitelist != ""
 	})
 	others := l.otherProjects()
 	defaults.rules = slices.Concat(others, l.borrowedObjects(others), defaults.rules)
@@ -129,7 +130,7 @@ func (l *loader) readProfile() error {
 	case l.agent == "none":
 		l.agent = ""
 	case !slices.Contains(agents, l.agent):
-		return origin{name: "--agent"}.unknown("agent", l.agent, append(Agents(), "none"))
+		return origin{name: "--agent"}.unknownWord("agent", l.agent, append(Agents(), "none"))
 	}
 	if l.agent == "" {
 		return nil
@@ -142,18 +143,18 @@ func (l *loader) readProfile() error {
 	return err
 }
 
-// readOwnFiles reads what the user wrote or accepted outside the project.
-func (l *loader) readOwnFiles() error {
-	if path := UserFile(l.home, l.environ); present(path) {
-		if err := (&reading{loader: l, into: &l.user}).file(path); err != nil {
+// readUserFiles reads what the user wrote or accepted outside the project.
+func (l *loader) readUserFiles() error {
+	if path := UserFile(l.home, l.environ); mayExist(path) {
+		if err := (&layerReader{loader: l, into: &l.user}).readFile(path); err != nil {
 			return err
 		}
 	}
 	if l.options.StateDir == "" {
 		return nil
 	}
-	if path := LearnedFile(l.options.StateDir, l.root); present(path) {
-		return (&reading{loader: l, into: &l.learned}).file(path)
+	if path := LearnedFile(l.options.StateDir, l.root); mayExist(path) {
+		return (&layerReader{loader: l, into: &l.learned}).readFile(path)
 	}
 	return nil
 }
@@ -163,7 +164,7 @@ func (l *loader) readOwnFiles() error {
 func (l *loader) readProject() error {
 	// Where nothing marks the root as a project's, an ignore file above it may be the project's.
 	unmarked := !isProject(l.root)
-	for _, dir := range slices.Backward(upward(filepath.Dir(l.root), l.home)) {
+	for _, dir := range slices.Backward(dirsUpToHome(filepath.Dir(l.root), l.home)) {
 		if unmarked || isProject(dir) {
 			if err := l.readEnclosing(dir, policyFileIn(dir)); err != nil {
 				return err
@@ -176,11 +177,11 @@ func (l *loader) readProject() error {
 	}
 	for _, dir := range dirs {
 		if path := policyFileIn(dir); path != "" && l.resolve(path) != l.resolve(UserFile(l.home, l.environ)) {
-			r := reading{loader: l, into: &l.project, found: true, complete: filepath.Base(path) != FileName}
+			r := layerReader{loader: l, into: &l.project, needsTrust: true, complete: filepath.Base(path) != FileName}
 			if l.options.Flags.Blueprint != "" || l.options.Blueprint != nil {
-				r = reading{loader: l, into: &l.enclosing} // its denies still apply
+				r = layerReader{loader: l, into: &l.enclosing} // its denies still apply
 			}
-			if err := r.file(path); err != nil {
+			if err := r.readFile(path); err != nil {
 				return err
 			}
 		}
@@ -194,11 +195,12 @@ func (l *loader) readProject() error {
 func (l *loader) readEnclosing(dir, policyFile string) error {
 	if policyFile != "" {
 		// $ROOT in that file is the project that it belongs to.
-		inner, outer := l.place, *l.place
+		inner, outer := l.pathContext, *l.pathContext
 		outer.root, _ = l.findRoot(dir, l.home, "") // fails only on a --root
-		l.place = &outer
-		err := (&reading{loader: l, into: &l.enclosing}).file(policyFile)
-		if l.place = inner; err != nil {
+		l.pathContext = &outer
+		err := (&layerReader{loader: l, into: &l.enclosing}).readFile(policyFile)
+		l.pathContext = inner
+		if err != nil {
 			return err
 		}
 	}
@@ -210,7 +212,7 @@ func (l *loader) readIgnoreFilesIn(dir string, list List) error {
 		return nil
 	}
 	for _, name := range ignoreFiles {
-		if path := tree.Join(dir, name); present(path) {
+		if path := tree.Join(dir, name); mayExist(path) {
 			if l.resolve(path) != path {
 				l.linkedIgnores = append(l.linkedIgnores, path)
 			}
@@ -234,12 +236,12 @@ func (l *loader) readIgnoreFile(path, dir string, list List) error {
 
 func (l *loader) readIgnoreFlags() error {
 	for _, name := range l.options.Flags.IgnoreFiles {
-		if err := l.readIgnoreFile(l.file(l.cwd, name), l.root, ProjectList); err != nil {
+		if err := l.readIgnoreFile(l.resolveFile(l.cwd, name), l.root, ProjectList); err != nil {
 			return err
 		}
 	}
 	for _, pattern := range l.options.Flags.Deny {
-		rules, err := readings(pattern, "", l.denyFlagRule)
+		rules, err := parseVariants(pattern, "", l.denyFlagRule)
 		if err != nil {
 			return err
 		}
@@ -251,28 +253,28 @@ func (l *loader) readIgnoreFlags() error {
 func (l *loader) readFlags() error {
 	flags := l.options.Flags
 	if given := l.options.Blueprint; given != nil {
-		if err := (&reading{loader: l, into: &l.blueprint, complete: true}).given(given); err != nil {
+		if err := (&layerReader{loader: l, into: &l.blueprint, complete: true}).readInline(given); err != nil {
 			return err
 		}
 	} else if flags.Blueprint != "" {
-		r := reading{loader: l, into: &l.blueprint, complete: filepath.Base(flags.Blueprint) != FileName}
-		if err := r.reference(flagValue("--blueprint", flags.Blueprint), l.cwd); err != nil {
+		r := layerReader{loader: l, into: &l.blueprint, complete: filepath.Base(flags.Blueprint) != FileName}
+		if err := r.readReference(flagValue("--blueprint", flags.Blueprint), l.cwd); err != nil {
 			return err
 		}
 	}
-	r := reading{loader: l, into: &l.flags}
+	r := layerReader{loader: l, into: &l.flags}
 	for _, name := range flags.Extends {
-		if err := r.reference(flagValue("--extends", name), l.cwd); err != nil {
+		if err := r.readReference(flagValue("--extends", name), l.cwd); err != nil {
 			return err
 		}
 	}
 	if flags.Whitelist != "" {
-		if err := l.readWhitelist(l.file(l.cwd, flags.Whitelist)); err != nil {
+		if err := l.readWhitelist(l.resolveFile(l.cwd, flags.Whitelist)); err != nil {
 			return err
 		}
 	}
 	for _, fragment := range flags.Set {
-		if err := r.text("--set", fragment, l.cwd); err != nil {
+		if err := r.readText("--set", fragment, l.cwd); err != nil {
 			return err
 		}
 	}
@@ -281,7 +283,7 @@ func (l *loader) readFlags() error {
 	return err
 }
 
-func (r *reading) given(text *Text) error {
+func (r *layerReader) readInline(text *Text) error {
 	if len(text.Content) > maxFileSize {
 		return fmt.Errorf("the policy of %s is larger than the limit of 1 MiB", text.Name)
 	}
@@ -289,7 +291,7 @@ func (r *reading) given(text *Text) error {
 	if err != nil {
 		return err
 	}
-	return r.text(text.Name, content, r.cwd)
+	return r.readText(text.Name, content, r.cwd)
 }
 
 func (l *loader) readWhitelist(path string) error {
@@ -302,7 +304,7 @@ func (l *loader) readWhitelist(path string) error {
 	return err
 }
 
-// readInput reads a file that the policy is made of, and so makes it risky.
+// readInput reads a policy or ignore file, and marks it as risky since later runs obey it.
 func (l *loader) readInput(path, risk string) (content string, raw []byte, err error) {
 	if len(l.files) >= maxFiles {
 		return "", nil, fmt.Errorf("%s: more than the limit of %d policy and ignore files", path, maxFiles)
@@ -311,7 +313,7 @@ func (l *loader) readInput(path, risk string) (content string, raw []byte, err e
 		return "", nil, err
 	}
 	l.files = appendNew(l.files, path)
-	l.risks = l.appendRisky(l.risks, risky(Quote(path), risk))
+	l.risks = l.appendRisky(l.risks, riskyRule(Quote(path), risk))
 	content, err = decodeText(path, raw)
 	return content, raw, err
 }

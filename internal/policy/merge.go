@@ -27,18 +27,18 @@ func (l *loader) stack(share projectShare) []*layer {
 	case wholeProject:
 		project = l.project
 	case narrowingOnly:
-		project = mapLayers(l.project, (*layer).narrowing)
+		project = mapLayers(l.project, (*layer).withoutGrants)
 	case noProject:
 	}
 	own := slices.Concat(project, l.blueprint, l.learned, l.flags)
 	defaults, user := l.defaults, l.user
 	if slices.ContainsFunc(own, func(y *layer) bool { return y.complete }) {
-		user = mapLayers(user, (*layer).denies)
+		user = mapLayers(user, (*layer).restrictionsOnly)
 		if !slices.ContainsFunc(own, func(y *layer) bool { return y.wantsDefault }) {
 			defaults = nil
 		}
 	}
-	return slices.Concat(defaults, l.profile, user, mapLayers(l.enclosing, (*layer).denies), own)
+	return slices.Concat(defaults, l.profile, user, mapLayers(l.enclosing, (*layer).restrictionsOnly), own)
 }
 
 func mapLayers(layers []*layer, change func(*layer) *layer) []*layer {
@@ -49,8 +49,8 @@ func mapLayers(layers []*layer, change func(*layer) *layer) []*layer {
 	return changed
 }
 
-// denies returns the part of y that binds even where y is not the policy.
-func (y *layer) denies() *layer {
+// restrictionsOnly returns y's denies and protects, which apply even where the rest of y is set aside.
+func (y *layer) restrictionsOnly() *layer {
 	return &layer{
 		rules: slices.DeleteFunc(slices.Clone(y.rules), func(r Rule) bool { return !r.Verb.Narrows() }),
 		net:   Net{Deny: y.net.Deny},
@@ -58,9 +58,9 @@ func (y *layer) denies() *layer {
 	}
 }
 
-// narrowing returns the part of y that allows nothing, whatever is below it.
-func (y *layer) narrowing() *layer {
-	narrow := y.denies()
+// withoutGrants returns the settings of y that cannot allow more, whatever the lower layers say.
+func (y *layer) withoutGrants() *layer {
+	narrow := y.restrictionsOnly()
 	narrow.audit.Alert = y.audit.Alert
 	if y.mode == modeUnveil {
 		narrow.mode = y.mode
@@ -91,20 +91,21 @@ func (l *loader) merge(share projectShare) (*Policy, error) {
 		if err != nil {
 			return nil, err
 		}
-		l.veilHome(p)
+		l.dropHomeGrants(p)
 		p.Rules = slices.Concat(startup.rules, p.Rules)
 	}
 	if l.options.Flags.DenyWrite {
 		l.confineWrites(p)
 	}
 	if l.options.Flags.DenyNet {
-		p.Net.confine()
+		p.Net.restrictToLoopback()
 	}
 	if err := l.addCatalogue(p); err != nil {
 		return nil, err
 	}
 	l.denyState(p)
-	if p.Rules = append(p.Rules, l.ignored...); len(p.Rules) > maxRules {
+	p.Rules = append(p.Rules, l.ignored...)
+	if len(p.Rules) > maxRules {
 		return nil, fmt.Errorf("the policy has %d rules, more than the limit of %d", len(p.Rules), maxRules)
 	}
 	p.Risky = slices.Clip(l.risks)
@@ -162,15 +163,17 @@ func portSet(lists ...[]uint16) []uint16 {
 // SourceDenyNet is the source of the refusals that no other flag lifts.
 const SourceDenyNet = "--deny-net"
 
-// confine is --deny-net: what was granted on the loopback stays, and nothing else.
-func (n *Net) confine() {
+// restrictToLoopback applies --deny-net: only the grants on the loopback stay.
+func (n *Net) restrictToLoopback() {
 	if n.Mode == NetAllow {
 		n.Mode = NetLoopback
 	}
-	n.ModeSource, n.Hosts, n.Ports, n.PortsSource = SourceDenyNet, nil, nil, ""
+	n.ModeSource = SourceDenyNet
+	n.Hosts = nil
+	n.Ports, n.PortsSource = nil, ""
 }
 
-// confineWrites is --deny-write. A grant that loses its writes keeps its reads.
+// confineWrites applies --deny-write. A grant that loses its writes keeps its reads.
 func (l *loader) confineWrites(p *Policy) {
 	const flag = "--deny-write"
 	project := []string{l.root}
@@ -192,7 +195,8 @@ func (l *loader) confineWrites(p *Policy) {
 			return tree.Within(prefix, dir) && (!tree.Within(prefix, l.home) || !tree.Within(l.home, dir))
 		})
 		if r.Verb.Writes() && !inTemporary && !withinAny(prefix, project) {
-			if inside := r; r.Matches(Target{l.root, true}) {
+			if r.Matches(Target{l.root, true}) {
+				inside := r
 				inside.Pattern = Quote(l.root)
 				rules = slices.Insert(rules, 0, inside)
 			}
@@ -219,9 +223,9 @@ func (l *loader) denyState(p *Policy) {
 	}
 }
 
-// veilHome takes back the default's grants in the home directory: in unveil
+// dropHomeGrants takes back the default's grants in the home directory: in unveil
 // mode they would leave all of it readable.
-func (l *loader) veilHome(p *Policy) {
+func (l *loader) dropHomeGrants(p *Policy) {
 	p.Rules = slices.DeleteFunc(p.Rules, func(r Rule) bool {
 		return r.Source == sourceBuiltin && r.Verb != VerbReadWrite && r.Text != "scratch:$TMPDIR" && tree.Within(r.Prefix(), l.home)
 	})

@@ -113,9 +113,9 @@ func (r *NetRules) Lists(host Host) bool {
 // forbids reports whether `deny` names the host, which no grant overrides.
 // An entry with no port covers every port.
 func (r *NetRules) forbids(host Host, port uint16) (Verdict, bool) {
-	carried, translated := carriedIPv4(host.Addr)
+	embedded, translated := embeddedIPv4(host.Addr)
 	for _, rule := range r.deny {
-		covers := rule.Covers(host) || translated && rule.Covers(Host{Addr: carried})
+		covers := rule.Covers(host) || translated && rule.Covers(Host{Addr: embedded})
 		if covers && (rule.port == 0 || rule.port == port) {
 			verdict := rule.verdict(Denied, "net.deny:")
 			verdict.Verb = VerbDeny
@@ -125,7 +125,7 @@ func (r *NetRules) forbids(host Host, port uint16) (Verdict, bool) {
 	return Verdict{}, false
 }
 
-// grantsAnyAddress finds a grant that holds even for a private address.
+// grantsAnyAddress finds a grant that applies even to a private address.
 func (r *NetRules) grantsAnyAddress(host Host, port uint16) (Verdict, bool) {
 	for _, rule := range r.hosts {
 		if !rule.wildcard && rule.grants(host, port) {

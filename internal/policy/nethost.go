@@ -152,8 +152,8 @@ func parseLooseIPv4(name string) (netip.Addr, bool) {
 // user's lives there, and some VPNs hand them out for public names.
 func PublicAddr(addr netip.Addr) bool {
 	addr = addr.WithZone("").Unmap()
-	if carried, ok := carriedIPv4(addr); ok {
-		addr = carried
+	if embedded, ok := embeddedIPv4(addr); ok {
+		addr = embedded
 	}
 	if !addr.IsGlobalUnicast() || addr.IsPrivate() {
 		return false
@@ -173,8 +173,8 @@ func PublicAddr(addr netip.Addr) bool {
 	}, true)
 }
 
-// carriedIPv4 gives the address that a NAT64 or 6to4 gateway would forward to.
-func carriedIPv4(addr netip.Addr) (netip.Addr, bool) {
+// embeddedIPv4 returns the address that a NAT64 or 6to4 gateway would forward to.
+func embeddedIPv4(addr netip.Addr) (netip.Addr, bool) {
 	bytes := addr.As16()
 	switch {
 	case [12]byte(bytes[:12]) == [12]byte{0, 0x64, 0xff, 0x9b}:

@@ -11,8 +11,8 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// A place gives the variables in patterns their values.
-type place struct {
+// A pathContext has what is needed to expand the variables in a pattern and resolve its symlinks.
+type pathContext struct {
 	root, cwd, home string
 	environ         []string
 	resolver
@@ -22,12 +22,12 @@ func badPattern(at origin, pattern string, cause error) error {
 	return at.errorf("bad pattern %s: %w", quoted(pattern), cause)
 }
 
-// patterns turns a pattern as written into the form that a Rule holds. That is
-// one pattern as a rule, none for a builtin whose variable is not set, and
-// more when symlinks or a file named like a glob give it further meanings.
-func (pl *place) patterns(at origin, written string) ([]string, error) {
+// patterns turns a pattern as written into values for Rule.Pattern. There is usually
+// one. There is none for a builtin whose variable is not set, and a second when a
+// file exists whose own name looks like the glob.
+func (pc *pathContext) patterns(at origin, written string) ([]string, error) {
 	written = strings.TrimSpace(written)
-	pattern, err := pl.expand(at, written)
+	pattern, err := pc.expand(at, written)
 	if err != nil || pattern == "" {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (pl *place) patterns(at origin, written string) ([]string, error) {
 	}
 	prefix, rest := splitGlob(pattern)
 	if rest == "" {
-		return []string{Quote(pl.resolve(prefix))}, nil
+		return []string{Quote(pc.resolve(prefix))}, nil
 	}
 	var segments []string
 	for segment := range strings.SplitSeq(rest, "/") {
@@ -51,7 +51,7 @@ func (pl *place) patterns(at origin, written string) ([]string, error) {
 	for len(segments) > 0 && segments[len(segments)-1] == "**" {
 		segments = segments[:len(segments)-1]
 	}
-	dir, tail := pl.resolve(prefix), strings.Join(segments, "/")
+	dir, tail := pc.resolve(prefix), strings.Join(segments, "/")
 	switch {
 	case tail == "":
 		return []string{Quote(dir)}, nil
@@ -61,28 +61,29 @@ func (pl *place) patterns(at origin, written string) ([]string, error) {
 	patterns := []string{tree.Join(Quote(dir), tail)}
 	// app/[id] is more likely that directory than a character class.
 	if plain := tree.Join(dir, tail); strings.Contains(tail, "[") && exists(plain) {
-		patterns = append(patterns, Quote(pl.resolve(plain)))
+		patterns = append(patterns, Quote(pc.resolve(plain)))
 	}
 	return patterns, nil
 }
 
-// guardPatterns is patterns for a deny or a protect, which must not miss its mark in silence.
-func (pl *place) guardPatterns(at origin, written string) (all []string, _ error) {
+// restrictionPatterns is patterns for a deny or a protect. Nobody notices when one of those
+// matches nothing, so it refuses likely mistakes and adds the spellings that may have been meant.
+func (pc *pathContext) restrictionPatterns(at origin, written string) (all []string, _ error) {
 	written = strings.TrimSpace(written)
 	if name := strayVariable(written); name != "" {
 		return nil, badPattern(at, written, fmt.Errorf(`%s is not expanded there: only $ROOT, $CWD and ~ are, at the start (a plain $ is written \$)`, name))
 	}
-	all, err := pl.patterns(at, written)
+	all, err := pc.patterns(at, written)
 	for _, text := range lookAlikes(withSlashes(written)) {
 		if text != written && err == nil {
-			more, _ := pl.patterns(at, text) // it is only a guess
+			more, _ := pc.patterns(at, text) // it is only a guess
 			all = appendNew(all, more...)
 		}
 	}
 	return all, err
 }
 
-// strayVariable returns a $NAME or ${NAME} that ends a name of pattern other than its first.
+// strayVariable returns a $NAME or ${NAME} that ends any segment of pattern but the first, or "".
 func strayVariable(pattern string) string {
 	_, rest, _ := strings.Cut(pattern, "/")
 	for segment := range strings.SplitSeq(rest, "/") {
@@ -94,44 +95,44 @@ func strayVariable(pattern string) string {
 	return ""
 }
 
-// followsProjectLink reports whether the way to a pattern leads over a symlink
-// in the project, which came with the repository.
-func (pl *place) followsProjectLink(at origin, written string) bool {
-	pattern, _ := pl.expand(at, strings.TrimSpace(written)) // patterns has reported any error
+// followsProjectLink reports whether a pattern's path goes through a symlink in
+// the project. Such a link came with the repository, and is not trusted.
+func (pc *pathContext) followsProjectLink(at origin, written string) bool {
+	pattern, _ := pc.expand(at, strings.TrimSpace(written)) // patterns has reported any error
 	prefix, rest := splitGlob(pattern)
 	if strings.Contains(rest, "[") {
 		prefix = tree.Join(prefix, rest)
 	}
-	if pl.resolve(prefix) == prefix {
+	if pc.resolve(prefix) == prefix {
 		return false
 	}
 	for end := len(prefix); end > 0; end = strings.LastIndexByte(prefix[:end], '/') {
 		slash := strings.LastIndexByte(prefix[:end], '/')
-		if dir := pl.resolve(prefix[:max(slash, 0)]); tree.Within(dir, pl.root) && !tree.Within(pl.home, pl.root) &&
-			pl.resolve(prefix[:end]) != filepath.Join(dir, prefix[slash+1:end]) {
+		if dir := pc.resolve(prefix[:max(slash, 0)]); tree.Within(dir, pc.root) && !tree.Within(pc.home, pc.root) &&
+			pc.resolve(prefix[:end]) != filepath.Join(dir, prefix[slash+1:end]) {
 			return true
 		}
 	}
 	return false
 }
 
-func (pl *place) variable(name string) (dir string, ok bool) {
+func (pc *pathContext) variable(name string) (dir string, ok bool) {
 	switch name {
 	case "~":
-		return pl.home, true
+		return pc.home, true
 	case "$ROOT":
-		return pl.root, true
+		return pc.root, true
 	case "$CWD":
-		return pl.cwd, true
+		return pc.cwd, true
 	}
 	return "", false
 }
 
 // expand replaces a leading ~ or variable.
-func (pl *place) expand(at origin, written string) (string, error) {
+func (pc *pathContext) expand(at origin, written string) (string, error) {
 	head, _, _ := strings.Cut(written, "/")
 	rest := written[len(head):]
-	if dir, ok := pl.variable(head); ok {
+	if dir, ok := pc.variable(head); ok {
 		return Quote(dir) + rest, nil
 	}
 	switch {
@@ -140,14 +141,14 @@ func (pl *place) expand(at origin, written string) (string, error) {
 	case head == "" || head == "**":
 		return written, nil
 	case head[0] == '$' && strings.HasPrefix(at.name, builtinPrefix):
-		if dir := getenv(pl.environ, head[1:]); strings.HasPrefix(dir, "/") {
+		if dir := getenv(pc.environ, head[1:]); strings.HasPrefix(dir, "/") {
 			return Quote(dir) + rest, nil
 		}
 		return "", nil
 	case head == "$HOME":
 		return "", hint.Wrap(at.errorf(`unknown variable "$HOME"`), `did you mean "~"?`)
 	case head[0] == '$':
-		return "", at.unknown("variable", head, []string{"$ROOT", "$CWD", "~"})
+		return "", at.unknownWord("variable", head, []string{"$ROOT", "$CWD", "~"})
 	}
 	relative := strings.TrimPrefix(written, "./")
 	return "", hint.Wrap(badPattern(at, written, errors.New("it must start with /, ~/, $ROOT, $CWD or **/")),
@@ -183,11 +184,11 @@ func fromCwd(path string) string {
 	return "$CWD/" + path
 }
 
-// file resolves the name of a policy or ignore file, taking a relative one from dir.
-func (pl *place) file(dir, name string) string {
+// resolveFile resolves the name of a policy or ignore file, taking a relative one from dir.
+func (pc *pathContext) resolveFile(dir, name string) string {
 	head, rest, _ := strings.Cut(name, "/")
-	if base, ok := pl.variable(head); ok {
+	if base, ok := pc.variable(head); ok {
 		dir, name = base, rest
 	}
-	return pl.resolve(absolute(dir, name))
+	return pc.resolve(absolute(dir, name))
 }

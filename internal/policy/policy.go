@@ -1,5 +1,19 @@
 // Package policy loads the policy language and answers one question: is this
 // operation on this target allowed, and by which rule?
+//
+// [Load] reads the layers and merges them into a [Policy]. From low to high they
+// are the built-in default, the agent's profile, the user's file, the enclosing
+// projects, the project, a blueprint, the learned grants and the flags. Ignore
+// files and the catalogue of credentials add denies. A project's policy that
+// allows more than the user's own must be approved first: see [TrustRequest].
+//
+// [Policy.Decide] answers for a file, [Net.Decide] for a connection, and
+// [Policy.Environ] filters the environment. Nothing is enforced here: package
+// plan compiles a Policy into what the kernel enforces.
+//
+// A grant is a rule that allows something, and a restriction is a deny or a
+// protect. To lift a restriction is to make it no longer apply. A file is risky
+// if the host will later run or obey it, as it does a git hook.
 package policy
 
 // Verb says what a rule does to the paths that it matches.
@@ -22,9 +36,9 @@ const (
 	VerbCancel Verb = "cancel"
 )
 
-// reach orders the write verbs by how readily their writes get to the host.
+// writeRank orders the write verbs by how readily their writes get to the host.
 // It is 0 for every other verb.
-func (v Verb) reach() int {
+func (v Verb) writeRank() int {
 	switch v {
 	case VerbScratch:
 		return 1
@@ -42,7 +56,7 @@ func (v Verb) reach() int {
 }
 
 // Writes reports whether v grants writing.
-func (v Verb) Writes() bool { return v.reach() > 0 }
+func (v Verb) Writes() bool { return v.writeRank() > 0 }
 
 // Narrows reports whether v takes access away.
 func (v Verb) Narrows() bool { return v == VerbDeny || v == VerbProtect }
@@ -68,10 +82,10 @@ type Policy struct {
 	Audit            Audit             `json:"audit"`
 	AutoWiden        []string          `json:"auto_widen,omitempty"`
 
-	// Risky holds protect rules that bind only where a write would reach the
-	// host at once. Text is the reason.
+	// Risky has the protect rules that apply only where a write would go straight
+	// to the host. Each rule's Text is the reason.
 	Risky []Rule `json:"-"`
-	// Lifted holds the files of AllowCredentials, which UnlessTracked rules skip.
+	// Lifted matches the files of the types in AllowCredentials, which UnlessTracked rules skip.
 	Lifted []Rule `json:"-"`
 
 	// Exempt and Linked are what a search of the host found: see WithFindings.

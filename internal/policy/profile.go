@@ -33,8 +33,8 @@ func profileOf(source string) string {
 	return name
 }
 
-// SortsFiles reports whether an agent's profile decides by a wildcard which of the files in dir reach the host.
-func (p *Policy) SortsFiles(dir string) bool {
+// ProfileSplitsDir reports whether an agent's profile decides by a wildcard which of the files in dir reach the host.
+func (p *Policy) ProfileSplitsDir(dir string) bool {
 	return slices.ContainsFunc(p.Rules, func(r Rule) bool {
 		_, literal := r.Literal()
 		return !literal && r.Verb != VerbScratch && r.Profile() != "" && tree.Within(dir, r.Prefix())
@@ -68,60 +68,62 @@ func ProfilePath(written, home string, environ []string) string {
 	return filepath.Join(home, rest)
 }
 
-// completeProfile fits an agent's profile to this run.
+// completeProfile adapts an agent's profile to this run's mode, and to where the agent is installed.
 func (l *loader) completeProfile(profile *layer) {
 	if l.options.Direct {
-		// Nothing in the project can be held back.
+		// In a direct run nothing in the project can be staged.
 		profile.rules = slices.DeleteFunc(profile.rules, func(r Rule) bool { return strings.Contains(r.Text, ":$ROOT/") })
 	}
 	if AgentFor(l.options.Command) != l.agent {
 		return
 	}
-	for _, path := range l.installation(l.options.Command[0]) {
+	for _, path := range l.installedPaths(l.options.Command[0]) {
 		profile.rules = slices.Insert(profile.rules, 0, Rule{Verb: VerbRead, Pattern: Quote(path), Text: "read:" + path, Source: builtinPrefix + l.agent})
 	}
 }
 
-// installation lists what must be readable for a program to start, wherever its installer put it: its package, and its interpreter's.
-func (pl *place) installation(command string) (paths []string) {
+// installedPaths lists what must be readable for a program to start, wherever its installer put it: its package, and its interpreter's.
+func (pc *pathContext) installedPaths(command string) (paths []string) {
 	for range 2 {
-		program := pl.findProgram(command)
+		program := pc.findProgram(command)
 		if program == "" {
 			break
 		}
-		paths, command = append(paths, pl.packageOf(program)), interpreterOf(program)
+		paths = append(paths, pc.packageOf(program))
+		command = interpreterOf(program)
 	}
 	return paths
 }
 
-// findProgram gives nothing for what the project supplies: a link there must not earn a grant.
-func (pl *place) findProgram(command string) string {
-	candidates := []string{absolute(pl.cwd, command)}
+// findProgram returns the resolved path of command, or "". It ignores a program in the
+// project, since a symlink there could otherwise get any path granted.
+func (pc *pathContext) findProgram(command string) string {
+	candidates := []string{absolute(pc.cwd, command)}
 	if !strings.Contains(command, "/") {
 		candidates = nil
-		for _, dir := range pl.pathDirs() {
+		for _, dir := range pc.pathDirs() {
 			candidates = append(candidates, tree.Join(dir, command))
 		}
 	}
 	for _, path := range candidates {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-			if tree.Within(filepath.Clean(path), pl.root) && !tree.Within(pl.home, pl.root) {
+			if tree.Within(filepath.Clean(path), pc.root) && !tree.Within(pc.home, pc.root) {
 				return ""
 			}
-			return pl.resolve(path)
+			return pc.resolve(path)
 		}
 	}
 	return ""
 }
 
 // packageOf returns the node_modules, Python environment or Homebrew keg that holds program, or else program.
-func (pl *place) packageOf(program string) string {
+func (pc *pathContext) packageOf(program string) string {
 	if before, _, found := strings.Cut(program, "/node_modules/"); found {
 		return before + "/node_modules"
 	}
 	prefix := filepath.Dir(filepath.Dir(program))
 	isPackage := slices.ContainsFunc([]string{"pyvenv.cfg", "conda-meta", "INSTALL_RECEIPT.json"}, func(mark string) bool { return exists(tree.Join(prefix, mark)) })
-	if isPackage && !tree.Within(pl.home, prefix) {
+	if isPackage && !tree.Within(pc.home, prefix) {
 		return prefix
 	}
 	return program

@@ -13,20 +13,20 @@ import (
 
 // otherProjects denies the repositories beside the project, apart from those
 // that the user's tools live in.
-func (pl *place) otherProjects() (rules []Rule) {
-	if tree.Within(pl.home, pl.root) {
+func (pc *pathContext) otherProjects() (rules []Rule) {
+	if tree.Within(pc.home, pc.root) {
 		return nil
 	}
-	parent := filepath.Dir(pl.root)
+	parent := filepath.Dir(pc.root)
 	entries, _ := os.ReadDir(parent) // the sandbox cannot list it either
 	var inUse []string
 	for _, entry := range entries {
 		dir := tree.Join(parent, entry.Name())
-		if !entry.IsDir() || entry.Name()[0] == '.' || dir == pl.root || !exists(dir+"/.git") {
+		if !entry.IsDir() || entry.Name()[0] == '.' || dir == pc.root || !exists(dir+"/.git") {
 			continue
 		}
 		if inUse == nil {
-			inUse = slices.Concat([]string{pl.home, pl.cwd}, pl.pathDirs(), pl.dotfileTargets())
+			inUse = slices.Concat([]string{pc.home, pc.cwd}, pc.pathDirs(), pc.dotfileTargets())
 		}
 		if !slices.ContainsFunc(inUse, func(path string) bool { return tree.Within(path, dir) }) {
 			rules = append(rules, Rule{
@@ -37,21 +37,21 @@ func (pl *place) otherProjects() (rules []Rule) {
 	return rules
 }
 
-func (pl *place) pathDirs() (dirs []string) {
-	for dir := range strings.SplitSeq(getenv(pl.environ, "PATH"), ":") {
+func (pc *pathContext) pathDirs() (dirs []string) {
+	for dir := range strings.SplitSeq(getenv(pc.environ, "PATH"), ":") {
 		if strings.HasPrefix(dir, "/") {
-			dirs = appendNew(dirs, pl.resolve(dir))
+			dirs = appendNew(dirs, pc.resolve(dir))
 		}
 	}
 	return dirs
 }
 
-func (pl *place) dotfileTargets() (targets []string) {
-	for _, dir := range []string{pl.home, configHome(pl.home, pl.environ), tree.Join(pl.home, ".local/bin")} {
+func (pc *pathContext) dotfileTargets() (targets []string) {
+	for _, dir := range []string{pc.home, configHome(pc.home, pc.environ), tree.Join(pc.home, ".local/bin")} {
 		entries, _ := os.ReadDir(dir) // most of them need not exist
 		for _, entry := range entries {
-			if entry.Type() == fs.ModeSymlink && (dir != pl.home || entry.Name()[0] == '.') {
-				targets = append(targets, pl.resolve(tree.Join(dir, entry.Name())))
+			if entry.Type() == fs.ModeSymlink && (dir != pc.home || entry.Name()[0] == '.') {
+				targets = append(targets, pc.resolve(tree.Join(dir, entry.Name())))
 			}
 		}
 	}

@@ -33,7 +33,7 @@ func (r resolver) findRoot(cwd, home, rootFlag string) (string, error) {
 		}
 		return root, nil
 	}
-	dirs := upward(cwd, home)
+	dirs := dirsUpToHome(cwd, home)
 	for _, dir := range dirs {
 		if exists(tree.Join(dir, ".git")) {
 			return dir, nil
@@ -47,20 +47,21 @@ func (r resolver) findRoot(cwd, home, rootFlag string) (string, error) {
 	return cwd, nil
 }
 
-// Escapes reports whether root, as FindRoot gave it, is a project whose denies would not hold under another root.
+// Escapes reports whether running with other as the root would lose denies of the project at root, which FindRoot returned.
 func Escapes(root, other, home string) bool {
 	hasIgnoreFile := func(dir string) bool {
 		return slices.ContainsFunc(ignoreFiles, func(name string) bool { return exists(tree.Join(dir, name)) })
 	}
-	if home = Resolve(home); tree.Within(home, root) {
+	home = Resolve(home)
+	if tree.Within(home, root) {
 		return false
 	}
 	// Below the other root, only $ROOT changes its meaning.
-	return policyFileIn(root) != "" || !tree.Within(root, other) && (isProject(root) || slices.ContainsFunc(upward(root, home), hasIgnoreFile))
+	return policyFileIn(root) != "" || !tree.Within(root, other) && (isProject(root) || slices.ContainsFunc(dirsUpToHome(root, home), hasIgnoreFile))
 }
 
-// upward lists dir and those above it, stopping short of any that holds home.
-func upward(dir, home string) (dirs []string) {
+// dirsUpToHome lists dir and its ancestors, stopping before the first that is or contains home.
+func dirsUpToHome(dir, home string) (dirs []string) {
 	for ; !tree.Within(home, dir); dir = filepath.Dir(dir) {
 		dirs = append(dirs, dir)
 	}
@@ -71,7 +72,7 @@ func isProject(dir string) bool { return exists(tree.Join(dir, ".git")) || polic
 
 func policyFileIn(dir string) string {
 	for _, name := range []string{FileName, formworkFileName} {
-		if path := tree.Join(dir, name); present(path) {
+		if path := tree.Join(dir, name); mayExist(path) {
 			return path
 		}
 	}

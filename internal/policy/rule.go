@@ -34,7 +34,7 @@ type Rule struct {
 	// SkipsGit rules match nothing inside a .git directory.
 	SkipsGit bool `json:"skips_git,omitempty"`
 	// List is set on the lines of ignore lists. A later line may cancel such a
-	// deny, so only Decide can tell whether it holds.
+	// deny, so only Decide can tell whether it applies.
 	List List `json:"list,omitempty"`
 }
 
@@ -47,13 +47,13 @@ func (r Rule) Literal() (path string, ok bool) {
 	return prefix, true
 }
 
-// Prefix returns the deepest path that holds all that r can match.
+// Prefix returns the deepest path that contains all that r can match.
 func (r Rule) Prefix() string {
 	prefix, _ := splitGlob(r.Pattern)
 	return prefix
 }
 
-// Recursive reports whether r holds a **, so that only a walk finds its matches.
+// Recursive reports whether r contains a **, so that only a walk finds its matches.
 func (r Rule) Recursive() bool { return r.Floating() || strings.Contains(r.Pattern, "/**/") }
 
 // Floating reports whether r starts with **/.
@@ -64,7 +64,7 @@ func (r Rule) Builtin() bool { return strings.HasPrefix(r.Source, builtinPrefix)
 
 // Matches reports whether r matches t or a directory above it.
 func (r Rule) Matches(t Target) bool {
-	g := compile(&r)
+	g := compileRule(&r)
 	if g.rest == "" && g.prefix == "/" {
 		return true
 	}
@@ -91,7 +91,7 @@ func (r Rule) Expand() []string {
 	}
 	var existing []string
 	for _, path := range paths {
-		if info, err := os.Lstat(path); err == nil && r.takes(info.IsDir()) {
+		if info, err := os.Lstat(path); err == nil && r.matchesKind(info.IsDir()) {
 			existing = append(existing, path)
 		}
 	}
@@ -107,7 +107,7 @@ func (r Rule) expandSegment(dirs []string, segment string) (paths []string) {
 		}
 		entries, _ := os.ReadDir(dir) // what cannot be listed has no matches to find
 		for _, entry := range entries {
-			if r.matcher().name(segment, entry.Name()) {
+			if r.matcher().matchName(segment, entry.Name()) {
 				paths = append(paths, tree.Join(dir, entry.Name()))
 			}
 		}
@@ -115,23 +115,23 @@ func (r Rule) expandSegment(dirs []string, segment string) (paths []string) {
 	return paths
 }
 
-func (r Rule) takes(isDir bool) bool { return isDir && !r.FilesOnly || !isDir && !r.DirsOnly }
+func (r Rule) matchesKind(isDir bool) bool { return isDir && !r.FilesOnly || !isDir && !r.DirsOnly }
 
 func (r Rule) matcher() matcher { return matcher{bytewise: r.List != NoList} }
 
-// A glob is a rule taken apart for matching.
-type glob struct {
+// A compiledRule is a rule taken apart for matching.
+type compiledRule struct {
 	*Rule
 	prefix, rest string
 	last         string // the final segment
-	ending       string // the plain text that ends last, for a quick no
+	ending       string // the plain text that ends last, for rejecting a name quickly
 	order        int    // higher layers have higher numbers
 	risky        bool
 }
 
-func compile(r *Rule) glob {
+func compileRule(r *Rule) compiledRule {
 	prefix, rest := splitGlob(r.Pattern)
-	g := glob{Rule: r, prefix: prefix, rest: rest, last: r.Pattern[strings.LastIndexByte(r.Pattern, '/')+1:]}
+	g := compiledRule{Rule: r, prefix: prefix, rest: rest, last: r.Pattern[strings.LastIndexByte(r.Pattern, '/')+1:]}
 	if rest != "" {
 		g.ending = g.last[strings.LastIndexAny(g.last, globSyntax+"]")+1:]
 	}
@@ -139,15 +139,15 @@ func compile(r *Rule) glob {
 }
 
 // matches reports whether g matches path itself.
-func (g *glob) matches(path string, isDir bool) bool {
+func (g *compiledRule) matches(path string, isDir bool) bool {
 	if g.rest == "" {
-		return path == g.prefix && g.takes(isDir)
+		return path == g.prefix && g.matchesKind(isDir)
 	}
-	if len(path) <= len(g.prefix) || !strings.HasSuffix(path, g.ending) || !tree.Within(path, g.prefix) || !g.takes(isDir) {
+	if len(path) <= len(g.prefix) || !strings.HasSuffix(path, g.ending) || !tree.Within(path, g.prefix) || !g.matchesKind(isDir) {
 		return false
 	}
 	below := strings.TrimPrefix(path[len(g.prefix):], "/")
-	return g.matcher().name(g.last, path[strings.LastIndexByte(path, '/')+1:]) &&
-		g.matcher().path(g.rest, below) &&
+	return g.matcher().matchName(g.last, path[strings.LastIndexByte(path, '/')+1:]) &&
+		g.matcher().matchPath(g.rest, below) &&
 		(!g.SkipsGit || !strings.Contains(path[len(g.prefix)-1:], "/.git/"))
 }

@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 )
 
-// Segment is one name of a pattern, for walls that match patterns themselves.
+// Segment is one name of a pattern, for a backend such as Seatbelt that matches patterns itself.
 type Segment struct {
 	Text string
 	matcher
@@ -14,8 +14,8 @@ type Segment struct {
 // Item is one element of a Segment: a star, a literal, or else a set.
 type Item struct {
 	Star    bool
-	Literal string          // one character, or one byte that is none
-	Holds   func(rune) bool // for ? and [...]
+	Literal string          // one character, or one byte that is not valid UTF-8
+	Matches func(rune) bool // for ? and [...]
 	Text    string          // as it was written
 }
 
@@ -33,7 +33,7 @@ func (r Rule) Segments() (segments []Segment) {
 func (s Segment) AnyDepth() bool { return s.Text == "**" }
 
 // Matches reports whether s matches one name.
-func (s Segment) Matches(name string) bool { return s.name(s.Text, name) }
+func (s Segment) Matches(name string) bool { return s.matchName(s.Text, name) }
 
 // Bytewise reports whether a set in s takes one byte, and not one character.
 func (s Segment) Bytewise() bool { return s.bytewise }
@@ -46,20 +46,22 @@ func (s Segment) Items() (items []Item) {
 		case '*':
 			item.Star = true
 		case '?':
-			item.Holds = func(rune) bool { return true }
+			item.Matches = func(rune) bool { return true }
 		case '[':
-			_, length, _ := s.class(rest, 0) // it was checked when it was loaded
+			_, length, _ := s.matchClass(rest, 0) // it was checked when it was loaded
 			class := rest[:max(length, 1)]
-			item.Text, item.Holds = class, func(char rune) bool {
-				holds, _, _ := s.class(class, char)
-				return holds
+			item.Text = class
+			item.Matches = func(char rune) bool {
+				matched, _, _ := s.matchClass(class, char)
+				return matched
 			}
 		default:
 			plain := strings.TrimPrefix(rest, `\`)
 			_, size := utf8.DecodeRuneInString(plain)
 			item.Literal, item.Text = plain[:size], rest[:len(rest)-len(plain)+size]
 		}
-		items, rest = append(items, item), rest[len(item.Text):]
+		items = append(items, item)
+		rest = rest[len(item.Text):]
 	}
 	return items
 }

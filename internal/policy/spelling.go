@@ -9,8 +9,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// A deny that matches nothing fails in silence. So where a pattern may not say
-// what its author meant, it stands for that as well.
+// Nobody notices a deny that matches nothing. So where a pattern may not say what
+// its author meant, the likely meanings are denied as well.
 
 // lookAlikes returns text, and the other names that look the same: without invisible characters, and in both Unicode normal forms.
 func lookAlikes(text string) []string {
@@ -31,8 +31,8 @@ func lookAlikes(text string) []string {
 
 func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
-// meanings returns what a line of the ignore file in dir denies besides what git reads in it.
-func meanings(line, dir string) (meant []string) {
+// intendedPatterns returns what a line of the ignore file in dir may have been meant to deny, besides what git reads in it.
+func intendedPatterns(line, dir string) (meant []string) {
 	for _, text := range lookAlikes(line) {
 		if !strings.HasSuffix(text, `\ `) {
 			text = strings.TrimSpace(text)
@@ -66,7 +66,7 @@ func withoutQuotes(line string) string {
 	return line
 }
 
-// withSlashes takes a backslash between two names for Windows' separator.
+// withSlashes turns a backslash between two names, which is Windows' separator, into a slash.
 func withSlashes(pattern string) string {
 	out := []byte(pattern)
 	for i := 1; i < len(out)-1; i++ {

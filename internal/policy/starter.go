@@ -42,7 +42,7 @@ hosts = [
 type Starter struct {
 	Root, Path string
 	stateDir   string
-	written    foundFile
+	written    hashedFile
 }
 
 // NewStarter finds the project, which must have no policy file yet.
@@ -83,9 +83,11 @@ func (s *Starter) Write(allowed, offered []string) error {
 	if err = errors.Join(err, file.Close()); err != nil {
 		return errors.Join(err, os.Remove(s.Path))
 	}
-	s.written = foundFile{s.Path, digest(content)}
+	s.written = hashedFile{s.Path, digest(content)}
 	return nil
 }
 
 // Trust approves what Write wrote, whatever the file holds by now.
-func (s *Starter) Trust() error { return newTrustRequest(s.stateDir, []foundFile{s.written}).Approve() }
+func (s *Starter) Trust() error {
+	return newTrustRequest(s.stateDir, []hashedFile{s.written}).Approve()
+}

@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// Tightened is p with as much of next as can apply to processes that are
-// running: its network and audit rules, and the denies and protections that it
-// adds. changed says whether next differs in anything else.
+// Tightened returns p with the parts of next that can apply to running processes:
+// its network and audit rules, and its new denies and protects, which are also
+// returned as added. changed says whether next differs in anything else.
 func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, changed bool) {
 	has := func(rules []Rule, rule Rule) bool {
 		return slices.ContainsFunc(rules, func(r Rule) bool { r.Source = rule.Source; return r == rule })
@@ -24,19 +24,21 @@ func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, chang
 		case isNew && !rule.Verb.Narrows():
 			changed = true
 		case isNew:
-			added, out.Rules = append(added, rule), append(out.Rules, rule)
+			added = append(added, rule)
+			out.Rules = append(out.Rules, rule)
 		case rule.List != NoList:
 			out.Rules = append(out.Rules, rule)
 		}
 	}
 	added = slices.CompactFunc(added, func(a, b Rule) bool { return a.Text == b.Text && a.Source == b.Source })
-	changed = changed || slices.ContainsFunc(p.Rules, func(rule Rule) bool { return !has(next.Rules, rule) }) ||
-		p.Unveil != next.Unveil || p.ExecAllowlist != next.ExecAllowlist || p.AllowSpawn != next.AllowSpawn ||
-		!reflect.DeepEqual(p.Env, next.Env) || !maps.EqualFunc(p.MCP, next.MCP, sameServer)
+	droppedRule := slices.ContainsFunc(p.Rules, func(rule Rule) bool { return !has(next.Rules, rule) })
+	sameModes := p.Unveil == next.Unveil && p.ExecAllowlist == next.ExecAllowlist && p.AllowSpawn == next.AllowSpawn
+	sameSettings := sameModes && reflect.DeepEqual(p.Env, next.Env) && maps.EqualFunc(p.MCP, next.MCP, sameServer)
+	changed = changed || droppedRule || !sameSettings
 	return out.Reindexed(), added, changed
 }
 
-// Reindexed makes a copy of a policy, whose rules were changed, decide by them.
+// Reindexed returns a copy of p with a new index. Call it after changing p's rules.
 func (p *Policy) Reindexed() *Policy {
 	out := *p
 	out.index = newIndex(&out)
@@ -47,7 +49,8 @@ func sameServer(a, b Server) bool {
 	same := func(a, b Filter) bool {
 		return a.All == b.All && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Deny, b.Deny)
 	}
-	return same(a.Tools, b.Tools) && same(a.Resources, b.Resources) && same(a.Prompts, b.Prompts) && a.Sampling == b.Sampling && a.Elicitation == b.Elicitation
+	sameFilters := same(a.Tools, b.Tools) && same(a.Resources, b.Resources) && same(a.Prompts, b.Prompts)
+	return sameFilters && a.Sampling == b.Sampling && a.Elicitation == b.Elicitation
 }
 
 // ReachesHost reports whether any write goes straight to the host.

@@ -10,14 +10,14 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 )
 
-// A value is a TOML value that knows where it was written.
-type value struct {
+// A tomlValue is a TOML value that knows where it was written.
+type tomlValue struct {
 	origin
 	key   string
 	kind  unstable.Kind // Table stands for inline tables too
 	text  string
-	items []*value // of an array or a table, in order
-	byKey map[string]*value
+	items []*tomlValue // of an array or a table, in order
+	byKey map[string]*tomlValue
 }
 
 type tomlReader struct {
@@ -27,11 +27,11 @@ type tomlReader struct {
 	offset  int
 }
 
-func parseTOML(name, content string) (*value, error) {
+func parseTOML(name, content string) (*tomlValue, error) {
 	r := tomlReader{content: content, at: origin{name, 1}}
 	data := []byte(content)
 	r.parser.Reset(data)
-	document := &value{origin: r.at, kind: unstable.Table}
+	document := &tomlValue{origin: r.at, kind: unstable.Table}
 	for table := document; r.parser.NextExpression(); {
 		var err error
 		switch node := r.parser.Expression(); node.Kind {
@@ -84,19 +84,21 @@ func (r *tomlReader) locate(node *unstable.Node) origin {
 }
 
 // descend follows node's dotted key from table, making tables on the way.
-func (r *tomlReader) descend(table *value, node *unstable.Node) (_ *value, isNew bool, _ error) {
+func (r *tomlReader) descend(table *tomlValue, node *unstable.Node) (_ *tomlValue, isNew bool, _ error) {
 	for keys, depth := node.Key(), 0; keys.Next(); depth++ {
 		key, at := string(keys.Node().Data), r.locate(keys.Node())
 		next := table.byKey[key]
-		switch isNew = next == nil; {
+		isNew = next == nil
+		switch {
 		case depth == maxNesting:
 			return nil, false, at.errorf("nested deeper than the limit of %d", maxNesting)
 		case isNew:
-			next = &value{origin: at, key: key, kind: unstable.Table}
+			next = &tomlValue{origin: at, key: key, kind: unstable.Table}
 			if table.byKey == nil {
-				table.byKey = map[string]*value{}
+				table.byKey = map[string]*tomlValue{}
 			}
-			table.items, table.byKey[key] = append(table.items, next), next
+			table.items = append(table.items, next)
+			table.byKey[key] = next
 		case next.kind != unstable.Table:
 			return nil, false, r.setTwice(next)
 		}
@@ -105,11 +107,11 @@ func (r *tomlReader) descend(table *value, node *unstable.Node) (_ *value, isNew
 	return table, isNew, nil
 }
 
-func (r *tomlReader) setTwice(first *value) error {
+func (r *tomlReader) setTwice(first *tomlValue) error {
 	return hint.Wrap(r.at.errorf("%s is already set on line %d", quoted(first.key), first.line), "merge the two")
 }
 
-func (r *tomlReader) assign(table *value, pair *unstable.Node, depth int) error {
+func (r *tomlReader) assign(table *tomlValue, pair *unstable.Node, depth int) error {
 	v, isNew, err := r.descend(table, pair)
 	if err != nil {
 		return err
@@ -120,7 +122,7 @@ func (r *tomlReader) assign(table *value, pair *unstable.Node, depth int) error 
 	return r.fill(v, pair.Value(), depth)
 }
 
-func (r *tomlReader) fill(v *value, node *unstable.Node, depth int) error {
+func (r *tomlReader) fill(v *tomlValue, node *unstable.Node, depth int) error {
 	if depth == maxNesting {
 		return v.errorf("nested deeper than the limit of %d", maxNesting)
 	}
@@ -133,7 +135,7 @@ func (r *tomlReader) fill(v *value, node *unstable.Node, depth int) error {
 		if child := children.Node(); v.kind == unstable.Table {
 			err = r.assign(v, child, depth+1)
 		} else {
-			item := &value{origin: r.locate(child), key: v.key}
+			item := &tomlValue{origin: r.locate(child), key: v.key}
 			v.items = append(v.items, item)
 			err = r.fill(item, child, depth+1)
 		}
@@ -144,12 +146,12 @@ func (r *tomlReader) fill(v *value, node *unstable.Node, depth int) error {
 	return nil
 }
 
-func (v *value) isTable() bool { return v.kind == unstable.Table }
+func (v *tomlValue) isTable() bool { return v.kind == unstable.Table }
 
-func (v *value) mustBe(what string) error { return v.errorf("%s must be %s", quoted(v.key), what) }
+func (v *tomlValue) mustBe(what string) error { return v.errorf("%s must be %s", quoted(v.key), what) }
 
 // eachKey visits the entries of a table that may hold only the given keys.
-func (v *value) eachKey(keys []string, visit func(*value) error) error {
+func (v *tomlValue) eachKey(keys []string, visit func(*tomlValue) error) error {
 	if !v.isTable() {
 		return v.mustBe("a table of " + strings.Join(keys, ", "))
 	}
@@ -158,7 +160,7 @@ func (v *value) eachKey(keys []string, visit func(*value) error) error {
 			if v.key != "" && slices.Contains(topKeys, entry.key) {
 				return hint.Wrap(entry.errorf("unknown key %q in [%s]", entry.key, v.key), "move it above the first [table]")
 			}
-			return entry.unknown("key", entry.key, keys)
+			return entry.unknownWord("key", entry.key, keys)
 		}
 		if err := visit(entry); err != nil {
 			return err
@@ -167,7 +169,7 @@ func (v *value) eachKey(keys []string, visit func(*value) error) error {
 	return nil
 }
 
-func (v *value) each(kind unstable.Kind, what string, visit func(*value) error) error {
+func (v *tomlValue) each(kind unstable.Kind, what string, visit func(*tomlValue) error) error {
 	if v.kind != unstable.Array {
 		return v.mustBe(what)
 	}
@@ -182,25 +184,25 @@ func (v *value) each(kind unstable.Kind, what string, visit func(*value) error) 
 	return nil
 }
 
-func (v *value) eachString(visit func(*value) error) error {
+func (v *tomlValue) eachString(visit func(*tomlValue) error) error {
 	return v.each(unstable.String, `a list of strings, as in ["..."]`, visit)
 }
 
 // collect appends v's strings to list, once check has passed each.
-func (v *value) collect(list *[]string, check func(*value) error) error {
-	return v.eachString(func(item *value) error {
+func (v *tomlValue) collect(list *[]string, check func(*tomlValue) error) error {
+	return v.eachString(func(item *tomlValue) error {
 		*list = append(*list, item.text)
 		return check(item)
 	})
 }
 
-// word returns v's string, which must be one of valid.
-func (v *value) word(valid ...string) (string, error) {
+// oneOf returns v's string, which must be one of valid.
+func (v *tomlValue) oneOf(valid ...string) (string, error) {
 	if v.kind != unstable.String {
 		return "", v.mustBe(`one of "` + strings.Join(valid, `", "`) + `"`)
 	}
 	if !slices.Contains(valid, v.text) {
-		return "", v.unknown(v.key+" value", v.text, valid)
+		return "", v.unknownWord(v.key+" value", v.text, valid)
 	}
 	return v.text, nil
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/escrow/escrow/internal/wire"
 )
 
-type foundFile struct{ path, sha256 string }
+type hashedFile struct{ path, sha256 string }
 
 // A TrustRequest is what a project's policy asks for, as it was when it was read.
 type TrustRequest struct {
 	// Files are the project's policy files and all that they extend.
 	Files []string `json:"files"`
-	// SHA256 is that of the file; for several, that of their digests, one a line.
+	// SHA256 is the digest of the one file, or else the digest of the files' digests, one to a line.
 	SHA256 string `json:"sha256"`
 	// Widens lists what is allowed only because of these files.
 	Widens []string `json:"widens"`
@@ -49,16 +49,17 @@ func RequestTrust(options Options) (*TrustRequest, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := l.request()
+	request := l.trustRequest()
 	request.Widens, err = l.widenings(p)
 	return request, err
 }
 
-func newTrustRequest(stateDir string, files []foundFile) *TrustRequest {
+func newTrustRequest(stateDir string, files []hashedFile) *TrustRequest {
 	request := &TrustRequest{Files: []string{}, stateDir: stateDir}
 	var digests []byte
 	for _, file := range files {
-		request.Files, request.SHA256 = append(request.Files, file.path), file.sha256
+		request.Files = append(request.Files, file.path)
+		request.SHA256 = file.sha256
 		request.record += fmt.Sprintf("%s %q\n", file.sha256, file.path)
 		digests = append(digests, file.sha256+"\n"...)
 	}
@@ -68,8 +69,8 @@ func newTrustRequest(stateDir string, files []foundFile) *TrustRequest {
 	return request
 }
 
-func (l *loader) request() *TrustRequest {
-	request := newTrustRequest(l.options.StateDir, l.foundFiles)
+func (l *loader) trustRequest() *TrustRequest {
+	request := newTrustRequest(l.options.StateDir, l.projectFiles)
 	var grants strings.Builder
 	// A checkout can turn a granted directory into a symlink without touching
 	// the policy, so where the grants lead is part of what was approved.
@@ -95,7 +96,7 @@ func (t *TrustRequest) path() string {
 	return filepath.Join(t.stateDir, "trust", digest([]byte(strings.Join(t.Files, "\x00"))))
 }
 
-// Trusted reports whether exactly this was approved.
+// Trusted reports whether the user approved exactly these contents, with the same symlink targets.
 func (t *TrustRequest) Trusted() bool {
 	if t.stateDir == "" {
 		return false
@@ -109,7 +110,7 @@ func (t *TrustRequest) Approve() error {
 	if t.stateDir == "" {
 		return errors.New("there is no state directory to record trust in")
 	}
-	if err := t.change(func(path string) error { return wire.Replace(path, []byte(t.record)) }); err != nil {
+	if err := t.withLock(func(path string) error { return wire.Replace(path, []byte(t.record)) }); err != nil {
 		return fmt.Errorf("cannot record trust: %w", err)
 	}
 	return nil
@@ -120,14 +121,14 @@ func (t *TrustRequest) Revoke() error {
 	if _, err := os.Lstat(t.path()); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	if err := t.change(wire.Remove); err != nil {
+	if err := t.withLock(wire.Remove); err != nil {
 		return fmt.Errorf("cannot revoke trust: %w", err)
 	}
 	return nil
 }
 
-// change calls write with the record's path, while no other process changes a record.
-func (t *TrustRequest) change(write func(path string) error) error {
+// withLock calls write with the record's path, while no other process changes a record.
+func (t *TrustRequest) withLock(write func(path string) error) error {
 	dir := filepath.Dir(t.path())
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

@@ -6,9 +6,9 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 )
 
-// parseWhitelist reads ScarletWitch's format, in which [read] lists what cannot be read.
-func (pl *place) parseWhitelist(name, content string) (*layer, error) {
-	p := layerParser{&layer{rules: []Rule{{Verb: VerbStage, Pattern: "/", Text: "stage:/**", Source: "--whitelist"}}}, pl}
+// parseWhitelist reads a --whitelist file. The format is ScarletWitch's, in which [read] lists what cannot be read.
+func (pc *pathContext) parseWhitelist(name, content string) (*layer, error) {
+	p := layerParser{&layer{rules: []Rule{{Verb: VerbStage, Pattern: "/", Text: "stage:/**", Source: "--whitelist"}}}, pc}
 	var verb Verb
 	at := origin{name: name}
 	for line := range strings.SplitSeq(content, "\n") {
@@ -20,7 +20,7 @@ func (pl *place) parseWhitelist(name, content string) (*layer, error) {
 		case strings.EqualFold(line, "[read]"):
 			verb = VerbDeny
 		case line[0] == '[':
-			return nil, at.unknown("section", line, []string{"[write]", "[read]"})
+			return nil, at.unknownWord("section", line, []string{"[write]", "[read]"})
 		case verb == "":
 			return nil, hint.Wrap(at.errorf("%s is in no section", quoted(line)), "put [write] or [read] above it")
 		case strings.Contains(line, " #") || strings.Contains(line, "\t#"):

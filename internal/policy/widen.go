@@ -17,10 +17,10 @@ func widenings(base, wide *Policy) []string {
 	for _, p := range []*Policy{&c.base, &c.wide} {
 		p.Direct = false
 	}
-	c.files()
-	c.net()
-	c.env()
-	c.others()
+	c.compareFiles()
+	c.compareNet()
+	c.compareEnv()
+	c.compareOthers()
 	return c.lines
 }
 
@@ -32,7 +32,8 @@ type comparison struct {
 
 func (c *comparison) add(format string, args ...any) {
 	if line := fmt.Sprintf(format, args...); !c.seen[line] {
-		c.lines, c.seen[line] = append(c.lines, line), true
+		c.lines = append(c.lines, line)
+		c.seen[line] = true
 	}
 }
 
@@ -54,25 +55,25 @@ func setOf[T comparable](items []T) map[T]bool {
 	return set
 }
 
-// level ranks what p allows on t.
-func (p *Policy) level(op Op, t Target) (int, Verdict) {
+// accessRank ranks what p allows on t: 0 is nothing, and a higher number is more.
+func (p *Policy) accessRank(op Op, t Target) (int, Verdict) {
 	verdict := p.Decide(op, t)
 	switch {
 	case verdict.Source == sourceRisky || verdict.Source == sourceGitControl:
-		// Protected only as far as it exists.
+		// A risky path is protected only if it exists, so rank the write grant beneath the protect.
 		write := p.match(t).write
-		return write.Verb.reach(), write.verdict(Allowed)
+		return write.Verb.writeRank(), write.verdict(Allowed)
 	case verdict.Decision == Denied:
 		return 0, verdict
 	case op == OpWrite:
-		return verdict.Verb.reach(), verdict
+		return verdict.Verb.writeRank(), verdict
 	}
 	return 1, verdict
 }
 
-// files compares the two policies at every path where a rule starts: between
+// compareFiles compares the two policies at every path where a rule starts: between
 // those, only wildcards can change a verdict.
-func (c *comparison) files() {
+func (c *comparison) compareFiles() {
 	if c.base.Unveil && !c.wide.Unveil {
 		c.add("reading all that is not denied")
 	}
@@ -82,10 +83,13 @@ func (c *comparison) files() {
 	inBase, inWide := setOf(c.base.Rules), setOf(c.wide.Rules)
 	c.compareAt("/")
 	for _, r := range c.wide.Rules {
-		if _, literal := r.Literal(); !literal && !inBase[r] {
+		if inBase[r] {
+			continue
+		}
+		if path, literal := r.Literal(); literal {
+			c.compareAt(path)
+		} else {
 			c.compareGlob(r)
-		} else if !inBase[r] {
-			c.compareAt(r.Prefix())
 		}
 	}
 	for _, r := range c.base.Rules {
@@ -106,10 +110,10 @@ func (c *comparison) compareAt(path string) {
 
 func (c *comparison) compareOn(t Target) {
 	for _, op := range []Op{OpRead, OpWrite, OpExec, OpConnect} {
-		was, before := c.base.level(op, t)
-		is, after := c.wide.level(op, t)
+		was, before := c.base.accessRank(op, t)
+		is, after := c.wide.accessRank(op, t)
 		switch {
-		case is <= was || strings.HasPrefix(before.Source, sourceCatalogue): // listed by type
+		case is <= was || strings.HasPrefix(before.Source, sourceCatalogue): // compareEnv lists credentials by type
 		case after.Verb != "":
 			c.addRule(after.Rule, after.Source, t.Path)
 		case before.Verb == VerbDeny && op == OpRead:
@@ -134,17 +138,19 @@ func (c *comparison) compareGlob(r Rule) {
 	case r.Verb.Narrows():
 		return
 	case r.Verb.Writes():
-		op, level = OpWrite, r.Verb.reach()
+		op, level = OpWrite, r.Verb.writeRank()
 	case r.Verb == VerbExec:
 		op = OpExec
 	case r.Verb == VerbSocket:
 		op = OpConnect
 	}
 	prefix := r.Prefix()
-	was, _ := c.base.level(op, Target{prefix, true})
+	was, _ := c.base.accessRank(op, Target{prefix, true})
 	for _, other := range c.base.indexed().writes {
-		if op == OpWrite && (tree.Within(other.prefix, prefix) && other.prefix != prefix || other.rest != "" && tree.Within(prefix, other.prefix)) {
-			was = min(was, other.Verb.reach())
+		below := other.prefix != prefix && tree.Within(other.prefix, prefix)
+		mightDescend := other.rest != "" && tree.Within(prefix, other.prefix)
+		if op == OpWrite && (below || mightDescend) {
+			was = min(was, other.Verb.writeRank())
 		}
 	}
 	if level > was {
@@ -152,7 +158,7 @@ func (c *comparison) compareGlob(r Rule) {
 	}
 }
 
-func (c *comparison) net() {
+func (c *comparison) compareNet() {
 	base, wide := c.base.Net, c.wide.Net
 	modes := []NetMode{NetDeny, NetLoopback, NetAllow}
 	if slices.Index(modes, wide.Mode) > slices.Index(modes, base.Mode) {
@@ -174,7 +180,7 @@ func (c *comparison) net() {
 	addNew(c, "publishing port %d on this machine", base.Publish, wide.Publish)
 }
 
-func (c *comparison) env() {
+func (c *comparison) compareEnv() {
 	base, wide := c.base.Env, c.wide.Env
 	addNew(c, "the %s credentials", c.base.AllowCredentials, c.wide.AllowCredentials)
 	switch {
@@ -194,11 +200,12 @@ func (c *comparison) env() {
 	}
 }
 
-func (c *comparison) others() {
+func (c *comparison) compareOthers() {
 	for _, name := range slices.Sorted(maps.Keys(c.wide.MCP)) {
 		was, is := c.base.MCP[name], c.wide.MCP[name]
-		if is.Tools.widens(was.Tools) || is.Resources.widens(was.Resources) || is.Prompts.widens(was.Prompts) ||
-			is.Sampling && !was.Sampling || is.Elicitation && !was.Elicitation {
+		widerFilter := is.Tools.widens(was.Tools) || is.Resources.widens(was.Resources) || is.Prompts.widens(was.Prompts)
+		newRequests := is.Sampling && !was.Sampling || is.Elicitation && !was.Elicitation
+		if widerFilter || newRequests {
 			c.add("more of the MCP server %s (%s)", name, is.Source)
 		}
 	}

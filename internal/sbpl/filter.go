@@ -10,9 +10,9 @@ import (
 
 const (
 	// Seatbelt's reader refuses a string of 1024 bytes.
-	longestString = 1000
+	maxStringLength = 1000
 	// It compiles the filters of one rule into one object of at most 64 KB.
-	mostFilters = 64
+	maxFilters = 64
 )
 
 // A filter is a condition on an operation. The nil filter never holds.
@@ -28,15 +28,15 @@ const (
 	isDirectory atom = "(vnode-type DIRECTORY)"
 )
 
-func named(kind, text string) filter { return atom("(" + kind + " " + quote(text) + ")") }
+func stringFilter(kind, text string) filter { return atom("(" + kind + " " + quote(text) + ")") }
 
-func literal(path string) filter { return named("literal", path) }
-func subpath(path string) filter { return named("subpath", path) }
+func literal(path string) filter { return stringFilter("literal", path) }
+func subpath(path string) filter { return stringFilter("subpath", path) }
 
-func each(kind string, texts ...string) filter {
+func anyString(kind string, texts ...string) filter {
 	filters := make([]filter, len(texts))
 	for i, text := range texts {
-		filters[i] = named(kind, text)
+		filters[i] = stringFilter(kind, text)
 	}
 	return anyOf(filters...)
 }
@@ -59,34 +59,34 @@ func spaced(filters []filter, space string) string {
 	return out.String()
 }
 
-// A match is a regular expression, head + one of names + tail, below a directory.
-type match struct {
-	shape
+// A regexFilter is a regular expression, head + one of names + tail, below a directory.
+type regexFilter struct {
+	regexShape
 	names string
 }
 
-// Matches of one shape can share an expression, which the kernel then runs once.
-type shape struct {
+// A regexShape is all of a regexFilter but its names. Filters of one shape can share an expression, which the kernel then runs once.
+type regexShape struct {
 	under, head, tail string
 	kind              kind
 	unless            string // another expression
 }
 
-func (m match) String() string {
+func (m regexFilter) String() string {
 	names := m.names
 	if strings.Contains(names, "|") {
 		names = "(" + names + ")"
 	}
-	f := m.kind.only(allOf(subpath(m.under), named("regex", m.head+names+m.tail)))
+	f := m.kind.only(allOf(subpath(m.under), stringFilter("regex", m.head+names+m.tail)))
 	if m.unless != "" {
-		f = without(f, named("regex", m.unless))
+		f = without(f, stringFilter("regex", m.unless))
 	}
 	return f.String()
 }
 
 func anyOf(filters ...filter) filter {
 	var kept disjunction
-	seen, open := map[atom]bool{}, map[shape]int{}
+	seen, open := map[atom]bool{}, map[regexShape]int{}
 	var add func(f filter)
 	add = func(f filter) {
 		switch f := f.(type) {
@@ -97,16 +97,18 @@ func anyOf(filters ...filter) filter {
 			}
 		case atom:
 			if !seen[f] {
-				seen[f], kept = true, append(kept, f)
+				seen[f] = true
+				kept = append(kept, f)
 			}
-		case match:
-			if i, ok := open[f.shape]; ok {
-				if shared, _ := kept[i].(match); len(f.head+shared.names+f.names) < longestString*3/4 {
-					kept[i] = match{f.shape, shared.names + "|" + f.names}
+		case regexFilter:
+			if i, ok := open[f.regexShape]; ok {
+				if shared, _ := kept[i].(regexFilter); len(f.head+shared.names+f.names) < maxStringLength*3/4 {
+					kept[i] = regexFilter{f.regexShape, shared.names + "|" + f.names}
 					return
 				}
 			}
-			open[f.shape], kept = len(kept), append(kept, f)
+			open[f.regexShape] = len(kept)
+			kept = append(kept, f)
 		default:
 			kept = append(kept, f)
 		}
@@ -172,7 +174,8 @@ func quote(untrusted string) string {
 		default:
 			piece.WriteString(rest[:size])
 		}
-		if rest = rest[size:]; piece.Len() >= longestString && rest != "" {
+		rest = rest[size:]
+		if piece.Len() >= maxStringLength && rest != "" {
 			pieces = append(pieces, piece.String())
 			piece.Reset()
 		}
@@ -199,7 +202,7 @@ func (w *writer) filtered(action, operations string, f filter) {
 	switch f := f.(type) {
 	case nil:
 	case disjunction:
-		for some := range slices.Chunk(f, mostFilters) {
+		for some := range slices.Chunk(f, maxFilters) {
 			w.rule(action, operations+spaced(some, "\n  "))
 		}
 	default:

@@ -12,13 +12,13 @@ import (
 // other. Below that, the one that forbids wins.
 const ExactLevels = 10
 
-// ignored holds for what an ignore list denies: the paths at or below one
-// whose last match is no ! line.
+// ignoreListFilter matches what an ignore list denies: every path at or below
+// one whose last matching line is not a ! line.
 //
 // "Last match wins" in SBPL is not enough for that. A ! line cancels a match
 // only at the same depth, which no one expression can say, so for the
 // directories above a path the depths are written out.
-func (c *compiler) ignored(list policy.List) filter {
+func (c *compiler) ignoreListFilter(list policy.List) filter {
 	var filters []filter
 	var cancels []pattern
 	var order []string
@@ -27,11 +27,12 @@ func (c *compiler) ignored(list policy.List) filter {
 	for _, r := range slices.Backward(c.rules) {
 		if r.List != list {
 			continue
-		} else if r.Verb == policy.VerbCancel {
-			cancels = append(cancels, narrow.patterns(r)...)
+		}
+		if r.Verb == policy.VerbCancel {
+			cancels = append(cancels, underMatch.patterns(r)...)
 			continue
 		}
-		for _, deny := range wide.patterns(r) {
+		for _, deny := range overMatch.patterns(r) {
 			var key strings.Builder
 			var rivals []pattern
 			for i, cancel := range cancels {
@@ -41,7 +42,8 @@ func (c *compiler) ignored(list policy.List) filter {
 				}
 			}
 			if groups[key.String()] == nil {
-				groups[key.String()], order = &group{cancels: rivals}, append(order, key.String())
+				groups[key.String()] = &group{cancels: rivals}
+				order = append(order, key.String())
 			}
 			groups[key.String()].denies = append(groups[key.String()].denies, deny)
 		}
@@ -51,10 +53,11 @@ func (c *compiler) ignored(list policy.List) filter {
 		g := groups[key]
 		slices.Reverse(g.denies)
 		f := c.uncancelled(g.denies, g.cancels)
-		if filters = append(filters, f); f != nil {
+		filters = append(filters, f)
+		if f != nil {
 			size += len(f.String())
 		}
-		if size > LargestProfile {
+		if size > MaxProfileSize {
 			break // Compile refuses it.
 		}
 	}
@@ -64,11 +67,11 @@ func (c *compiler) ignored(list policy.List) filter {
 func (c *compiler) uncancelled(denies, cancels []pattern) filter {
 	in := onHost
 	if len(cancels) == 0 {
-		return in.filter(denies, covered, wide)
+		return in.filter(denies, pathAndBelow, overMatch)
 	}
-	self := without(in.filter(denies, itself, wide), in.filter(cancels, itself, narrow))
+	self := without(in.filter(denies, pathOnly, overMatch), in.filter(cancels, pathOnly, underMatch))
 	denies = slices.DeleteFunc(slices.Clone(denies), func(deny pattern) bool {
-		return slices.ContainsFunc(cancels, func(cancel pattern) bool { return cancel.takesEveryDirectoryOf(deny) })
+		return slices.ContainsFunc(cancels, func(cancel pattern) bool { return cancel.matchesEveryDirectoryOf(deny) })
 	})
 	if len(denies) == 0 {
 		return self
@@ -81,32 +84,36 @@ func (c *compiler) uncancelled(denies, cancels []pattern) filter {
 		deepest += ExactLevels
 		c.limits.Deep = true
 	}
-	belowThoseAt := func(patterns []pattern, depth int, orDeeper bool, l leaning) filter {
+	belowThoseAt := func(patterns []pattern, depth int, orDeeper bool, b bias) filter {
 		var unrolled []pattern
 		for _, p := range patterns {
 			if some, ok := p.unroll(depth, orDeeper); ok {
 				unrolled = append(unrolled, some...)
-			} else if c.limits.Deep = true; l == wide {
+				continue
+			}
+			c.limits.Deep = true
+			if b == overMatch {
 				unrolled = append(unrolled, p)
 			}
 		}
-		return in.filter(unrolled, below, l)
+		return in.filter(unrolled, belowPath, b)
 	}
 	var levels []filter
 	for depth := range deepest + 1 {
-		levels = append(levels, without(belowThoseAt(denies, depth, false, wide), belowThoseAt(cancels, depth, false, narrow)))
+		levels = append(levels, without(belowThoseAt(denies, depth, false, overMatch), belowThoseAt(cancels, depth, false, underMatch)))
 	}
-	above := anyOf(append(levels, belowThoseAt(denies, deepest+1, true, wide))...)
+	above := anyOf(append(levels, belowThoseAt(denies, deepest+1, true, overMatch))...)
 	if _, several := above.(disjunction); several {
 		// For most paths the kernel then runs one expression, and not one for each depth.
-		above = allOf(in.filter(denies, below, wide), above)
+		above = allOf(in.filter(denies, belowPath, overMatch), above)
 	}
 	return anyOf(self, above)
 }
 
-// takesEveryDirectoryOf recognises "!*/", with which an ignore file becomes a list of what is allowed.
-func (p pattern) takesEveryDirectoryOf(other pattern) bool {
-	if len(p.segments) != 2 || !p.segments[0].AnyDepth() || p.segments[1].Text != "*" || len(other.segments) == 0 || !tree.Within(other.dir, p.dir) {
+// matchesEveryDirectoryOf recognises "!*/", with which an ignore file becomes a list of what is allowed.
+func (p pattern) matchesEveryDirectoryOf(other pattern) bool {
+	isAnyName := len(p.segments) == 2 && p.segments[0].AnyDepth() && p.segments[1].Text == "*"
+	if !isAnyName || len(other.segments) == 0 || !tree.Within(other.dir, p.dir) {
 		return false
 	}
 	return !p.skipsGit || other.skipsGit && !strings.Contains(other.dir[len(p.dir):]+"/", "/.git/")
@@ -114,7 +121,8 @@ func (p pattern) takesEveryDirectoryOf(other pattern) bool {
 
 // mayOverlap reports whether one path might match both. It errs towards true.
 func mayOverlap(a, b pattern) bool {
-	if !related(a.dir, b.dir) || !a.recursive() && a.depth() < b.depth() || !b.recursive() && b.depth() < a.depth() {
+	depthsDiffer := !a.recursive() && a.depth() < b.depth() || !b.recursive() && b.depth() < a.depth()
+	if !eitherContains(a.dir, b.dir) || depthsDiffer {
 		return false
 	}
 	aStart, aEnd := a.plainEnds()

@@ -50,11 +50,11 @@ func patternOf(r policy.Rule) pattern {
 }
 
 // patterns returns r under each spelling by which the kernel may know its paths.
-func (l leaning) patterns(r policy.Rule) (all []pattern) {
+func (b bias) patterns(r policy.Rule) (all []pattern) {
 	spellings := []string{r.Pattern}
 	// A volume keeps a name as it was made, and finds it by any normal form.
 	for _, form := range []norm.Form{norm.NFC, norm.NFD} {
-		if spelling := form.String(r.Pattern); l == wide && !slices.Contains(spellings, spelling) {
+		if spelling := form.String(r.Pattern); b == overMatch && !slices.Contains(spellings, spelling) {
 			spellings = append(spellings, spelling)
 		}
 	}
@@ -69,8 +69,8 @@ func (l leaning) patterns(r policy.Rule) (all []pattern) {
 	return all
 }
 
-// resolvedOnMac follows the links that every Mac has. A policy that was loaded
-// elsewhere has not, and no readlink shows the way out of the data volume.
+// resolvedOnMac follows the symlinks that every Mac has. A policy that was loaded on
+// another system has not resolved them, and readlink never maps the data volume to /.
 func resolvedOnMac(dir string) string {
 	if rest, ok := strings.CutPrefix(dir, "/System/Volumes/Data/"); ok {
 		return "/" + rest
@@ -96,45 +96,45 @@ func (p pattern) depth() int {
 	return depth
 }
 
-func related(a, b string) bool { return tree.Within(a, b) || tree.Within(b, a) }
+func eitherContains(a, b string) bool { return tree.Within(a, b) || tree.Within(b, a) }
 
-// A reach says which paths count, given those that a pattern matches.
-type reach string
+// An extent says which paths count, given those that a pattern matches. Its value ends the regular expression.
+type extent string
 
 const (
-	itself  reach = "$"
-	below   reach = "/"
-	covered reach = "(/|$)"
+	pathOnly     extent = "$"
+	belowPath    extent = "/"
+	pathAndBelow extent = "(/|$)"
 )
 
-func (p pattern) filter(r reach, l leaning) filter {
+func (p pattern) filter(e extent, b bias) filter {
 	switch {
-	case r == covered && p.kind == directories:
-		return anyOf(p.filter(below, l), p.filter(itself, l))
-	case r == below && p.kind == files:
+	case e == pathAndBelow && p.kind == directories:
+		return anyOf(p.filter(belowPath, b), p.filter(pathOnly, b))
+	case e == belowPath && p.kind == files:
 		return nil
-	case r == covered && p.kind == files:
-		r = itself
-	case r == below:
+	case e == pathAndBelow && p.kind == files:
+		e = pathOnly
+	case e == belowPath:
 		p.kind = anyKind
 	}
 	switch {
 	case len(p.segments) > 0:
-		return p.match(r, l)
-	case r == itself:
+		return p.asRegex(e, b)
+	case e == pathOnly:
 		return p.kind.only(literal(p.dir))
-	case r == below:
+	case e == belowPath:
 		return without(subpath(p.dir), literal(p.dir))
 	}
 	return subpath(p.dir)
 }
 
-// match leaves the directory to a subpath filter, which unlike an expression
+// asRegex leaves p's directory to a subpath filter, which unlike an expression
 // ignores case where the volume does.
-func (p pattern) match(r reach, l leaning) match {
+func (p pattern) asRegex(e extent, b bias) regexFilter {
 	start := "^" + strings.Repeat(anyName, depthOf(p.dir))
 	last, recursive := len(p.segments)-1, p.recursive()
-	m := match{shape{under: p.dir, head: start, tail: string(r), kind: p.kind}, l.segment(p.segments[last])}
+	m := regexFilter{regexShape{under: p.dir, head: start, tail: string(e), kind: p.kind}, b.segment(p.segments[last])}
 	for _, s := range p.segments[:last] {
 		mayBeGit := p.skipsGit && s.Matches(".git")
 		switch {
@@ -145,10 +145,10 @@ func (p pattern) match(r reach, l leaning) match {
 		case mayBeGit && recursive && s.Text == "*":
 			m.head += anyNameNoGit
 		default:
-			m.head += "/" + l.segment(s)
+			m.head += "/" + b.segment(s)
 			if mayBeGit && !recursive {
 				m.unless = start + strings.Repeat("("+anyName+")?", last-1) + `/\.git/`
-			} else if mayBeGit && l == narrow {
+			} else if mayBeGit && b == underMatch {
 				m.unless = `/\.git/`
 			}
 		}
@@ -157,8 +157,8 @@ func (p pattern) match(r reach, l leaning) match {
 	return m
 }
 
-// mostUnrollings bounds the work for a pattern with several **.
-const mostUnrollings = 32
+// maxUnrollings bounds the work for a pattern with several **.
+const maxUnrollings = 32
 
 // unroll returns patterns that together match what p does at one depth or,
 // with orDeeper, from that depth on. It fails if that takes too many.
@@ -184,35 +184,35 @@ func (p pattern) unroll(depth int, orDeeper bool) (unrolled []pattern, ok bool) 
 		if orDeeper {
 			kept = rest[:i+1]
 		}
-		for n := fewest; n <= missing && len(unrolled) <= mostUnrollings; n++ {
+		for n := fewest; n <= missing && len(unrolled) <= maxUnrollings; n++ {
 			fill(slices.Concat(done, kept, slices.Repeat([]policy.Segment{{Text: "*"}}, n)), rest[i+1:], missing-n)
 		}
 	}
 	fill(nil, p.segments, missing)
-	return unrolled, len(unrolled) <= mostUnrollings
+	return unrolled, len(unrolled) <= maxUnrollings
 }
 
-// A place is the host's tree, or the directory below which a copy repeats the host's paths.
-type place string
+// A fileTree is the host's tree, or the directory below which a copy repeats the host's paths.
+type fileTree string
 
-const onHost place = ""
+const onHost fileTree = ""
 
-func (in place) filter(patterns []pattern, r reach, l leaning) filter {
+func (in fileTree) filter(patterns []pattern, e extent, b bias) filter {
 	filters := make([]filter, len(patterns))
 	for i, p := range patterns {
 		p.dir = path.Join(string(in), p.dir)
-		filters[i] = p.filter(r, l)
+		filters[i] = p.filter(e, b)
 	}
 	return anyOf(filters...)
 }
 
-// covering holds for what the chosen rules cover.
-func (in place) covering(rules []policy.Rule, l leaning, chosen func(policy.Rule) bool) filter {
+// covering returns a filter for the paths at or below those that the chosen rules match.
+func (in fileTree) covering(rules []policy.Rule, b bias, chosen func(policy.Rule) bool) filter {
 	var patterns []pattern
 	for _, r := range rules {
 		if chosen(r) {
-			patterns = append(patterns, l.patterns(r)...)
+			patterns = append(patterns, b.patterns(r)...)
 		}
 	}
-	return in.filter(patterns, covered, l)
+	return in.filter(patterns, pathAndBelow, b)
 }

@@ -17,18 +17,18 @@ const (
 	unprintable  = "[^ -~]+"
 )
 
-// A leaning says which way to err where an expression cannot be exact.
-type leaning bool
+// A bias says which way to err where an expression cannot be exact.
+type bias bool
 
 const (
-	// wide is for what forbids. It also takes the names that a Mac's volume
-	// would treat as the same file.
-	wide leaning = true
-	// narrow is for what allows.
-	narrow leaning = false
+	// overMatch is for rules that forbid. It also matches the names that a Mac's
+	// volume would treat as the same file.
+	overMatch bias = true
+	// underMatch is for rules that allow.
+	underMatch bias = false
 )
 
-func (l leaning) segment(s policy.Segment) string {
+func (b bias) segment(s policy.Segment) string {
 	if s.Text == "*" {
 		return "[^/]+"
 	}
@@ -39,23 +39,23 @@ func (l leaning) segment(s policy.Segment) string {
 		case item.Star && afterStar:
 		case item.Star:
 			out.WriteString("[^/]*")
-		case item.Holds == nil:
-			out.WriteString(l.character(item.Literal))
+		case item.Matches == nil:
+			out.WriteString(b.character(item.Literal))
 		case item.Text == "?" && s.Bytewise():
 			out.WriteString("[^/]")
 		default:
-			out.WriteString(l.set(item))
+			out.WriteString(b.set(item))
 		}
 		afterStar = item.Star
 	}
 	return out.String()
 }
 
-func (l leaning) character(text string) string {
+func (b bias) character(text string) string {
 	char, _ := utf8.DecodeRuneInString(text)
 	upper, lower := unicode.ToUpper(char), unicode.ToLower(char)
 	switch {
-	case l == narrow || upper == lower:
+	case b == underMatch || upper == lower:
 		return escape(text)
 	case char < utf8.RuneSelf:
 		return "[" + string(upper) + string(lower) + "]"
@@ -76,11 +76,11 @@ func escape(plain string) string {
 
 // set lists the members of a ? or [...]. The characters that mean something
 // between brackets are never written there.
-func (l leaning) set(item policy.Item) string {
-	folds := l == wide && !item.Holds(unicode.MaxRune) // [!a] is not to take a for A's sake
+func (b bias) set(item policy.Item) string {
+	folds := b == overMatch && !item.Matches(unicode.MaxRune) // folding [!a] would make it match a, since it matches A
 	holds := func(char rune) bool {
 		return char != '/' && char <= '~' &&
-			(item.Holds(char) || folds && (item.Holds(unicode.ToUpper(char)) || item.Holds(unicode.ToLower(char))))
+			(item.Matches(char) || folds && (item.Matches(unicode.ToUpper(char)) || item.Matches(unicode.ToLower(char))))
 	}
 	awkward := func(char rune) bool { return strings.ContainsRune(`-[\]^`, char) }
 	var ranges string
@@ -88,7 +88,8 @@ func (l leaning) set(item policy.Item) string {
 	for first := ' '; first <= '~'; first++ {
 		if !holds(first) {
 			continue
-		} else if awkward(first) {
+		}
+		if awkward(first) {
 			choices = append(choices, escape(string(first)))
 			continue
 		}
@@ -98,7 +99,8 @@ func (l leaning) set(item policy.Item) string {
 				last = next
 			}
 		}
-		if ranges += string(first); last > first {
+		ranges += string(first)
+		if last > first {
 			ranges += "-" + string(last)
 		}
 		first = last
@@ -106,7 +108,7 @@ func (l leaning) set(item policy.Item) string {
 	if ranges != "" {
 		choices = append(choices, "["+ranges+"]")
 	}
-	if l == wide && holdsUnprintable(item) {
+	if b == overMatch && matchesUnprintable(item) {
 		choices = append(choices, unprintable)
 	}
 	switch {
@@ -118,7 +120,7 @@ func (l leaning) set(item policy.Item) string {
 	return "(" + strings.Join(choices, "|") + ")"
 }
 
-func holdsUnprintable(item policy.Item) bool {
-	return item.Holds('\t') || item.Holds(0x7f) || item.Holds(unicode.MaxRune) ||
+func matchesUnprintable(item policy.Item) bool {
+	return item.Matches('\t') || item.Matches(0x7f) || item.Matches(unicode.MaxRune) ||
 		strings.ContainsFunc(item.Text, func(char rune) bool { return char < ' ' || char > '~' })
 }

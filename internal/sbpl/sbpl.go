@@ -1,6 +1,10 @@
 // Package sbpl compiles a Policy into a profile for Seatbelt, the sandbox of
 // macOS. It is pure, and gives the same text on every system.
 //
+// [Compile] takes the policy and a [Layout], which has the paths of one run.
+// Patterns become Seatbelt's regular expressions. Where an expression cannot be
+// exact, a rule that forbids matches too much and a rule that allows too little.
+//
 // In a profile the last matching rule wins, except that one for an operation
 // such as file-write-create is consulted before any for file-write*. The
 // profiles written here mean the same with or without that exception.
@@ -16,8 +20,8 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// LargestProfile is the most text that is handed to Seatbelt, in bytes.
-const LargestProfile = 250_000
+// MaxProfileSize is the most text that is handed to Seatbelt, in bytes.
+const MaxProfileSize = 250_000
 
 // Layout is what a profile needs to know besides the policy.
 type Layout struct {
@@ -26,9 +30,9 @@ type Layout struct {
 	Copy string
 	// Hidden are the directories that can be used only through the copy.
 	Hidden []string
-	// Guarded are the existing paths that are denied or protected, and
+	// Restricted are the existing paths that are denied or protected, and
 	// ReadOnly the targets of protected symlinks.
-	Guarded, ReadOnly []string
+	Restricted, ReadOnly []string
 	// Own are escrow's files for the sandbox, which it may read, run and connect to.
 	Own []string
 	// Runtime is a directory that the sandbox may write, and that is never recorded.
@@ -48,24 +52,24 @@ type Limits struct {
 type compiler struct {
 	writer
 	Layout
-	policy *policy.Policy
-	rules  []policy.Rule // the policy's that narrow, less any that need not be written
-	write  string        // the operations that change a file
-	limits Limits
-	err    error
+	policy   *policy.Policy
+	rules    []policy.Rule // where restrictions are read from: the policy's rules, less any redundant ones
+	writeOps string        // the operations that change a file
+	limits   Limits
+	err      error
 }
 
 // Compile returns the profile for p.
 func Compile(p *policy.Policy, layout Layout) (string, Limits, error) {
 	c := compile(p, layout, p.Rules)
-	if c.Len() > LargestProfile {
-		// What is denied in a hidden directory is denied twice over.
+	if c.Len() > MaxProfileSize {
+		// A hidden directory is denied whole, so the denies inside it can be left out.
 		c = compile(p, layout, slices.DeleteFunc(slices.Clone(p.Rules), func(r policy.Rule) bool {
 			return r.Verb != policy.VerbProtect && slices.ContainsFunc(layout.Hidden, func(dir string) bool { return tree.Within(r.Prefix(), dir) })
 		}))
 	}
-	if c.Len() > LargestProfile {
-		c.err = fmt.Errorf("the policy makes a Seatbelt profile of more than %s", text.Size(LargestProfile))
+	if c.Len() > MaxProfileSize {
+		c.err = fmt.Errorf("the policy makes a Seatbelt profile of more than %s", text.Size(MaxProfileSize))
 	}
 	if c.err != nil {
 		return "", c.limits, c.err
@@ -74,9 +78,9 @@ func Compile(p *policy.Policy, layout Layout) (string, Limits, error) {
 }
 
 func compile(p *policy.Policy, layout Layout, rules []policy.Rule) *compiler {
-	c := &compiler{writer: writer{tag: layout.Tag}, Layout: layout, policy: p, rules: rules, write: "file-write* file-link"}
-	if slices.ContainsFunc(p.Rules, is(policy.VerbModify)) {
-		c.write += " file-write-create"
+	c := &compiler{writer: writer{tag: layout.Tag}, Layout: layout, policy: p, rules: rules, writeOps: "file-write* file-link"}
+	if slices.ContainsFunc(p.Rules, hasVerb(policy.VerbModify)) {
+		c.writeOps += " file-write-create"
 	}
 	c.WriteString("(version 1)\n")
 	c.rule("deny", "default")
@@ -91,38 +95,38 @@ func compile(p *policy.Policy, layout Layout, rules []policy.Rule) *compiler {
 	return c
 }
 
-func is(verb policy.Verb) func(policy.Rule) bool {
+func hasVerb(verb policy.Verb) func(policy.Rule) bool {
 	return func(r policy.Rule) bool { return r.Verb == verb }
 }
 
-func reads(v policy.Verb) bool { return v == policy.VerbRead || v.Writes() }
+func grantsRead(v policy.Verb) bool { return v == policy.VerbRead || v.Writes() }
 
 func (c *compiler) grants() {
 	p, in := c.policy, onHost
 	readable := filter(everywhere)
 	if p.Unveil {
-		readable = in.covering(p.Rules, narrow, func(r policy.Rule) bool { return reads(r.Verb) })
+		readable = in.covering(p.Rules, underMatch, func(r policy.Rule) bool { return grantsRead(r.Verb) })
 	}
 	c.section("Reading and running.")
 	c.allow("file-read*", anyOf(readable, literal("/"))) // dyld lists the root
 	if p.ExecAllowlist {
 		readable = nil
 	}
-	c.allow("process-exec", anyOf(readable, in.covering(p.Rules, narrow, is(policy.VerbExec))))
+	c.allow("process-exec", anyOf(readable, in.covering(p.Rules, underMatch, hasVerb(policy.VerbExec))))
 	c.section("Sockets of the host.")
-	c.allow("network-outbound", in.covering(p.Rules, narrow, is(policy.VerbSocket)))
+	c.allow("network-outbound", in.covering(p.Rules, underMatch, hasVerb(policy.VerbSocket)))
 	c.section("Writes that go straight to the host.")
 	c.writes(in)
 }
 
 // Certificates are the system's and Homebrew's public roots. A deny that starts
-// with **/ spares them, or deny:**/*.pem would break TLS.
+// with **/ skips them, or deny:**/*.pem would break TLS.
 func Certificates() []string {
 	return []string{"/private/etc/ssl/cert.pem", "/opt/homebrew/etc/ca-certificates/cert.pem", "/usr/local/etc/ca-certificates/cert.pem"}
 }
 
 func (c *compiler) restrictions() {
-	denied := "file-read* file-clone process-exec network-outbound " + c.write
+	denied := "file-read* file-clone process-exec network-outbound " + c.writeOps
 	p, in := c.policy, onHost
 	c.section("Protected.")
 	c.protects(in)
@@ -132,21 +136,21 @@ func (c *compiler) restrictions() {
 	}
 	c.section("Denied.")
 	c.deny(denied, anyOf(
-		in.covering(slices.Concat(c.rules, p.Linked), wide, func(r policy.Rule) bool { return plain(r) && !r.Floating() }),
-		without(in.covering(c.rules, wide, func(r policy.Rule) bool { return plain(r) && r.Floating() }), each("literal", Certificates()...)),
-		c.soft(in, policy.VerbDeny, reads),
+		in.covering(slices.Concat(c.rules, p.Linked), overMatch, func(r policy.Rule) bool { return plain(r) && !r.Floating() }),
+		without(in.covering(c.rules, overMatch, func(r policy.Rule) bool { return plain(r) && r.Floating() }), anyString("literal", Certificates()...)),
+		c.softFilter(in, policy.VerbDeny, grantsRead),
 	))
 	c.section("Denied by name, as credentials.")
-	c.deny(denied, c.credentials())
+	c.deny(denied, c.credentialFilter())
 	c.section("Denied by ignore files, -f and -d.")
-	c.deny(denied, anyOf(c.ignored(policy.EnclosingList), c.ignored(policy.ProjectList)))
+	c.deny(denied, anyOf(c.ignoreListFilter(policy.EnclosingList), c.ignoreListFilter(policy.ProjectList)))
 	c.section("Renaming one of these would carry a denied or protected file away.")
 	c.pins(in)
 	c.section("Used through a copy.")
-	c.deny(denied, each("subpath", c.Hidden...))
+	c.deny(denied, anyString("subpath", c.Hidden...))
 }
 
-func (c *compiler) credentials() filter {
+func (c *compiler) credentialFilter() filter {
 	p, in := c.policy, onHost
 	var names []string
 	for _, name := range policy.DependencyDirs() {
@@ -155,30 +159,30 @@ func (c *compiler) credentials() filter {
 	dependency := "/(" + strings.Join(names, "|") + ")/"
 	// In the project, the directories above it do not count.
 	inProject := "^" + strings.Repeat(anyName, depthOf(p.Root)) + "(" + anyName + ")*" + dependency
-	return without(in.covering(c.rules, wide, func(r policy.Rule) bool { return r.UnlessTracked }), anyOf(
-		allOf(subpath(p.Root), named("regex", inProject)),
-		without(named("regex", dependency), subpath(p.Root)),
-		each("literal", p.Exempt...),
-		in.covering(p.Lifted, narrow, func(policy.Rule) bool { return true }),
+	return without(in.covering(c.rules, overMatch, func(r policy.Rule) bool { return r.UnlessTracked }), anyOf(
+		allOf(subpath(p.Root), stringFilter("regex", inProject)),
+		without(stringFilter("regex", dependency), subpath(p.Root)),
+		anyString("literal", p.Exempt...),
+		in.covering(p.Lifted, underMatch, func(policy.Rule) bool { return true }),
 	))
 }
 
-// stage follows the denies, since it lies in escrow's state directory.
+// stage must come after the denies, since the copy lies in escrow's state directory, which is denied.
 func (c *compiler) stage() {
 	c.section("Escrow's own files.")
-	c.allow("file-read* process-exec network-outbound", each("subpath", c.Own...))
+	c.allow("file-read* process-exec network-outbound", anyString("subpath", c.Own...))
 	if c.Runtime != "" {
-		c.allow("file-clone network-bind network-inbound "+c.write, subpath(c.Runtime))
+		c.allow("file-clone network-bind network-inbound "+c.writeOps, subpath(c.Runtime))
 	}
 	if c.Copy == "" {
 		return
 	}
-	in := place(c.Copy)
+	in := fileTree(c.Copy)
 	c.section("The copy, which takes the staged writes.")
 	c.allow("file-read* file-clone network-bind network-inbound network-outbound", subpath(c.Copy))
 	runnable := subpath(c.Copy)
 	if c.policy.ExecAllowlist {
-		runnable = in.covering(c.policy.Rules, narrow, is(policy.VerbExec))
+		runnable = in.covering(c.policy.Rules, underMatch, hasVerb(policy.VerbExec))
 	}
 	c.allow("process-exec", runnable)
 	c.writes(in)

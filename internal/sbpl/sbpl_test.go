@@ -114,7 +114,7 @@ func TestStage(t *testing.T) {
 	p := load(t, false, policy.Flags{Rules: []string{"protect:$ROOT/a/b/c", "passthrough:~/out", "deny:~/out/d/secret", "deny:/tmp/secret"}})
 	mustCompile(t, p, Layout{
 		Copy: mirror, Hidden: []string{root}, Own: []string{home + "/state/sessions/s/run"},
-		Guarded: []string{root + "/a/b/c", home + "/out/d/secret", root + "/k/.env"}, ReadOnly: []string{home + "/out/hook"},
+		Restricted: []string{root + "/a/b/c", home + "/out/d/secret", root + "/k/.env"}, ReadOnly: []string{home + "/out/hook"},
 	}).expect(
 		"-file-read-data main.go", "-file-write-data main.go", "-process-exec build.sh", "+file-read-metadata "+home+"/state/",
 		"+file-write-create "+copyAt+"/.env", "+file-write-create "+copyAt+"/.git/hooks/pre-commit", "-file-write-data "+copyAt+"/a/b/c",

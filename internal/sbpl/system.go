@@ -8,7 +8,7 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-func services(names ...string) filter { return each("global-name", names...) }
+func services(names ...string) filter { return anyString("global-name", names...) }
 
 // Marks returns two made-up services. Only the processes of the sandbox with
 // this tag may look up the first and not the second.
@@ -19,13 +19,13 @@ func (c *compiler) system() {
 	c.section("Processes and the system.")
 	c.rule("allow", "process-fork pseudo-tty ipc-posix-sem ipc-posix-shm iokit-get-properties")
 	c.rule("allow", "signal process-info* mach-priv-task-port (target same-sandbox)")
-	c.allow("sysctl-read", each("sysctl-name-prefix",
+	c.allow("sysctl-read", anyString("sysctl-name-prefix",
 		"hw.", "machdep.", "vm.", "net.routetable.", "sysctl.", "security.mac.lockdown_mode_state",
 		"kern.argmax", "kern.boot", "kern.hostname", "kern.hv_", "kern.ipc.", "kern.max", "kern.ngroups", "kern.os",
 		"kern.proc.pid.", "kern.proc.pgrp.", "kern.secure_kernel", "kern.tcsm_", "kern.usrstack", "kern.version"))
 	// Java and V8 pass a buffer to these, which counts as writing.
-	c.allow("sysctl-write", each("sysctl-name", "kern.grade_cputype", "kern.tcsm_enable"))
-	c.allow("iokit-open", named("iokit-registry-entry-class", "RootDomainUserClient"))
+	c.allow("sysctl-write", anyString("sysctl-name", "kern.grade_cputype", "kern.tcsm_enable"))
+	c.allow("iokit-open", stringFilter("iokit-registry-entry-class", "RootDomainUserClient"))
 	c.allow("mach-lookup", services(
 		"com.apple.bsd.dirhelper", "com.apple.logd", "com.apple.system.logger", "com.apple.system.notification_center",
 		"com.apple.system.opendirectoryd.libinfo", "com.apple.system.opendirectoryd.membership", "com.apple.PowerManagement.control"))
@@ -51,8 +51,8 @@ func (c *compiler) system() {
 		"com.apple.CoreServices.coreservicesd", "com.apple.lsd.mapdb", "com.apple.lsd.modifydb", "com.apple.lsd.open"))
 }
 
-// direct lists the addresses that need no proxy: a filter can name only localhost, or every address.
-func direct(n policy.Net) (anyProtocol, tcp, listen []string) {
+// unproxiedAddresses lists the addresses that need no proxy: a filter can name only localhost, or every address.
+func unproxiedAddresses(n policy.Net) (anyProtocol, tcp, listen []string) {
 	switch {
 	case n.Open():
 		anyProtocol = []string{"*:*"}
@@ -74,12 +74,13 @@ func local(port uint16) string { return fmt.Sprintf("localhost:%d", port) }
 
 // Withdrawn returns an address that a profile for before opens, and one for after does not, or "".
 func Withdrawn(before, after policy.Net) string {
-	wasAny, wasTCP, wasListening := direct(before)
-	isAny, isTCP, isListening := direct(after)
+	wasAny, wasTCP, wasListening := unproxiedAddresses(before)
+	isAny, isTCP, isListening := unproxiedAddresses(after)
 	for _, right := range [][2][]string{{slices.Concat(wasAny, wasTCP), slices.Concat(isAny, isTCP)}, {wasListening, isListening}} {
 		was, is := right[0], right[1]
 		for _, address := range was {
-			if !slices.Contains(is, address) && !slices.Contains(is, "*:*") && (address == "*:*" || !slices.Contains(is, "localhost:*")) {
+			stillOpen := slices.Contains(is, address) || slices.Contains(is, "*:*") || address != "*:*" && slices.Contains(is, "localhost:*")
+			if !stillOpen {
 				return address
 			}
 		}
@@ -94,12 +95,12 @@ func (c *compiler) network() {
 	n := c.policy.Net
 	c.section("The network.")
 	c.rule("allow", "system-socket (socket-domain AF_UNIX)")
-	connect, ports, listen := direct(n)
+	connect, ports, listen := unproxiedAddresses(n)
 	if c.ProxyPort != 0 {
 		ports = append(ports, local(c.ProxyPort))
 	}
-	c.allow("network-outbound", anyOf(each("remote ip", connect...), each("remote tcp", ports...)))
-	c.allow("network-bind network-inbound", each("local ip", listen...))
+	c.allow("network-outbound", anyOf(anyString("remote ip", connect...), anyString("remote tcp", ports...)))
+	c.allow("network-bind network-inbound", anyString("local ip", listen...))
 	if !n.Online() {
 		return
 	}
@@ -131,18 +132,18 @@ func deniesLoopback(n policy.Net) bool {
 // devices keeps the sandbox from disks and from the user's other terminals.
 func (c *compiler) devices() {
 	c.section("Devices.")
-	use := "file-read* file-ioctl " + c.write
+	use := "file-read* file-ioctl " + c.writeOps
 	c.deny(use, without(subpath("/dev"), literal("/dev")))
-	terminal := named("regex", "^/dev/ttys[0-9]+$")
+	terminal := stringFilter("regex", "^/dev/ttys[0-9]+$")
 	c.allow(use, anyOf(
-		each("literal", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/dtracehelper", "/dev/autofs_nowait"),
+		anyString("literal", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/dtracehelper", "/dev/autofs_nowait"),
 		subpath("/dev/fd"),
-		allOf(terminal, named("extension", "com.apple.sandbox.pty")), // one that the sandbox opened
+		allOf(terminal, stringFilter("extension", "com.apple.sandbox.pty")), // one that the sandbox opened
 	))
 	c.allow("file-ioctl", terminal) // one that it was given
 	granted := func(verb func(policy.Verb) bool) filter {
-		return onHost.covering(c.policy.Rules, narrow, func(r policy.Rule) bool { return verb(r.Verb) && tree.Within(r.Prefix(), "/dev") })
+		return onHost.covering(c.policy.Rules, underMatch, func(r policy.Rule) bool { return verb(r.Verb) && tree.Within(r.Prefix(), "/dev") })
 	}
-	c.allow("file-read*", granted(reads))
+	c.allow("file-read*", granted(grantsRead))
 	c.allow(use, granted(func(v policy.Verb) bool { return v == policy.VerbPassthrough }))
 }

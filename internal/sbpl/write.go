@@ -11,18 +11,18 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// A right is what a write rule allows at some place.
-type right int
+// A writeRight is what a write rule allows in one fileTree.
+type writeRight int
 
 const (
-	anyWrite right = iota
+	anyWrite writeRight = iota
 	noCreate
 	noWrite
 )
 
-func (c *compiler) rightOf(r policy.Rule, in place) right {
+func (c *compiler) rightOf(r policy.Rule, in fileTree) writeRight {
 	switch {
-	case in == onHost && !c.policy.Immediate(r.Verb):
+	case in == onHost && !c.policy.WritesToHost(r.Verb):
 		return noWrite
 	case r.Verb == policy.VerbModify:
 		return noCreate
@@ -30,45 +30,51 @@ func (c *compiler) rightOf(r policy.Rule, in place) right {
 	return anyWrite
 }
 
-// A claim is a write rule's match at one depth. The deepest wins, then the latest.
-type claim struct {
+// A writeMatch is a write rule's match at one depth. The deepest wins, then the latest.
+type writeMatch struct {
 	pattern
 	rule  string
-	right right
+	right writeRight
 	depth int
 }
 
-func (r right) leaning() leaning { return r == noWrite }
+func (r writeRight) bias() bias {
+	if r == noWrite {
+		return overMatch
+	}
+	return underMatch
+}
 
-// claims returns the write rules that bear on a place, the winners last.
-func (c *compiler) claims(in place) []claim {
-	var claims []claim
+// writeMatches returns the matches of the write rules in one tree, the winners last.
+func (c *compiler) writeMatches(in fileTree) []writeMatch {
+	var matches []writeMatch
 	for _, r := range c.policy.Rules {
 		if !r.Verb.Writes() {
 			continue
 		}
 		right := c.rightOf(r, in)
-		for _, p := range right.leaning().patterns(r) {
-			claims = append(claims, claim{p, r.Text, right, p.depth()})
+		for _, p := range right.bias().patterns(r) {
+			matches = append(matches, writeMatch{p, r.Text, right, p.depth()})
 		}
 	}
-	var ranked []claim
-	for _, one := range claims {
-		ranked = append(ranked, c.rank(one, claims)...)
+	var ranked []writeMatch
+	for _, one := range matches {
+		ranked = append(ranked, c.splitByDepth(one, matches)...)
 	}
-	slices.SortStableFunc(ranked, func(a, b claim) int { return cmp.Compare(a.depth, b.depth) })
+	slices.SortStableFunc(ranked, func(a, b writeMatch) int { return cmp.Compare(a.depth, b.depth) })
 	return ranked
 }
 
-// rank splits a claim with a ** by depth, as far down as another can contest it.
-func (c *compiler) rank(one claim, all []claim) (ranked []claim) {
+// splitByDepth splits a match with a ** into one for each depth, as far down as another match can override it.
+func (c *compiler) splitByDepth(one writeMatch, all []writeMatch) (ranked []writeMatch) {
 	if !one.recursive() {
-		return []claim{one}
+		return []writeMatch{one}
 	}
 	deepest, endless := 0, false
 	for _, other := range all {
-		if related(one.dir, other.dir) && other.right != one.right {
-			deepest, endless = max(deepest, other.depth), endless || other.recursive()
+		if eitherContains(one.dir, other.dir) && other.right != one.right {
+			deepest = max(deepest, other.depth)
+			endless = endless || other.recursive()
 		}
 	}
 	if endless {
@@ -89,56 +95,56 @@ func (c *compiler) rank(one claim, all []claim) (ranked []claim) {
 			return nil
 		}
 		for _, p := range unrolled {
-			ranked = append(ranked, claim{p, one.rule, one.right, rank})
+			ranked = append(ranked, writeMatch{p, one.rule, one.right, rank})
 		}
 	}
 	return ranked
 }
 
 // writes allows writing where the policy's writes land: on the host, or in a copy.
-func (c *compiler) writes(in place) {
+func (c *compiler) writes(in fileTree) {
 	var open []string
-	claims := slices.DeleteFunc(c.claims(in), func(one claim) bool {
+	matches := slices.DeleteFunc(c.writeMatches(in), func(one writeMatch) bool {
 		if one.right != noWrite {
 			open = append(open, one.dir)
 		}
-		return !slices.ContainsFunc(open, func(dir string) bool { return related(dir, one.dir) })
+		return !slices.ContainsFunc(open, func(dir string) bool { return eitherContains(dir, one.dir) })
 	})
 	// Most of the rules for caches repeat the one for the home.
-	if !slices.ContainsFunc(claims, func(one claim) bool { return one.right != anyWrite }) {
-		claims = slices.DeleteFunc(slices.Clone(claims), func(one claim) bool {
-			return slices.ContainsFunc(claims, func(other claim) bool {
+	if !slices.ContainsFunc(matches, func(one writeMatch) bool { return one.right != anyWrite }) {
+		matches = slices.DeleteFunc(slices.Clone(matches), func(one writeMatch) bool {
+			return slices.ContainsFunc(matches, func(other writeMatch) bool {
 				return other.segments == nil && other.dir != one.dir && tree.Within(one.dir, other.dir)
 			})
 		})
 	}
-	for len(claims) > 0 {
+	for len(matches) > 0 {
 		var run []pattern
-		right := claims[0].right
-		for ; len(claims) > 0 && claims[0].right == right; claims = claims[1:] {
-			run = append(run, claims[0].pattern)
+		right := matches[0].right
+		for ; len(matches) > 0 && matches[0].right == right; matches = matches[1:] {
+			run = append(run, matches[0].pattern)
 		}
 		switch right {
 		case anyWrite:
-			c.allow(c.write, in.filter(run, covered, narrow))
+			c.allow(c.writeOps, in.filter(run, pathAndBelow, underMatch))
 		case noCreate:
-			c.allow(c.write, in.filter(run, covered, narrow))
-			c.deny("file-write-create", in.filter(run, covered, wide))
+			c.allow(c.writeOps, in.filter(run, pathAndBelow, underMatch))
+			c.deny("file-write-create", in.filter(run, pathAndBelow, overMatch))
 		case noWrite:
-			c.deny(c.write, in.filter(run, covered, wide))
+			c.deny(c.writeOps, in.filter(run, pathAndBelow, overMatch))
 		}
 	}
 }
 
-func (c *compiler) protects(in place) {
-	c.deny(c.write, anyOf(
-		in.covering(c.rules, wide, func(r policy.Rule) bool { return r.Verb == policy.VerbProtect && !r.Soft }),
-		c.soft(in, policy.VerbProtect, policy.Verb.Writes),
+func (c *compiler) protects(in fileTree) {
+	c.deny(c.writeOps, anyOf(
+		in.covering(c.rules, overMatch, func(r policy.Rule) bool { return r.Verb == policy.VerbProtect && !r.Soft }),
+		c.softFilter(in, policy.VerbProtect, policy.Verb.Writes),
 	))
 }
 
-// soft holds for what the soft rules of a verb cover, less the grants that were aimed into them.
-func (c *compiler) soft(in place, verb policy.Verb, lifts func(policy.Verb) bool) filter {
+// softFilter matches what the soft rules of a verb cover, less the grants at or below them.
+func (c *compiler) softFilter(in fileTree, verb policy.Verb, lifts func(policy.Verb) bool) filter {
 	var filters []filter
 	for i, soft := range c.policy.Rules {
 		if !soft.Soft || soft.Verb != verb {
@@ -147,10 +153,10 @@ func (c *compiler) soft(in place, verb policy.Verb, lifts func(policy.Verb) bool
 		var grants []pattern
 		for j, r := range c.policy.Rules {
 			if lifts(r.Verb) && tree.Within(r.Prefix(), soft.Prefix()) && (j > i || r.Pattern != soft.Pattern) {
-				grants = append(grants, narrow.patterns(r)...)
+				grants = append(grants, underMatch.patterns(r)...)
 			}
 		}
-		filters = append(filters, without(in.filter(wide.patterns(soft), covered, wide), in.filter(grants, covered, narrow)))
+		filters = append(filters, without(in.filter(overMatch.patterns(soft), pathAndBelow, overMatch), in.filter(grants, pathAndBelow, underMatch)))
 	}
 	return anyOf(filters...)
 }
@@ -159,24 +165,24 @@ func (c *compiler) soft(in place, verb policy.Verb, lifts func(policy.Verb) bool
 func (c *compiler) risks() {
 	var open []string
 	for _, r := range c.policy.Rules {
-		if c.policy.Immediate(r.Verb) {
+		if c.policy.WritesToHost(r.Verb) {
 			open = append(open, r.Prefix())
 		}
 	}
-	c.deny(c.write, onHost.covering(c.policy.Risky, wide, func(r policy.Rule) bool {
-		return slices.ContainsFunc(open, func(dir string) bool { return related(dir, r.Prefix()) })
+	c.deny(c.writeOps, onHost.covering(c.policy.Risky, overMatch, func(r policy.Rule) bool {
+		return slices.ContainsFunc(open, func(dir string) bool { return eitherContains(dir, r.Prefix()) })
 	}))
-	c.deny(c.write, each("subpath", c.ReadOnly...))
+	c.deny(c.writeOps, anyString("subpath", c.ReadOnly...))
 }
 
-// pins keeps the directories above each guarded path where they are. Rules go
-// by path, so renaming one would carry what is in it out of their reach.
-func (c *compiler) pins(in place) {
+// pins forbids renaming the directories above each restricted path. Rules go by
+// path, so a rename would move the restricted file out of its rule.
+func (c *compiler) pins(in fileTree) {
 	dirs := map[string]bool{}
 	for dir := c.policy.Root; in != onHost && dir != "/"; dir = path.Dir(dir) {
 		dirs[dir] = true
 	}
-	for _, guarded := range c.Guarded {
+	for _, guarded := range c.Restricted {
 		if in != onHost && c.policy.Decide(policy.OpRead, policy.Target{Path: guarded}).Verb == policy.VerbDeny {
 			continue // it is in no copy
 		}
@@ -190,5 +196,5 @@ func (c *compiler) pins(in place) {
 			pinned = append(pinned, pattern{dir: dir})
 		}
 	}
-	c.deny("file-write-unlink", in.filter(pinned, itself, wide))
+	c.deny("file-write-unlink", in.filter(pinned, pathOnly, overMatch))
 }

@@ -38,9 +38,9 @@ func stampOf(stat *unix.Stat_t) stamp {
 	return stamp{uint64(stat.Dev), stat.Ino, stat.Mtim.Nano(), stat.Ctim.Nano()} //nolint:unconvert // Dev is narrower on macOS.
 }
 
-// settledBy reports whether any change from now on will give a different
-// stamp. A change within the same tick of the file system's clock would not.
-func (s stamp) settledBy(now time.Time) bool {
+// isStableAt reports whether any change after now will give a different stamp.
+// A change within the same tick of the file system's clock would not.
+func (s stamp) isStableAt(now time.Time) bool {
 	tick := 50 * time.Millisecond
 	if s.ctime%int64(time.Second) == 0 {
 		tick += time.Second
@@ -52,11 +52,11 @@ func (s stamp) settledBy(now time.Time) bool {
 // version, the key, the listings and a CRC-32 of all those.
 type cache struct {
 	path string
-	key  func() string // costly, and of no use to a small project
+	key  func() string // lazy: it is costly, and a small project never needs it
 }
 
 func cacheFor(dir string, p *policy.Policy) cache {
-	// The name only keeps the policies that take turns in one project apart.
+	// The name only separates the policies that are used in one project. The key decides whether the cache is valid.
 	name := fnv.New64a()
 	fmt.Fprintln(name, p.Root, p.Agent, p.Direct, len(p.Rules))
 	return cache{
@@ -122,7 +122,8 @@ func encodeListings(listings map[string]listing, key string) []byte {
 	number := func(n uint64) { out = binary.AppendUvarint(out, n) }
 	word := func(s string) { number(uint64(len(s))); out = append(out, s...) }
 	flagged := func(n int, flag bool) {
-		if n <<= 1; flag {
+		n <<= 1
+		if flag {
 			n |= 1
 		}
 		number(uint64(n))
@@ -138,7 +139,7 @@ func encodeListings(listings map[string]listing, key string) []byte {
 		flagged(len(l.entries), l.foreignFiles)
 		for _, e := range l.entries {
 			word(e.name)
-			flagged(int(e.kind), e.notable)
+			flagged(int(e.kind), e.mayMatch)
 		}
 	}
 	return out
@@ -171,7 +172,7 @@ func (d *decoder) length(n uint64) int {
 	return int(n)
 }
 
-func (d *decoder) word() string {
+func (d *decoder) string() string {
 	n := d.length(d.number())
 	d.at += n
 	return d.text[d.at-n : d.at]
@@ -179,18 +180,18 @@ func (d *decoder) word() string {
 
 func decodeListings(data []byte, key string) map[string]listing {
 	d := decoder{data: data, text: string(data), at: len(cacheVersion)}
-	if !strings.HasPrefix(d.text, cacheVersion) || d.word() != key {
+	if !strings.HasPrefix(d.text, cacheVersion) || d.string() != key {
 		return nil
 	}
 	count := d.length(d.number())
 	listings := make(map[string]listing, count)
 	for range count {
-		dir := d.word()
+		dir := d.string()
 		l := listing{stamp: stamp{d.number(), d.number(), int64(d.number()), int64(d.number())}}
 		n := d.number()
 		l.entries, l.foreignFiles = make([]entry, d.length(n>>1)), n&1 != 0
 		for i := range l.entries {
-			name, kind := d.word(), d.number()
+			name, kind := d.string(), d.number()
 			l.entries[i] = entry{name, uint8(kind >> 1), kind&1 != 0}
 		}
 		if d.damaged {

@@ -39,9 +39,9 @@ func cachedFixture(t *testing.T) (*fixture, string) {
 
 func TestAnUnchangedTreeIsNotReadAgain(t *testing.T) {
 	f, _ := cachedFixture(t)
-	result := searchCached(&walk{judge: newJudge(f.load(policy.Flags{}))}, f.path("~/state/cache"))
-	if result.scanned != 0 || len(result.sightings) != 1 {
-		t.Errorf("read %d entries and saw %v", result.scanned, result.sightings)
+	result := searchCached(&walk{classifier: newClassifier(f.load(policy.Flags{}))}, f.path("~/state/cache"))
+	if result.scanned != 0 || len(result.matches) != 1 {
+		t.Errorf("read %d entries and saw %v", result.scanned, result.matches)
 	}
 }
 
@@ -98,7 +98,7 @@ func TestAStampFromTheCurrentTickIsNotTrusted(t *testing.T) {
 		-time.Hour: false, 0: false, 10 * time.Millisecond: false, 100 * time.Millisecond: true,
 		500 * time.Millisecond: false, 1500 * time.Millisecond: true, // whole seconds: the clock may be that coarse
 	} {
-		if got := (stamp{ctime: now.Add(-age).UnixNano()}).settledBy(now); got != want {
+		if got := (stamp{ctime: now.Add(-age).UnixNano()}).isStableAt(now); got != want {
 			t.Errorf("settled after %v: %v", age, got)
 		}
 	}

@@ -1,12 +1,12 @@
 package survey
 
-// role is why a directory is watched.
-type role uint8
+// watchReason is a set of reasons for watching a directory.
+type watchReason uint8
 
 const (
-	roleTree  role = 1 << iota // it is in a searched tree
-	roleExtra                  // the caller wants its changes
-	roleGuard                  // it is on the way to a path that a rule names
+	watchTree     watchReason = 1 << iota // it is in a searched tree
+	watchExtra                            // the caller wants its changes
+	watchAncestor                         // it is on the way to a path that a rule names
 )
 
 type change uint8
@@ -23,7 +23,7 @@ type event struct {
 	dir, name string
 	isDir     bool
 	change    change
-	roles     role
+	reasons   watchReason
 }
 
 // Change is all that the host has done to one path.

@@ -17,7 +17,7 @@ func (r repositories) around(dir string) *gitrepo.Repo {
 		return repo
 	}
 	if _, err := kindAt(tree.Join(dir, ".git")); err == nil {
-		repo, _ = gitrepo.Open(dir) // One that cannot be read spares no file.
+		repo, _ = gitrepo.Open(dir) // An unreadable repository exempts no file.
 	} else if dir != "/" {
 		repo = r.around(filepath.Dir(dir))
 	}
@@ -33,14 +33,14 @@ func (r repositories) locate(path string) (repo *gitrepo.Repo, relPath string, o
 	return repo, relPath, ok
 }
 
-// lists reports whether git tracks path or anything below it.
-func (r repositories) lists(path string) bool {
+// tracksPath reports whether git tracks path or anything below it.
+func (r repositories) tracksPath(path string) bool {
 	repo, relPath, ok := r.locate(path)
 	return ok && repo.Lists(relPath)
 }
 
-// holdsContent reports whether git tracks path with the very bytes that it has now.
-func (r repositories) holdsContent(path string) bool {
+// tracksContent reports whether git tracks path with the very bytes that it has now.
+func (r repositories) tracksContent(path string) bool {
 	repo, relPath, ok := r.locate(path)
 	if ok {
 		_, ok = repo.Tracks(relPath)

@@ -53,7 +53,8 @@ func loaderOf(program string) string {
 	defer file.Close()
 	page := make([]byte, 4096)
 	n, _ := file.ReadAt(page, 0)
-	if page = page[:n]; n < headerSize || !bytes.HasPrefix(page, []byte("\x7fELF\x02\x01")) {
+	page = page[:n]
+	if n < headerSize || !bytes.HasPrefix(page, []byte("\x7fELF\x02\x01")) {
 		return ""
 	}
 	order := binary.LittleEndian

@@ -16,11 +16,11 @@ import (
 
 // addNamed looks at the paths that rules name without a **.
 func (s *surveyor) addNamed() {
-	isIdle := idleScratch(s.policy)
+	isRedundant := redundantScratch(s.policy)
 	for _, rules := range [][]policy.Rule{s.policy.Rules, s.policy.Linked} {
 		for _, rule := range rules {
 			switch path, literal := rule.Literal(); {
-			case rule.Verb == policy.VerbCancel, literal && isIdle(rule, path):
+			case rule.Verb == policy.VerbCancel, literal && isRedundant(rule, path):
 			case literal:
 				s.addLiteral(rule, path)
 			default:
@@ -29,15 +29,15 @@ func (s *surveyor) addNamed() {
 		}
 	}
 	// A mask on the root would cover the sandbox's own files too.
-	if s.judge.restriction(policy.Target{Path: "/", Dir: true}).Verb == policy.VerbDeny {
-		s.addWay("/")
+	if s.classifier.restriction(policy.Target{Path: "/", Dir: true}).Verb == policy.VerbDeny {
+		s.addDeniedAncestor("/")
 	}
 }
 
-// idleScratch returns a test for the dozens of builtin scratch rules in the
-// home. They change no wall, and need no look, if the home is staged and no
-// other rule in it sets them apart.
-func idleScratch(p *policy.Policy) func(rule policy.Rule, path string) bool {
+// redundantScratch returns a test for the dozens of builtin scratch rules in the
+// home. If the home is staged and no other rule covers their paths, they change
+// no mount or grant, so their paths need not be examined.
+func redundantScratch(p *policy.Policy) func(rule policy.Rule, path string) bool {
 	home := p.Decide(policy.OpCreate, policy.Target{Path: p.Home, Dir: true})
 	var others []string
 	for _, rule := range p.Rules {
@@ -46,14 +46,15 @@ func idleScratch(p *policy.Policy) func(rule policy.Rule, path string) bool {
 		}
 	}
 	return func(rule policy.Rule, path string) bool {
-		return home.Decision == policy.Staged && rule.Verb == policy.VerbScratch && rule.Builtin() && tree.Within(path, p.Home) &&
+		isBuiltinInHome := rule.Verb == policy.VerbScratch && rule.Builtin() && tree.Within(path, p.Home)
+		return home.Decision == policy.Staged && isBuiltinInHome &&
 			!slices.ContainsFunc(others, func(other string) bool { return tree.Within(path, other) })
 	}
 }
 
 func (s *surveyor) addLiteral(rule policy.Rule, path string) {
-	// An ignore file's line is not resolved when it is loaded, and the rest may have changed since.
-	if rule.List != policy.NoList || s.late {
+	// An ignore file's paths are not resolved at load time, and other rules' symlinks may have changed since then.
+	if rule.List != policy.NoList || s.resolveAgain {
 		s.addUnresolved(rule, path)
 		return
 	}
@@ -75,22 +76,22 @@ func (s *surveyor) addUnresolved(rule policy.Rule, path string) {
 	case err != nil || dir == filepath.Dir(path):
 		s.addResolved(rule, path)
 	case rule.Verb.Narrows():
-		if seen := s.judge.lookBehind(path); seen.Path != "" {
-			s.addSighting(seen)
+		if seen := s.classifier.examineLinkTarget(path); seen.Path != "" {
+			s.addMatch(seen)
 		}
 	}
 }
 
 func (s *surveyor) addResolved(rule policy.Rule, path string) {
-	seen, err := s.judge.look(path, grants(rule))
+	seen, err := s.classifier.examine(path, isGrant(rule))
 	switch {
 	case err == nil && seen.Path != "":
-		s.addSighting(seen)
+		s.addMatch(seen)
 		if rule.Verb == policy.VerbSocket && seen.Has(plan.IsDir) {
 			s.addSocketsBelow(path)
 		}
 	case errors.Is(err, unix.EACCES) && rule.Verb.Narrows():
-		s.addLocked(path)
+		s.addInaccessible(path)
 	// A builtin names the places of every system, most of which this one will never have.
 	case errors.Is(err, unix.ENOENT) && rule.Verb.Writes() && (!rule.Builtin() || tree.Within(path, s.policy.Home)):
 		parent, stat := nearestExisting(path)
@@ -102,9 +103,9 @@ func (s *surveyor) addResolved(rule policy.Rule, path string) {
 	}
 }
 
-// addLocked masks the directory that keeps path from being examined, if the
+// addInaccessible masks the directory that keeps path from being examined, if the
 // sandbox could unlock it.
-func (s *surveyor) addLocked(path string) {
+func (s *surveyor) addInaccessible(path string) {
 	if dir, stat := nearestExisting(path); kindOf(&stat) == unix.DT_DIR && int(stat.Uid) == os.Geteuid() {
 		s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
 	}
@@ -116,13 +117,13 @@ func (s *surveyor) addUnlistable(rule policy.Rule) {
 	if rule.Verb != policy.VerbDeny || os.Geteuid() == 0 {
 		return
 	}
-	forEachStep(rule, func(dir, _ string) {
+	forEachAncestor(rule, func(dir, _ string) {
 		var stat unix.Stat_t
 		if !tree.Within(dir, rule.Prefix()) || tree.Within(s.policy.Root, dir) || !errors.Is(unix.Access(dir, unix.R_OK|unix.X_OK), unix.EACCES) {
 			return
 		}
 		if unix.Lstat(dir, &stat) != nil {
-			s.addLocked(dir)
+			s.addInaccessible(dir)
 		} else if kindOf(&stat) == unix.DT_DIR && (int(stat.Uid) == os.Geteuid() || unix.Access(dir, unix.X_OK) == nil) {
 			s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
 		}
@@ -145,40 +146,40 @@ func (s *surveyor) addSocketsBelow(dir string) {
 	})
 }
 
-// addWays, called once all grants are found, handles a grant inside a softly denied directory. The directories
-// down to it stay, and everything else in them is looked at so as to be masked.
-func (s *surveyor) addWays() {
+// addDeniedAncestors handles each grant inside a softly denied directory. The directories down to
+// the grant stay visible, so their other entries are masked one by one. Call it once all grants are found.
+func (s *surveyor) addDeniedAncestors() {
 	for _, rule := range s.policy.Rules {
 		if !rule.Soft || rule.Verb != policy.VerbDeny {
 			continue
 		}
 		top := rule.Prefix()
 		for _, point := range s.points {
-			if !point.Has(plan.Granted) || !tree.Within(point.Path, top) || s.judge.restriction(point.Target()).Verb == policy.VerbDeny {
+			if !point.Has(plan.Granted) || !tree.Within(point.Path, top) || s.classifier.restriction(point.Target()).Verb == policy.VerbDeny {
 				continue
 			}
-			for dir := filepath.Dir(point.Path); tree.Within(dir, top) && !slices.Contains(s.ways, dir); dir = filepath.Dir(dir) {
-				if s.judge.restriction(policy.Target{Path: dir, Dir: true}).Soft {
-					s.addWay(dir)
+			for dir := filepath.Dir(point.Path); tree.Within(dir, top) && !slices.Contains(s.deniedAncestors, dir); dir = filepath.Dir(dir) {
+				if s.classifier.restriction(policy.Target{Path: dir, Dir: true}).Soft {
+					s.addDeniedAncestor(dir)
 				}
 			}
 		}
 	}
 }
 
-func (s *surveyor) addWay(dir string) {
+func (s *surveyor) addDeniedAncestor(dir string) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
 		return
 	}
-	s.ways = append(s.ways, dir)
-	s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.OnTheWay})
+	s.deniedAncestors = append(s.deniedAncestors, dir)
+	s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.DeniedAncestor})
 	for _, e := range entries {
 		if e.Type() == fs.ModeSymlink {
 			continue
 		}
-		if seen, err := s.judge.look(tree.Join(dir, e.Name()), false); err == nil && seen.Path != "" {
+		if seen, err := s.classifier.examine(tree.Join(dir, e.Name()), false); err == nil && seen.Path != "" {
 			s.points = append(s.points, seen.Point)
 		}
 	}

@@ -26,8 +26,8 @@ type notifier struct {
 }
 
 type watch struct {
-	id    int32
-	roles role
+	id      int32
+	reasons watchReason
 }
 
 func newNotifier() (*notifier, error) {
@@ -46,12 +46,12 @@ func (n *notifier) close() error { return n.file.Close() }
 // err is the first failure to watch a directory that could be read.
 func (n *notifier) err() error { return n.failure }
 
-func (n *notifier) watches(dir string) bool { return n.dirs[dir].roles&roleTree != 0 }
+func (n *notifier) watches(dir string) bool { return n.dirs[dir].reasons&watchTree != 0 }
 
-func (n *notifier) add(dir string, why role) {
+func (n *notifier) add(dir string, why watchReason) {
 	mask := uint32(unix.IN_CREATE | unix.IN_MOVED_TO | unix.IN_MOVED_FROM |
 		unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW | unix.IN_EXCL_UNLINK | unix.IN_MASK_ADD)
-	if why != roleGuard {
+	if why != watchAncestor {
 		mask |= unix.IN_DELETE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB
 	}
 	id, err := unix.InotifyAddWatch(n.fd, dir, mask)
@@ -59,7 +59,7 @@ func (n *notifier) add(dir string, why role) {
 	defer n.mutex.Unlock()
 	switch {
 	case err == nil:
-		n.dirs[dir] = watch{int32(id), n.dirs[dir].roles | why}
+		n.dirs[dir] = watch{int32(id), n.dirs[dir].reasons | why}
 		if !slices.Contains(n.paths[int32(id)], dir) { // A bind mount gives a directory two paths.
 			n.paths[int32(id)] = append(n.paths[int32(id)], dir)
 		}
@@ -79,7 +79,8 @@ func (n *notifier) forget(dir string) {
 			continue
 		}
 		delete(n.dirs, path)
-		if n.paths[w.id] = slices.DeleteFunc(n.paths[w.id], func(p string) bool { return p == path }); len(n.paths[w.id]) == 0 {
+		n.paths[w.id] = slices.DeleteFunc(n.paths[w.id], func(p string) bool { return p == path })
+		if len(n.paths[w.id]) == 0 {
 			delete(n.paths, w.id)
 			_, _ = unix.InotifyRmWatch(n.fd, uint32(w.id)) // It fails if the directory is gone, as is the watch.
 		}
@@ -99,7 +100,8 @@ func (n *notifier) wait() bool {
 func (n *notifier) read(handle func(event)) (complete bool) {
 	// Going by the size at the start keeps a busy writer from holding the caller for ever.
 	queued, err := unix.IoctlGetInt(n.fd, unix.TIOCINQ)
-	for complete = err == nil; queued > 0; {
+	complete = err == nil
+	for queued > 0 {
 		size, err := unix.Read(n.fd, n.buffer)
 		if err != nil {
 			return false
@@ -137,7 +139,7 @@ func (n *notifier) dispatch(id int32, mask uint32, name string, handle func(even
 		e.change = written
 	}
 	for _, dir := range slices.Clone(n.paths[id]) {
-		e.dir, e.roles = dir, n.dirs[dir].roles
+		e.dir, e.reasons = dir, n.dirs[dir].reasons
 		if mask&unix.IN_MOVED_FROM != 0 && e.isDir {
 			n.forget(tree.Join(dir, name))
 		}

@@ -9,10 +9,10 @@ type notifier struct{}
 
 func newNotifier() (*notifier, error) { return nil, errors.ErrUnsupported }
 
-func (*notifier) close() error          { return nil }
-func (*notifier) err() error            { return nil }
-func (*notifier) watches(string) bool   { return false }
-func (*notifier) add(string, role)      {}
-func (*notifier) forget(string)         {}
-func (*notifier) wait() bool            { return false }
-func (*notifier) read(func(event)) bool { return true }
+func (*notifier) close() error            { return nil }
+func (*notifier) err() error              { return nil }
+func (*notifier) watches(string) bool     { return false }
+func (*notifier) add(string, watchReason) {}
+func (*notifier) forget(string)           {}
+func (*notifier) wait() bool              { return false }
+func (*notifier) read(func(event)) bool   { return true }

@@ -11,22 +11,23 @@ import (
 	"github.com/escrow/escrow/internal/plan"
 )
 
-// poller stands in for a notifier by surveying again and again.
+// A poller replaces the notifier where that does not work, by surveying again and again.
 type poller struct {
 	listings map[string]listing
 	reported map[plan.Mount]stamp
 }
 
-// poll returns the mounts whose file is not the one that it last saw.
+// poll returns the mounts whose file has changed since the last poll.
 func (p *poller) poll(w *Watcher) []plan.Mount {
-	trees := walk{judge: w.judge, known: p.listings}
-	result := trees.run(w.judge.roots)
-	p.listings, w.grants = result.listings, grantsAmong(result.sightings)
-	w.lookAtNamed()
-	mounts := w.mountsFor(result.sightings)
+	trees := walk{classifier: w.classifier, known: p.listings}
+	result := trees.run(w.classifier.roots)
+	p.listings = result.listings
+	w.grants = grantsAmong(result.matches)
+	w.examineNamed()
+	mounts := w.mountsFor(result.matches)
 	before := p.reported
 	p.reported = make(map[plan.Mount]stamp, len(mounts))
-	return withoutIdlePins(slices.DeleteFunc(mounts, func(m plan.Mount) bool {
+	return withoutUnusedPins(slices.DeleteFunc(mounts, func(m plan.Mount) bool {
 		var stat unix.Stat_t
 		if m.Kind == plan.Pin || unix.Lstat(m.Path, &stat) != nil {
 			return m.Kind != plan.Pin

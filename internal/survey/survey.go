@@ -1,5 +1,13 @@
 // Package survey looks at the host's files for all that compiling a policy
 // needs, and watches them for changes while a sandbox runs.
+//
+// Mounts and Landlock rules need paths that exist, but a policy has patterns.
+// [Find] bridges the two. It examines the paths that rules name, walks the search
+// roots once for all the ** patterns, and returns the [Findings] for plan.Compile.
+// It caches the listings of large trees between runs.
+//
+// [Watch] reports the mounts that are needed for files that appear during a run,
+// and collects the host's edits. It uses inotify, and polls where it cannot.
 package survey
 
 import (
@@ -29,18 +37,18 @@ func Find(p *policy.Policy, cacheDir string) (*Findings, error) {
 // FindFor is Find for a plan that will be compiled for h.
 func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
 	p = p.WithFindings(nil, nil)
-	s := newSurveyor(p, newJudge(p))
+	s := newSurveyor(p, newClassifier(p))
 	s.addNamed()
-	// A home is no project to prepare for writing, and too large to examine file by file.
+	// Owners are not checked when the project contains the home, which is too large to examine file by file.
 	owners := os.Geteuid() != 0 && !tree.Within(p.Home, p.Root)
-	result := searchCached(&walk{judge: s.judge, owners: owners}, cacheDir)
-	for _, seen := range result.sightings {
+	result := searchCached(&walk{classifier: s.classifier, checkOwners: owners}, cacheDir)
+	for _, seen := range result.matches {
 		if seen.Path == p.Root && seen.Has(plan.Unsearched) {
 			return nil, fmt.Errorf("cannot list the project %s to look for denied files", p.Root)
 		}
-		s.addSighting(seen)
+		s.addMatch(seen)
 	}
-	s.addWays()
+	s.addDeniedAncestors()
 	if p.ExecAllowlist {
 		s.addLoaders()
 	}
@@ -54,13 +62,13 @@ func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) 
 	return f, nil
 }
 
-func searchCached(w *walk, cacheDir string) walked {
+func searchCached(w *walk, cacheDir string) walkResult {
 	if cacheDir == "" {
-		return w.run(w.judge.roots)
+		return w.run(w.classifier.roots)
 	}
-	saved := cacheFor(cacheDir, w.judge.policy)
+	saved := cacheFor(cacheDir, w.classifier.policy)
 	w.known = saved.load()
-	result := w.run(w.judge.roots)
+	result := w.run(w.classifier.roots)
 	if result.scanned >= worthCaching {
 		_ = saved.save(result.listings) // Without it the next run is only slower.
 	}
@@ -79,23 +87,23 @@ func foreignAncestors(root string) []string {
 	return foreign
 }
 
-// surveyor turns sightings into Findings.
+// surveyor turns ruleMatches into Findings.
 type surveyor struct {
-	policy *policy.Policy
-	judge  *judge
-	repos  repositories
-	late   bool // the policy was loaded some time ago
+	policy       *policy.Policy
+	classifier   *classifier
+	repos        repositories
+	resolveAgain bool // the policy was loaded some time ago
 
-	points         []plan.Point
-	missing        []plan.Missing
-	exempt         []string
-	linked         map[string]policy.Rule // by the path that each denies
-	protectedLinks []string
-	ways           []string // the denied directories above a grant
+	points          []plan.Point
+	missing         []plan.Missing
+	exempt          []string
+	linked          map[string]policy.Rule // by the path that each denies
+	protectedLinks  []string
+	deniedAncestors []string // the denied directories above a grant
 }
 
-func newSurveyor(p *policy.Policy, j *judge) *surveyor {
-	s := &surveyor{policy: p, judge: j, repos: repositories{}, linked: map[string]policy.Rule{}}
+func newSurveyor(p *policy.Policy, j *classifier) *surveyor {
+	s := &surveyor{policy: p, classifier: j, repos: repositories{}, linked: map[string]policy.Rule{}}
 	for _, rule := range p.Linked {
 		s.linked[rule.Prefix()] = rule
 	}
@@ -104,16 +112,17 @@ func newSurveyor(p *policy.Policy, j *judge) *surveyor {
 
 // clone returns a surveyor that starts from what s has found, and reads git's index afresh.
 func (s *surveyor) clone() *surveyor {
-	c := newSurveyor(s.policy, s.judge)
+	c := newSurveyor(s.policy, s.classifier)
 	c.points, c.missing, c.exempt = slices.Clone(s.points), slices.Clone(s.missing), slices.Clone(s.exempt)
 	maps.Copy(c.linked, s.linked)
 	return c
 }
 
-func (s *surveyor) addSighting(seen sighting) {
+func (s *surveyor) addMatch(seen ruleMatch) {
 	verdict := seen.verdict
-	if verdict.UnlessTracked && s.repos.holdsContent(seen.Path) {
-		if s.exempt = append(s.exempt, seen.Path); seen.link == "" {
+	if verdict.UnlessTracked && s.repos.tracksContent(seen.Path) {
+		s.exempt = append(s.exempt, seen.Path)
+		if seen.link == "" {
 			s.points = append(s.points, seen.Point)
 		}
 		return
@@ -129,7 +138,7 @@ func (s *surveyor) addSighting(seen sighting) {
 		seen.Facts |= plan.BehindProtectedLink
 		s.protectedLinks = append(s.protectedLinks, seen.link)
 	}
-	if verdict.Verb == policy.VerbDeny && tree.Within(seen.Path, s.policy.Root) && s.repos.lists(seen.Path) {
+	if verdict.Verb == policy.VerbDeny && tree.Within(seen.Path, s.policy.Root) && s.repos.tracksPath(seen.Path) {
 		seen.Facts |= plan.Tracked
 	}
 	s.points = append(s.points, seen.Point)
@@ -141,7 +150,7 @@ func (s *surveyor) finish() *Findings {
 		Policy:         s.policy.WithFindings(slices.Compact(s.exempt), s.linkedRules()),
 		Points:         s.points,
 		Missing:        s.missing,
-		Searched:       s.judge.roots,
+		Searched:       s.classifier.roots,
 		ProtectedLinks: s.protectedLinks,
 	}
 }

@@ -200,8 +200,8 @@ func TestLoaderOf(t *testing.T) {
 func TestAnAgentsConversationsAreNotWalked(t *testing.T) {
 	f := newFixture(t, "~/.claude/projects/app/1/subagents/", "~/.claude/projects/app/2/subagents/")
 	visited := func(flags policy.Flags) int {
-		w := walk{judge: newJudge(f.load(flags))}
-		return w.run(w.judge.roots).visited
+		w := walk{classifier: newClassifier(f.load(flags))}
+		return w.run(w.classifier.roots).visited
 	}
 	with := visited(policy.Flags{Agent: "claude"})
 	f.create("~/.claude/projects/app/3/subagents/")

@@ -14,21 +14,21 @@ import (
 )
 
 const (
-	// longestDir leaves room for one more name and a mount prefix within PATH_MAX.
-	longestDir = 3500
-	// soloDirs is how many directories are visited before more threads pay off.
-	soloDirs   = 48
-	maxWorkers = 8
+	// maxDirLength leaves room for one more name and a mount prefix within PATH_MAX.
+	maxDirLength = 3500
+	// dirsBeforeParallel is how many directories are visited before more threads pay off.
+	dirsBeforeParallel = 48
+	maxWorkers         = 8
 )
 
 // entry is a name in a directory that the walk has a use for.
 type entry struct {
-	name    string
-	kind    uint8 // a DT_ constant
-	notable bool  // a rule may match it
+	name     string
+	kind     uint8 // a DT_ constant
+	mayMatch bool  // a rule may match it
 }
 
-// listing is what a scan keeps of a directory: subdirectories and notable names.
+// listing is what a scan keeps of a directory: subdirectories, and names that a rule may match.
 type listing struct {
 	stamp        stamp
 	entries      []entry
@@ -37,13 +37,13 @@ type listing struct {
 
 // walk goes through directory trees once, for all patterns together.
 type walk struct {
-	judge *judge
-	// known holds earlier listings, each good while its stamp is.
+	classifier *classifier
+	// known has the listings of an earlier walk. Each is valid while its directory's stamp is unchanged.
 	known map[string]listing
-	// owners says whether to look for foreign entries in the project.
-	owners bool
-	// before, if set, is called for each directory before it is read.
-	before func(dir string)
+	// checkOwners says whether to look for foreign entries in the project.
+	checkOwners bool
+	// beforeRead, if set, is called for each directory before it is read.
+	beforeRead func(dir string)
 
 	started  time.Time
 	uid, gid uint32
@@ -53,12 +53,12 @@ type walk struct {
 	wake    sync.Cond
 	pending []string
 	busy    int
-	result  walked
+	result  walkResult
 }
 
-// walked is the outcome of a walk.
-type walked struct {
-	sightings    []sighting
+// walkResult is the outcome of a walk.
+type walkResult struct {
+	matches      []ruleMatch
 	listings     map[string]listing
 	foreignDirs  []string
 	foreignFiles bool
@@ -66,44 +66,44 @@ type walked struct {
 	scanned      int // entries read from disk that a cache could have saved
 }
 
-// visit is the outcome for one directory.
-type visit struct {
-	listing   listing
-	reusable  bool
-	foreign   bool
-	scanned   int
-	sightings []sighting
-	subdirs   []string
+// dirResult is the outcome for one directory.
+type dirResult struct {
+	listing  listing
+	reusable bool
+	foreign  bool
+	scanned  int
+	matches  []ruleMatch
+	subdirs  []string
 }
 
-func (w *walk) run(roots []string) walked {
+func (w *walk) run(roots []string) walkResult {
 	w.started, w.uid, w.gid = time.Now(), uint32(os.Geteuid()), uint32(os.Getegid())
 	w.wake.L = &w.mutex
 	// A ** can match a root, or a directory above it.
 	for _, root := range roots {
-		seen, descend := w.judge.judgeEntry(root, unix.DT_DIR, true)
+		seen, descend := w.classifier.classify(root, unix.DT_DIR, true)
 		if seen.Path != "" {
-			w.result.sightings = append(w.result.sightings, seen)
+			w.result.matches = append(w.result.matches, seen)
 		}
 		if descend {
 			w.pending = append(w.pending, root)
 		}
 	}
 	w.result.listings = make(map[string]listing, len(w.known))
-	var helpers sync.WaitGroup
+	var workers sync.WaitGroup
 	w.work(func() {
 		for range min(runtime.GOMAXPROCS(0), maxWorkers) - 1 {
-			helpers.Go(func() { w.work(nil) })
+			workers.Go(func() { w.work(nil) })
 		}
 	})
-	helpers.Wait()
+	workers.Wait()
 	return w.result
 }
 
-// work visits directories until none is left, calling hire once the tree proves large.
-func (w *walk) work(hire func()) {
+// work visits directories until none is left. It calls startWorkers once the tree proves large.
+func (w *walk) work(startWorkers func()) {
 	var buffer [16 << 10]byte
-	var v visit
+	var v dirResult
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	for len(w.pending) > 0 || w.busy > 0 {
@@ -111,15 +111,15 @@ func (w *walk) work(hire func()) {
 			w.wake.Wait()
 			continue
 		}
-		if hire != nil && w.result.visited >= soloDirs {
-			hire()
-			hire = nil
+		if startWorkers != nil && w.result.visited >= dirsBeforeParallel {
+			startWorkers()
+			startWorkers = nil
 		}
 		dir := w.pending[len(w.pending)-1]
 		w.pending = w.pending[:len(w.pending)-1]
 		w.busy++
 		w.mutex.Unlock()
-		v = visit{sightings: v.sightings[:0], subdirs: v.subdirs[:0]}
+		v = dirResult{matches: v.matches[:0], subdirs: v.subdirs[:0]}
 		w.visit(dir, buffer[:], &v)
 		w.mutex.Lock()
 		w.busy--
@@ -128,11 +128,11 @@ func (w *walk) work(hire func()) {
 	}
 }
 
-func (w *walk) record(dir string, v *visit) {
+func (w *walk) record(dir string, v *dirResult) {
 	r := &w.result
 	w.pending = append(w.pending, v.subdirs...)
 	r.visited++
-	r.sightings = append(r.sightings, v.sightings...)
+	r.matches = append(r.matches, v.matches...)
 	r.foreignFiles = r.foreignFiles || v.listing.foreignFiles
 	if v.foreign {
 		r.foreignDirs = append(r.foreignDirs, dir)
@@ -143,22 +143,23 @@ func (w *walk) record(dir string, v *visit) {
 	}
 }
 
-func (w *walk) visit(dir string, buffer []byte, v *visit) {
-	if w.before != nil {
-		w.before(dir)
+func (w *walk) visit(dir string, buffer []byte, v *dirResult) {
+	if w.beforeRead != nil {
+		w.beforeRead(dir)
 	}
 	var stat unix.Stat_t
 	if err := w.list(dir, &stat, buffer, v); err != nil {
-		if !tree.Missing(err) && (stat.Uid == w.uid || unix.Access(dir, unix.X_OK) == nil || !errors.Is(err, unix.EACCES)) {
-			v.sightings = append(v.sightings, sighting{Point: plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched}})
+		mayEnter := func() bool { return stat.Uid == w.uid || unix.Access(dir, unix.X_OK) == nil }
+		if !tree.Missing(err) && (mayEnter() || !errors.Is(err, unix.EACCES)) {
+			v.matches = append(v.matches, ruleMatch{Point: plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched}})
 		}
 		return
 	}
 	for _, e := range v.listing.entries {
 		path := tree.Join(dir, e.name)
-		seen, descend := w.judge.judgeEntry(path, e.kind, e.notable)
+		seen, descend := w.classifier.classify(path, e.kind, e.mayMatch)
 		if seen.Path != "" {
-			v.sightings = append(v.sightings, seen)
+			v.matches = append(v.matches, seen)
 		}
 		if descend {
 			v.subdirs = append(v.subdirs, path)
@@ -167,16 +168,18 @@ func (w *walk) visit(dir string, buffer []byte, v *visit) {
 }
 
 // list fills v.listing, from w.known if the directory has not changed.
-func (w *walk) list(dir string, stat *unix.Stat_t, buffer []byte, v *visit) error {
-	owners := w.owners && tree.Within(dir, w.judge.policy.Root)
+func (w *walk) list(dir string, stat *unix.Stat_t, buffer []byte, v *dirResult) error {
+	owners := w.checkOwners && tree.Within(dir, w.classifier.policy.Root)
 	if old, ok := w.known[dir]; ok && unix.Lstat(dir, stat) == nil && stampOf(stat) == old.stamp {
-		v.listing, v.reusable, v.foreign = old, true, owners && w.isForeign(stat)
+		v.listing = old
+		v.reusable = true
+		v.foreign = owners && w.isForeign(stat)
 		return nil
 	}
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		if statErr := unix.Lstat(dir, stat); statErr != nil {
-			stat.Uid = ^w.uid // The directory above cannot be entered, and was judged by itself.
+			stat.Uid = ^w.uid // Not ours: the parent cannot be entered, and is reported in its own right.
 		}
 		return err
 	}
@@ -184,18 +187,19 @@ func (w *walk) list(dir string, stat *unix.Stat_t, buffer []byte, v *visit) erro
 	if err := unix.Fstat(fd, stat); err != nil {
 		return err
 	}
-	if len(dir) > longestDir {
+	if len(dir) > maxDirLength {
 		return unix.ENAMETOOLONG
 	}
 	if stat.Uid == w.uid && w.uid != 0 && stat.Mode&unix.S_IXUSR == 0 {
 		return unix.EACCES // Its names can be read, but nothing in it can be examined.
 	}
-	v.listing.stamp, v.foreign = stampOf(stat), owners && w.isForeign(stat)
+	v.listing.stamp = stampOf(stat)
+	v.foreign = owners && w.isForeign(stat)
 	err = readDir(fd, buffer, func(name string, kind uint8) {
 		v.scanned++
 		w.scanEntry(fd, dir, name, kind, owners, &v.listing)
 	})
-	v.reusable = err == nil && v.listing.stamp.settledBy(w.started) && w.keepsStamps(fd, v.listing.stamp.device)
+	v.reusable = err == nil && v.listing.stamp.isStableAt(w.started) && w.keepsStamps(fd, v.listing.stamp.device)
 	return err
 }
 
@@ -207,8 +211,8 @@ func (w *walk) scanEntry(fd int, dir, name string, kind uint8, owners bool, l *l
 			l.foreignFiles = l.foreignFiles || owners && kind != unix.DT_DIR && w.isForeign(&stat)
 		}
 	}
-	if notable := w.judge.notable(dir, name, kind); notable || kind == unix.DT_DIR {
-		l.entries = append(l.entries, entry{name, kind, notable})
+	if mayMatch := w.classifier.mayMatch(dir, name, kind); mayMatch || kind == unix.DT_DIR {
+		l.entries = append(l.entries, entry{name, kind, mayMatch})
 	}
 }
 

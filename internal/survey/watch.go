@@ -14,40 +14,40 @@ import (
 )
 
 const (
-	// mostChanges is how many changed paths are told apart.
-	mostChanges = 10_000
+	// maxChanges is how many changed paths are recorded before the changes count as lost.
+	maxChanges = 10_000
 	// batchPause lets a burst of events gather.
 	batchPause = 2 * time.Millisecond
-	// checkoutPause gives git time to write its index after a file that it
-	// tracks, before the file is judged by that index.
+	// checkoutPause gives git time to write its index after it writes a tracked
+	// file. Only then is the file compared with the index.
 	checkoutPause = 60 * time.Millisecond
 	pollInterval  = 80 * time.Millisecond
 )
 
-// Watcher keeps a policy's denies true while the host's files change.
+// Watcher keeps a policy's denies enforced while the host's files change.
 type Watcher struct {
-	policy    *policy.Policy
-	judge     *judge
-	extraDirs []string
-	onDenied  func([]plan.Mount)
-	protected map[string]bool // at launch
+	policy     *policy.Policy
+	classifier *classifier
+	extraDirs  []string
+	onDenied   func([]plan.Mount)
+	protected  map[string]bool // at launch
 
-	poke chan struct{}
+	wake chan struct{}
 	news chan struct{}
 	stop chan struct{}
 	done sync.WaitGroup
 
-	mutex    sync.Mutex
-	notifier *notifier // nil once polling
-	degraded error
-	guards   guards
-	named    *surveyor       // what the rules name outright
-	grants   []sighting      // what `**` grants matched
-	due      []plan.Mount    // to be handed to onDenied
-	spared   map[string]bool // files that were exempt when last judged
-	later    map[string]time.Time
-	changed  map[string]Change
-	lost     bool // changed is incomplete
+	mutex         sync.Mutex
+	notifier      *notifier // nil once polling
+	degraded      error
+	watchedNames  watchedNames
+	named         *surveyor            // what the rules name outright
+	grants        []ruleMatch          // what `**` grants matched
+	pendingMounts []plan.Mount         // to be handed to onDenied
+	exempt        map[string]bool      // files that were exempt when last examined
+	deferred      map[string]time.Time // when to examine the files that wait for checkoutPause
+	changed       map[string]Change
+	lost          bool // changed is incomplete
 }
 
 // Watch reports to onDenied the Mask, Protect and Pin mounts that p calls for:
@@ -56,17 +56,17 @@ type Watcher struct {
 // p should be the Policy of a Findings. Changes in extraDirs, but not below
 // them, are added to what Changed returns.
 //
-// A file that is protected only for being risky is reported only if mounted,
-// the Plan's mounts, protects it: a new one may be the sandbox's own, half written.
+// A file that is protected only for being risky is reported only if the Plan's
+// mounts, given as mounted, protect it: a new one may be the sandbox's own, half written.
 func Watch(p *policy.Policy, extraDirs []string, onDenied func([]plan.Mount), mounted ...plan.Mount) *Watcher {
-	unspared := p.WithFindings(nil, p.Linked)
+	unexempted := p.WithFindings(nil, p.Linked)
 	w := &Watcher{
-		policy: unspared, judge: newJudge(unspared), extraDirs: extraDirs, onDenied: onDenied,
-		poke: make(chan struct{}, 1), news: make(chan struct{}, 1), stop: make(chan struct{}),
-		later: map[string]time.Time{}, changed: map[string]Change{}, spared: map[string]bool{}, protected: map[string]bool{},
+		policy: unexempted, classifier: newClassifier(unexempted), extraDirs: extraDirs, onDenied: onDenied,
+		wake: make(chan struct{}, 1), news: make(chan struct{}, 1), stop: make(chan struct{}),
+		deferred: map[string]time.Time{}, changed: map[string]Change{}, exempt: map[string]bool{}, protected: map[string]bool{},
 	}
 	for _, path := range p.Exempt {
-		w.spared[path] = true
+		w.exempt[path] = true
 	}
 	for _, m := range mounted {
 		if m.Kind == plan.Protect {
@@ -74,11 +74,12 @@ func Watch(p *policy.Policy, extraDirs []string, onDenied func([]plan.Mount), mo
 		}
 	}
 	var err error
-	if w.notifier, err = newNotifier(); err != nil {
-		w.degrade(err)
+	w.notifier, err = newNotifier()
+	if err != nil {
+		w.fallBackToPolling(err)
 	} else {
 		events := w.notifier
-		w.startOver()
+		w.rescan()
 		w.done.Go(func() { w.listen(events) })
 	}
 	w.done.Go(w.deliver)
@@ -155,7 +156,7 @@ func (w *Watcher) Close() error {
 
 func (w *Watcher) wakeUp() {
 	select {
-	case w.poke <- struct{}{}:
+	case w.wake <- struct{}{}:
 	default:
 	}
 }
@@ -177,21 +178,22 @@ func (w *Watcher) deliver() {
 		select {
 		case <-w.stop:
 			return
-		case <-w.poke:
+		case <-w.wake:
 		case <-timer:
 		}
 		w.mutex.Lock()
 		if w.degraded != nil {
-			w.due = append(w.due, poller.poll(w)...)
+			w.pendingMounts = append(w.pendingMounts, poller.poll(w)...)
 			w.announce()
 		}
-		w.judgeLater()
-		due := w.due
-		w.due, timer = nil, nil
+		w.classifyDeferred()
+		due := w.pendingMounts
+		w.pendingMounts = nil
+		timer = nil
 		switch {
 		case w.degraded != nil:
 			timer = time.After(pollInterval)
-		case len(w.later) > 0:
+		case len(w.deferred) > 0:
 			timer = time.After(checkoutPause / 4)
 		}
 		w.mutex.Unlock()
@@ -201,7 +203,7 @@ func (w *Watcher) deliver() {
 	}
 }
 
-func (w *Watcher) degrade(cause error) {
+func (w *Watcher) fallBackToPolling(cause error) {
 	w.degraded = explainPolling(cause)
 	if events := w.notifier; events != nil {
 		w.notifier = nil
@@ -210,64 +212,65 @@ func (w *Watcher) degrade(cause error) {
 	w.wakeUp()
 }
 
-// startOver places every watch and reports all that matches.
-func (w *Watcher) startOver() {
+// rescan places every watch and reports all that matches.
+func (w *Watcher) rescan() {
 	w.lost = true
 	w.announce()
 	w.notifier.forget("/")
 	for _, dir := range w.extraDirs {
-		w.notifier.add(dir, roleExtra)
+		w.notifier.add(dir, watchExtra)
 	}
-	w.guard()
-	seen := w.search(w.judge.roots)
-	if w.grants = grantsAmong(seen); len(w.grants) > 0 {
-		w.guard()
+	w.watchNamedPaths()
+	seen := w.search(w.classifier.roots)
+	w.grants = grantsAmong(seen)
+	if len(w.grants) > 0 {
+		w.watchNamedPaths()
 	}
 	w.report(seen, true)
 	w.checkWatches()
 }
 
-// guard watches the way to each path that a rule names, then looks at those paths.
-func (w *Watcher) guard() {
-	w.guards = placeGuards(w.policy, w.judge.roots, func(dir string) { w.notifier.add(dir, roleGuard) })
-	w.lookAtNamed()
-	for _, dir := range w.named.ways {
-		w.notifier.add(dir, roleGuard)
-		w.guards[dir] = append(w.guards[dir], "*")
+// watchNamedPaths watches the ancestors of each path that a rule names, then examines those paths.
+func (w *Watcher) watchNamedPaths() {
+	w.watchedNames = placeAncestorWatches(w.policy, w.classifier.roots, func(dir string) { w.notifier.add(dir, watchAncestor) })
+	w.examineNamed()
+	for _, dir := range w.named.deniedAncestors {
+		w.notifier.add(dir, watchAncestor)
+		w.watchedNames[dir] = append(w.watchedNames[dir], "*")
 	}
 }
 
-func (w *Watcher) lookAtNamed() {
-	w.named = newSurveyor(w.policy, w.judge)
-	w.named.late = true
+func (w *Watcher) examineNamed() {
+	w.named = newSurveyor(w.policy, w.classifier)
+	w.named.resolveAgain = true
 	w.named.addNamed()
 	for _, grant := range w.grants {
 		w.named.points = append(w.named.points, grant.Point)
 	}
-	w.named.addWays()
+	w.named.addDeniedAncestors()
 }
 
-func grantsAmong(seen []sighting) []sighting {
-	return slices.DeleteFunc(slices.Clone(seen), func(s sighting) bool { return !s.Has(plan.Granted) })
+func grantsAmong(seen []ruleMatch) []ruleMatch {
+	return slices.DeleteFunc(slices.Clone(seen), func(s ruleMatch) bool { return !s.Has(plan.Granted) })
 }
 
 // search walks trees, watching each directory before it is read so that no entry falls between.
-func (w *Watcher) search(roots []string) []sighting {
+func (w *Watcher) search(roots []string) []ruleMatch {
 	events := w.notifier
-	trees := walk{judge: w.judge, before: func(dir string) { events.add(dir, roleTree) }}
-	return trees.run(roots).sightings
+	trees := walk{classifier: w.classifier, beforeRead: func(dir string) { events.add(dir, watchTree) }}
+	return trees.run(roots).matches
 }
 
 func (w *Watcher) checkWatches() {
 	if err := w.notifier.err(); err != nil {
-		w.degrade(err)
+		w.fallBackToPolling(err)
 	}
 }
 
 // batch is what a run of events calls for.
 type batch struct {
-	arrived map[string]bool // paths in a searched tree
-	guarded bool            // something happened on the way to a named path
+	arrived          map[string]bool // paths in a searched tree
+	namedPathChanged bool            // something happened on the way to a named path
 }
 
 func (w *Watcher) drain() {
@@ -275,23 +278,23 @@ func (w *Watcher) drain() {
 		return
 	}
 	b := batch{arrived: map[string]bool{}}
-	if complete := w.notifier.read(func(e event) { w.note(e, &b) }); !complete {
-		w.startOver()
+	if complete := w.notifier.read(func(e event) { w.recordEvent(e, &b) }); !complete {
+		w.rescan()
 		return
 	}
-	if b.guarded {
-		w.guard()
+	if b.namedPathChanged {
+		w.watchNamedPaths()
 	}
-	var seen []sighting
+	var seen []ruleMatch
 	var newDirs []string
 	repos := repositories{}
 	for path := range b.arrived {
-		s, descend := w.lookAgain(path)
+		s, descend := w.classifyPath(path)
 		switch {
 		case s.Path == "":
-		case s.verdict.UnlessTracked && (w.spared[path] || repos.lists(path)):
-			if _, waiting := w.later[path]; !waiting {
-				w.later[path] = time.Now().Add(checkoutPause)
+		case s.verdict.UnlessTracked && (w.exempt[path] || repos.tracksPath(path)):
+			if _, waiting := w.deferred[path]; !waiting {
+				w.deferred[path] = time.Now().Add(checkoutPause)
 			}
 			w.wakeUp()
 		default:
@@ -304,53 +307,54 @@ func (w *Watcher) drain() {
 	if len(newDirs) > 0 {
 		seen = append(seen, w.search(newDirs)...)
 	}
-	w.report(seen, b.guarded)
+	w.report(seen, b.namedPathChanged)
 	w.checkWatches()
 }
 
-func (w *Watcher) note(e event, b *batch) {
+func (w *Watcher) recordEvent(e event, b *batch) {
 	path := filepath.Join(e.dir, e.name) // A change to a watched directory itself has no name.
-	if e.roles&(roleTree|roleExtra) != 0 {
-		if earlier, known := w.changed[path]; known || len(w.changed) < mostChanges {
+	if e.reasons&(watchTree|watchExtra) != 0 {
+		if earlier, known := w.changed[path]; known || len(w.changed) < maxChanges {
 			w.changed[path] = earlier.Then(e.asChange())
 		} else {
 			w.lost = true
 		}
 		w.announce()
 	}
-	if e.change == arrived && w.guards.cover(e.dir, e.name) {
-		b.guarded = true
-		for _, root := range w.judge.roots {
+	if e.change == arrived && w.watchedNames.match(e.dir, e.name) {
+		b.namedPathChanged = true
+		for _, root := range w.classifier.roots {
 			if tree.Within(root, path) {
-				b.arrived[root], w.lost = true, true
+				b.arrived[root] = true
+				w.lost = true
 				w.announce()
 			}
 		}
 	}
 	switch {
-	case e.roles&roleTree == 0:
+	case e.reasons&watchTree == 0:
 	case e.change == arrived,
 		e.change >= altered && e.isDir && !w.notifier.watches(path), // It may have become readable.
-		e.change >= altered && !e.isDir && w.spared[path]:
+		e.change >= altered && !e.isDir && w.exempt[path]:
 		b.arrived[path] = true
 	}
 }
 
-// lookAgain judges one path as the walk would.
-func (w *Watcher) lookAgain(path string) (seen sighting, descend bool) {
+// classifyPath classifies one path as the walk would.
+func (w *Watcher) classifyPath(path string) (seen ruleMatch, descend bool) {
 	kind, err := kindAt(path)
 	if err != nil {
-		return sighting{}, false
+		return ruleMatch{}, false
 	}
-	return w.judge.judgeEntry(path, kind, w.judge.notable(filepath.Dir(path), filepath.Base(path), kind))
+	return w.classifier.classify(path, kind, w.classifier.mayMatch(filepath.Dir(path), filepath.Base(path), kind))
 }
 
-func (w *Watcher) judgeLater() {
-	var seen []sighting
-	for path, due := range w.later {
+func (w *Watcher) classifyDeferred() {
+	var seen []ruleMatch
+	for path, due := range w.deferred {
 		if time.Now().After(due) {
-			delete(w.later, path)
-			if s, _ := w.lookAgain(path); s.Path != "" {
+			delete(w.deferred, path)
+			if s, _ := w.classifyPath(path); s.Path != "" {
 				seen = append(seen, s)
 			}
 		}
@@ -358,9 +362,9 @@ func (w *Watcher) judgeLater() {
 	w.report(seen, false)
 }
 
-// report queues the mounts that seen calls for, and with named, those for all
-// that the rules name too.
-func (w *Watcher) report(seen []sighting, named bool) {
+// report queues the mounts that seen calls for. With named it also queues those
+// for every path that a rule names.
+func (w *Watcher) report(seen []ruleMatch, named bool) {
 	if len(seen) == 0 && !named {
 		return
 	}
@@ -370,29 +374,30 @@ func (w *Watcher) report(seen []sighting, named bool) {
 		for _, s := range seen {
 			wanted[s.Path] = true
 		}
-		mounts = withoutIdlePins(slices.DeleteFunc(mounts, func(m plan.Mount) bool { return m.Kind != plan.Pin && !wanted[m.Path] }))
+		mounts = withoutUnusedPins(slices.DeleteFunc(mounts, func(m plan.Mount) bool { return m.Kind != plan.Pin && !wanted[m.Path] }))
 	}
-	w.due = append(w.due, mounts...)
+	w.pendingMounts = append(w.pendingMounts, mounts...)
 	w.wakeUp()
 }
 
 // mountsFor compiles what the rules name together with seen, so that the
 // mounts are those that a new run would have.
-func (w *Watcher) mountsFor(seen []sighting) []plan.Mount {
+func (w *Watcher) mountsFor(seen []ruleMatch) []plan.Mount {
 	s := w.named.clone()
-	for _, sighting := range seen {
-		if !w.isNewRisk(sighting) {
-			s.addSighting(sighting)
+	for _, match := range seen {
+		if !w.isNewRisk(match) {
+			s.addMatch(match)
 		}
 	}
 	for _, path := range s.exempt {
-		w.spared[path] = true
+		w.exempt[path] = true
 	}
 	f := s.finish()
 	if len(f.Policy.Linked) > len(w.policy.Linked) {
 		// The target of a new link is from now on a named path.
-		if w.policy = w.policy.WithFindings(nil, f.Policy.Linked); w.notifier != nil {
-			w.guard()
+		w.policy = w.policy.WithFindings(nil, f.Policy.Linked)
+		if w.notifier != nil {
+			w.watchNamedPaths()
 		}
 	}
 	compiled, _ := plan.Compile(f, host.Host{LandlockABI: plan.SocketsABI})
@@ -401,14 +406,14 @@ func (w *Watcher) mountsFor(seen []sighting) []plan.Mount {
 	})
 }
 
-func (w *Watcher) isNewRisk(seen sighting) bool {
+func (w *Watcher) isNewRisk(seen ruleMatch) bool {
 	matched := policy.Target{Path: cmp.Or(seen.link, seen.Path), Dir: seen.Has(plan.IsDir)}
 	return seen.verdict.Verb == policy.VerbProtect && !w.protected[seen.Path] &&
 		!slices.ContainsFunc(w.policy.Rules, func(r policy.Rule) bool { return r.Verb == policy.VerbProtect && r.Matches(matched) })
 }
 
-// withoutIdlePins drops the pins that have no other mount below them.
-func withoutIdlePins(mounts []plan.Mount) []plan.Mount {
+// withoutUnusedPins drops the pins that have no other mount below them.
+func withoutUnusedPins(mounts []plan.Mount) []plan.Mount {
 	var kept []plan.Mount
 	for _, m := range slices.Backward(mounts) {
 		if m.Kind != plan.Pin || len(kept) > 0 && tree.Within(kept[len(kept)-1].Path, m.Path) {

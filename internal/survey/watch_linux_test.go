@@ -71,7 +71,7 @@ func TestWatchReportsWhatTheHostBringsIn(t *testing.T) {
 			w.await(plan.Mask, "old/.env")
 			if polling {
 				w.mutex.Lock()
-				w.degrade(unix.ENOSPC)
+				w.fallBackToPolling(unix.ENOSPC)
 				w.mutex.Unlock()
 			}
 			for _, name := range []string{".env", "a/b/c/.env", "~/.config/gh/hosts.yml", "~/logs/1/token", "~/logs/2/token", "~/src/lib/new"} {

@@ -7,13 +7,13 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// guards holds, for each directory on the way to a path that a deny or protect
-// names, the patterns of the names that lead on from it.
-type guards map[string][]string
+// watchedNames maps each ancestor of a path that a deny or protect names to the
+// patterns of the entries in it that lead towards such a path.
+type watchedNames map[string][]string
 
-// placeGuards calls watch for each such directory, before it looks into it.
-func placeGuards(p *policy.Policy, roots []string, watch func(dir string)) guards {
-	g := guards{}
+// placeAncestorWatches calls watch for each such ancestor, and those of roots, before it looks into the directory.
+func placeAncestorWatches(p *policy.Policy, roots []string, watch func(dir string)) watchedNames {
+	g := watchedNames{}
 	step := func(dir, segment string) {
 		if g[dir] == nil {
 			watch(dir)
@@ -24,16 +24,16 @@ func placeGuards(p *policy.Policy, roots []string, watch func(dir string)) guard
 	}
 	for _, rule := range slices.Concat(p.Rules, p.Linked) {
 		if rule.Verb.Narrows() && !rule.Recursive() {
-			forEachStep(rule, step)
+			forEachAncestor(rule, step)
 		}
 	}
 	for _, root := range roots {
-		forEachStep(policy.Rule{Pattern: policy.Quote(root)}, step)
+		forEachAncestor(policy.Rule{Pattern: policy.Quote(root)}, step)
 	}
 	return g
 }
 
-func (g guards) cover(dir, name string) bool {
+func (g watchedNames) match(dir, name string) bool {
 	return slices.ContainsFunc(g[dir], func(segment string) bool {
 		if !strings.ContainsAny(segment, `*?[\`) {
 			return segment == name
@@ -42,9 +42,9 @@ func (g guards) cover(dir, name string) bool {
 	})
 }
 
-// forEachStep calls step with each directory on the way to rule's matches and
+// forEachAncestor calls step with each directory on the way to rule's matches and
 // the segment of the pattern that applies in it. The directory may be missing.
-func forEachStep(rule policy.Rule, step func(dir, segment string)) {
+func forEachAncestor(rule policy.Rule, step func(dir, segment string)) {
 	way := policy.Rule{List: rule.List}
 	for segment := range strings.SplitSeq(strings.TrimPrefix(rule.Pattern, "/"), "/") {
 		dirs := []string{"/"}
