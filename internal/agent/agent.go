@@ -1,12 +1,17 @@
-// Package agent holds what escrow knows of each coding agent beyond its policy,
-// which is the builtin of the same name: how it runs commands, which of its
-// settings are routine, and what it needs before it starts.
+// Package agent describes each coding agent beyond its file rules, which are
+// the policy builtin of the same name.
+//
+// [Start] gives the arguments, variables and directory that an agent needs, and
+// warns of what will keep it from working. [Command] recovers the model's command
+// from the wrapper that the agent runs it in. [Settings] splits a settings file
+// into routine state, such as a theme or a login, which may reach the host at
+// once, and the rest, which waits for review.
 package agent
 
-// A profile is data. Its zero value describes a program that needs nothing.
+// A profile describes one agent. Its zero value describes a program that needs nothing.
 type profile struct {
-	// wrapped says that every command of the model comes in one of the wrappers, so any other shell is housekeeping.
-	wrapped bool
+	// wrapsCommands says that every command of the model comes in one of the wrappers, so any other shell is housekeeping.
+	wrapsCommands bool
 	// housekeeping holds text found only in the shells that the agent starts for itself.
 	housekeeping []string
 
@@ -19,18 +24,18 @@ type profile struct {
 	// databasesVariable, if set, points the agent at that directory.
 	databasesVariable string
 
-	environment []string // added unless already set
-	arguments   []string // put before the user's
-	telemetry   []string // hosts whose refusal is no news
-	borrowsKeys bool     // it uses the API keys of other makers
-	ownSandbox  ownSandbox
-	rootRefuses string // a flag that it refuses under uid 0
+	environment       []string // added unless already set
+	arguments         []string // put before the user's
+	telemetry         []string // hosts whose refusal is not worth reporting
+	usesProviderKeys  bool     // the agent uses the API keys of several model providers
+	ownSandbox        ownSandbox
+	flagRefusedAsRoot string // a flag that it refuses under uid 0
 }
 
 // ownSandbox says when an agent would confine its commands itself, which it cannot do inside escrow.
 type ownSandbox struct {
 	byDefault bool
-	// The opposite of the default is chosen by an argument, or its value after =, that is one of words, or by key in file.
+	// The default is reversed by an argument that is one of words (or has one after its =), or by key having value in file.
 	words     []string
 	file, key string
 	value     string // as JSON
@@ -49,14 +54,14 @@ func profileOf(name string) profile {
 	case "gemini":
 		return gemini()
 	case "aider":
-		return profile{borrowsKeys: true, environment: []string{"AIDER_CHECK_UPDATE=false"}}
+		return profile{usesProviderKeys: true, environment: []string{"AIDER_CHECK_UPDATE=false"}}
 	}
 	return profile{}
 }
 
 func claude() profile {
 	return profile{
-		wrapped: true,
+		wrapsCommands: true,
 		settings: map[string]Settings{
 			".claude.json": {
 				routine: []string{
@@ -80,13 +85,13 @@ func claude() profile {
 			file: "~/.claude/settings.json", key: "sandbox.enabled", value: "true",
 			off: `"enabled":false`, advice: `add --settings '{"sandbox":{"enabled":false}}'`,
 		},
-		rootRefuses: "--dangerously-skip-permissions",
+		flagRefusedAsRoot: "--dangerously-skip-permissions",
 	}
 }
 
 func codex() profile {
 	return profile{
-		// A command's wrapper is among these. It ends by becoming a plain shell, which is the step.
+		// These also match the wrapper around a command. The wrapper ends by executing a plain shell, which becomes the step.
 		housekeeping: []string{"__codex_snapshot", "__CODEX_SNAPSHOT", "/shell_snapshots/"},
 		settings: map[string]Settings{
 			"config.toml": {isTOML: true, routine: []string{
@@ -122,15 +127,15 @@ func opencode() profile {
 			// Before it loads a plugin it tries npm's registry, and would retry a refusal for over a minute.
 			"npm_config_fetch_retries=0",
 		},
-		borrowsKeys: true,
+		usesProviderKeys: true,
 	}
 }
 
 func gemini() profile {
 	return profile{
-		wrapped:   true,
-		settings:  map[string]Settings{"settings.json": {routine: []string{"security.auth.selectedType", "ui.theme", "model.name"}}},
-		telemetry: []string{"play.googleapis.com"},
+		wrapsCommands: true,
+		settings:      map[string]Settings{"settings.json": {routine: []string{"security.auth.selectedType", "ui.theme", "model.name"}}},
+		telemetry:     []string{"play.googleapis.com"},
 		ownSandbox: ownSandbox{
 			words: []string{"--sandbox", "-s"}, file: "~/.gemini/settings.json", key: "tools.sandbox", value: "true",
 			off: "--sandbox=false", advice: "use --sandbox=false",

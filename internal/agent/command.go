@@ -15,7 +15,7 @@ func Command(name, line string) (command string, ok bool) {
 		}
 	}
 	p := profileOf(name)
-	if p.wrapped || slices.ContainsFunc(p.housekeeping, func(mark string) bool { return strings.Contains(line, mark) }) {
+	if p.wrapsCommands || slices.ContainsFunc(p.housekeeping, func(mark string) bool { return strings.Contains(line, mark) }) {
 		return "", false
 	}
 	return line, true

@@ -24,7 +24,7 @@ var errNotPlain = errors.New("not an object whose keys are distinct")
 
 func newObject() *node { return &node{members: map[string]*node{}} }
 
-// parse takes no data for an empty object.
+// parse reads a JSON object or a TOML document. Empty data gives an empty object.
 func parse(data []byte, isTOML bool) (*node, error) {
 	if len(data) == 0 {
 		return newObject(), nil
@@ -42,7 +42,8 @@ func parse(data []byte, isTOML bool) (*node, error) {
 	var compact bytes.Buffer
 	if err := json.Compact(&compact, data); err != nil {
 		return nil, err
-	} else if compact.Bytes()[0] != '{' {
+	}
+	if compact.Bytes()[0] != '{' {
 		return nil, errNotPlain
 	}
 	return parseValue(compact.Bytes(), 0)
@@ -106,21 +107,25 @@ func (n *node) eachLeaf(path []string, visit func(path []string, value string)) 
 	}
 }
 
-// leadsTo reports whether path is above one of patterns.
-func leadsTo(patterns, path []string) bool {
+// isAboveAny reports whether path is above one of patterns.
+func isAboveAny(patterns, path []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		parts := strings.Split(pattern, ".")
 		return len(parts) > len(path) && slices.Equal(parts[:len(path)], path)
 	})
 }
 
-// covers reports whether path is at or below one of patterns. A pattern is keys joined by dots, with one * in each at most.
-func covers(patterns, path []string) bool {
+// isWithinAny reports whether path is at or below one of patterns. A pattern is keys joined by dots, with one * in each at most.
+func isWithinAny(patterns, path []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		rest := path
 		for part := range strings.SplitSeq(pattern, ".") {
+			if len(rest) == 0 {
+				return false
+			}
 			prefix, suffix, wild := strings.Cut(part, "*")
-			if len(rest) == 0 || rest[0] != part && (!wild || !strings.HasPrefix(rest[0], prefix) || !strings.HasSuffix(rest[0], suffix)) {
+			matchesWild := wild && strings.HasPrefix(rest[0], prefix) && strings.HasSuffix(rest[0], suffix)
+			if rest[0] != part && !matchesWild {
 				return false
 			}
 			rest = rest[1:]

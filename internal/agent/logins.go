@@ -6,13 +6,13 @@ import (
 	"strconv"
 )
 
-// A file of logins has an object for each provider. Its tokens belong together, so a login goes whole or not at all.
+// A file of logins has an object for each provider. A login's tokens belong together, so it is copied whole or not at all.
 
 // HoldsLogins reports whether the routine state must reach the host even while the file waits for review.
 func (s Settings) HoldsLogins() bool { return s.loginTypes != nil }
 
-// sealUnknownLogins makes each login of another type a single value, no part of which is routine.
-func (s Settings) sealUnknownLogins(document *node) {
+// collapseUnknownLogins turns each login whose type is not in loginTypes into a single value, so that no part of it is routine.
+func (s Settings) collapseUnknownLogins(document *node) {
 	for name, login := range document.members {
 		if kind := login.members["type"]; kind == nil || !slices.Contains(s.loginTypes, kind.String()) {
 			document.members[name] = &node{leaf: []byte(login.String())}
@@ -20,7 +20,7 @@ func (s Settings) sealUnknownLogins(document *node) {
 	}
 }
 
-func (s Settings) carryLogins(into, from *node, hostChanged bool) {
+func (s Settings) mergeLogins(into, from *node, hostChanged bool) {
 	for _, name := range slices.Concat(into.keys, from.keys) {
 		switch ours, theirs := into.members[name], from.members[name]; {
 		case !maps.Equal(s.reviewableIn(ours, name), s.reviewableIn(theirs, name)):

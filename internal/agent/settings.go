@@ -15,8 +15,9 @@ import (
 type Settings struct {
 	isTOML  bool
 	routine []string
-	// reviewed is nil in a file that people write, where all that is not routine is reviewed. In one that only
-	// the agent writes, an empty value is a default, and a key in neither list is a cache that lasts for the run.
+	// reviewed lists the keys that need review, in a file that only the agent writes. There an empty value is
+	// a default, and a key in neither list is a cache that lasts for the run. reviewed is nil for a file that
+	// people write, in which every key that is not routine needs review.
 	reviewed []string
 	// loginTypes is set in a file of logins. It has, as JSON, the types that bring no settings with them.
 	loginTypes []string
@@ -37,14 +38,14 @@ func SettingsFiles(p *policy.Policy) map[string]Settings {
 	return files
 }
 
-// Same reports whether two versions differ in nothing that needs review. What cannot be parsed does.
+// Same reports whether two versions differ in nothing that needs review. It is false if either cannot be parsed.
 func (s Settings) Same(a, b []byte) bool {
 	one, other := s.reviewable(a), s.reviewable(b)
 	return one != nil && other != nil && maps.Equal(one, other)
 }
 
-// Behind reports whether staged only lacks settings that the host may have added meanwhile.
-// In a file that people write, that could as well be a removal to review.
+// Behind reports whether staged differs from host only by lacking settings, which the host may have added
+// meanwhile. It is false for a file that people write, where a missing setting could be a removal to review.
 func (s Settings) Behind(staged, host []byte) bool {
 	some, all := s.reviewable(staged), s.reviewable(host)
 	for key, value := range some {
@@ -58,7 +59,7 @@ func (s Settings) Behind(staged, host []byte) bool {
 func (s Settings) parse(data []byte) (*node, error) {
 	document, err := parse(data, s.isTOML)
 	if err == nil && s.HoldsLogins() {
-		s.sealUnknownLogins(document)
+		s.collapseUnknownLogins(document)
 	}
 	return document, err
 }
@@ -78,7 +79,7 @@ func (s Settings) reviewableIn(part *node, at ...string) map[string]string {
 		return values
 	}
 	part.eachLeaf(at, func(path []string, value string) {
-		if s.isReviewed(path) && !s.isDefault(value) && (value != "{}" || !leadsTo(s.routine, path)) {
+		if s.isReviewed(path) && !s.isDefault(value) && (value != "{}" || !isAboveAny(s.routine, path)) {
 			key, _ := json.Marshal(path)
 			values[string(key)] = value
 		}
@@ -88,9 +89,9 @@ func (s Settings) reviewableIn(part *node, at ...string) map[string]string {
 
 func (s Settings) isReviewed(path []string) bool {
 	if s.reviewed == nil {
-		return !covers(s.routine, path)
+		return !isWithinAny(s.routine, path)
 	}
-	return covers(s.reviewed, path)
+	return isWithinAny(s.reviewed, path)
 }
 
 func (s Settings) isDefault(value string) bool {
@@ -98,10 +99,10 @@ func (s Settings) isDefault(value string) bool {
 }
 
 // Carry returns the host's version with the sandbox's routine state in it, or nil if that changes nothing.
-// Where the host has changed the file too, it keeps every value that it has.
+// If hostChanged, the host's version keeps every value that it has.
 func (s Settings) Carry(host, staged []byte, hostChanged bool) []byte {
 	if s.isTOML {
-		// Writing TOML back would lose its comments, so the file goes whole or not at all.
+		// Writing TOML back would lose its comments, so the file is copied whole or not at all.
 		if hostChanged || bytes.Equal(host, staged) || !s.Same(host, staged) {
 			return nil
 		}
@@ -114,9 +115,9 @@ func (s Settings) Carry(host, staged []byte, hostChanged bool) []byte {
 	}
 	before := into.String()
 	if s.HoldsLogins() {
-		s.carryLogins(into, from, hostChanged)
+		s.mergeLogins(into, from, hostChanged)
 	} else {
-		s.carry(into, from, nil, hostChanged)
+		s.mergeRoutine(into, from, nil, hostChanged)
 	}
 	var indented bytes.Buffer
 	if after := into.String(); after == before || json.Indent(&indented, []byte(after), "", "  ") != nil {
@@ -128,32 +129,34 @@ func (s Settings) Carry(host, staged []byte, hostChanged bool) []byte {
 	return indented.Bytes()
 }
 
-func (s Settings) carry(into, from *node, parent []string, hostChanged bool) {
-	isRoutine := func(path []string) bool { return covers(s.routine, path) && !s.isReviewed(path) }
+func (s Settings) mergeRoutine(into, from *node, parent []string, hostChanged bool) {
+	isRoutine := func(path []string) bool { return isWithinAny(s.routine, path) && !s.isReviewed(path) }
 	for _, key := range slices.Clone(into.keys) {
 		if from.members[key] == nil && !hostChanged && isRoutine(append(parent, key)) {
 			into.remove(key)
 		}
 	}
 	for _, key := range from.keys {
-		switch path, theirs, ours := slices.Concat(parent, []string{key}), from.members[key], into.members[key]; {
+		path := slices.Concat(parent, []string{key})
+		switch ours, theirs := into.members[key], from.members[key]; {
 		case isRoutine(path):
 			if ours == nil || !hostChanged {
 				into.set(key, theirs)
 			}
 		case s.isReviewed(path) && len(theirs.keys) == 0:
-			// The agent expects a project's entry to have these, if only empty.
+			// The agent expects a project's entry to have these keys, even if they are empty.
 			if ours == nil && s.isDefault(theirs.String()) {
 				into.set(key, theirs)
 			}
 		case s.reviewed != nil && s.isReviewed(path), theirs.leaf != nil:
 		case ours == nil:
 			added := newObject()
-			if s.carry(added, theirs, path, hostChanged); len(added.keys) > 0 {
+			s.mergeRoutine(added, theirs, path, hostChanged)
+			if len(added.keys) > 0 {
 				into.set(key, added)
 			}
 		case ours.leaf == nil:
-			s.carry(ours, theirs, path, hostChanged)
+			s.mergeRoutine(ours, theirs, path, hostChanged)
 		}
 	}
 }

@@ -21,12 +21,12 @@ func (s Start) path(written string) string {
 	return policy.ProfilePath(written, s.Home, s.Environ)
 }
 
-// direct reports whether Argv is the agent's own command line, and not that of a script or of npx.
-func (s Start) direct() bool { return policy.AgentFor(s.Argv) == s.Name }
+// runsAgentItself reports whether Argv is the agent's own command line, and not that of a script or of npx.
+func (s Start) runsAgentItself() bool { return policy.AgentFor(s.Argv) == s.Name }
 
 // Command is the command line to run.
 func (s Start) Command() []string {
-	if !s.direct() {
+	if !s.runsAgentItself() {
 		return s.Argv
 	}
 	return slices.Concat(s.Argv[:1], profileOf(s.Name).arguments, s.Argv[1:])
@@ -63,22 +63,25 @@ func (s Start) MakeDirectory(p *policy.Policy) error {
 // Hints names what will keep the agent from working under p, each with its fix.
 func (s Start) Hints(p *policy.Policy) (hints []string) {
 	profile := profileOf(s.Name)
-	if s.AsRoot && profile.rootRefuses != "" && slices.Contains(s.Argv, profile.rootRefuses) {
-		hints = append(hints, fmt.Sprintf("%s refuses %s when root starts it: run escrow as an ordinary user", s.Name, profile.rootRefuses))
+	if s.AsRoot && profile.flagRefusedAsRoot != "" && slices.Contains(s.Argv, profile.flagRefusedAsRoot) {
+		hints = append(hints, fmt.Sprintf("%s refuses %s when root starts it: run escrow as an ordinary user", s.Name, profile.flagRefusedAsRoot))
 	}
-	if s.direct() && s.confinesItself(profile.ownSandbox) {
+	if s.runsAgentItself() && s.usesOwnSandbox(profile.ownSandbox) {
 		hints = append(hints, fmt.Sprintf("%s's own sandbox cannot start inside this one: %s", s.Name, profile.ownSandbox.advice))
 	}
-	if !profile.borrowsKeys {
+	if !profile.usesProviderKeys {
 		return hints
 	}
 	_, dropped := p.Environ(s.Environ)
 	var fixes []string
-	for _, key := range [][2]string{{"ANTHROPIC_API_KEY", "anthropic"}, {"OPENAI_API_KEY", "openai"}, {"GEMINI_API_KEY", "gemini"}} {
-		if slices.Contains(p.AllowCredentials, key[1]) {
+	for _, key := range []struct{ variable, credentialType string }{
+		{"ANTHROPIC_API_KEY", "anthropic"}, {"OPENAI_API_KEY", "openai"}, {"GEMINI_API_KEY", "gemini"},
+	} {
+		if slices.Contains(p.AllowCredentials, key.credentialType) {
 			return hints // the user has chosen a provider
-		} else if slices.Contains(dropped, key[0]) {
-			fixes = append(fixes, key[0]+" with --allow-cred "+key[1])
+		}
+		if slices.Contains(dropped, key.variable) {
+			fixes = append(fixes, key.variable+" with --allow-cred "+key.credentialType)
 		}
 	}
 	if len(fixes) > 0 {
@@ -87,15 +90,15 @@ func (s Start) Hints(p *policy.Policy) (hints []string) {
 	return hints
 }
 
-func (s Start) confinesItself(sandbox ownSandbox) bool {
+func (s Start) usesOwnSandbox(sandbox ownSandbox) bool {
 	if sandbox.advice == "" {
 		return false
 	}
 	chosen := slices.ContainsFunc(s.Argv[1:], func(arg string) bool {
 		return slices.Contains(sandbox.words, strings.Trim(arg[strings.LastIndexByte(arg, '=')+1:], `"'`))
 	})
-	s.read(sandbox.file).eachLeaf(nil, func(path []string, value string) {
-		chosen = chosen || value == sandbox.value && covers([]string{sandbox.key}, path)
+	s.readSettings(sandbox.file).eachLeaf(nil, func(path []string, value string) {
+		chosen = chosen || value == sandbox.value && isWithinAny([]string{sandbox.key}, path)
 	})
 	turnedOff := slices.ContainsFunc(s.Argv[1:], func(arg string) bool { return sandbox.off != "" && strings.Contains(arg, sandbox.off) })
 	return chosen != sandbox.byDefault && !turnedOff
@@ -106,8 +109,8 @@ func (s Start) IsTelemetry(host string) bool {
 	return slices.Contains(profileOf(s.Name).telemetry, host)
 }
 
-// read takes a file that is missing or malformed for an empty one.
-func (s Start) read(written string) *node {
+// readSettings parses one of the agent's files. A missing or malformed file counts as empty.
+func (s Start) readSettings(written string) *node {
 	if info, err := os.Stat(s.path(written)); err == nil && info.Mode().IsRegular() && info.Size() <= LargestSettings {
 		data, _ := os.ReadFile(s.path(written))
 		if document, err := parse(data, filepath.Ext(written) == ".toml"); err == nil {

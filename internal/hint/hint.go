@@ -1,5 +1,8 @@
 // Package hint attaches the likely fix to an error, for the command line to
 // print under it.
+//
+// Code that knows the fix calls [Wrap]; code that prints the error calls [Of].
+// The error's own text is unchanged, and errors.Is and errors.As see through it.
 package hint
 
 import (
@@ -41,7 +44,8 @@ func InSession(message, flag string) string {
 	parts := strings.Split(message, "`")
 	for i := 1; i < len(parts)-1; i += 2 {
 		words := strings.Fields(parts[i])
-		if len(words) > 1 && words[0] == "escrow" && slices.Contains(sessionCommands, words[1]) && !slices.Contains(words, "-s") && !slices.Contains(words, "--") {
+		isSessionCommand := len(words) > 1 && words[0] == "escrow" && slices.Contains(sessionCommands, words[1])
+		if isSessionCommand && !slices.Contains(words, "-s") && !slices.Contains(words, "--") {
 			parts[i] += flag
 		}
 	}

@@ -42,7 +42,8 @@ func Examine(stateDir string) Examination {
 		exam.Host = exam.For(Landlock)
 		for i, check := range exam.Checks {
 			if check.Status == Failed {
-				exam.Checks[i].Status, exam.Checks[i].Detail = Limited, check.Detail+"; runs use the landlock isolation"
+				exam.Checks[i].Status = Limited
+				exam.Checks[i].Detail += "; runs use the landlock isolation"
 			}
 		}
 	}
@@ -92,7 +93,7 @@ func makeScratch(stateDir string) (string, error) {
 	return os.MkdirTemp(stateDir, "doctor-")
 }
 
-// removeScratch does its best: what it leaves is a few empty directories.
+// removeScratch ignores errors, since at worst a few empty directories remain.
 func removeScratch(dir string) {
 	// Overlayfs makes these with mode 0.
 	for _, closed := range []string{"work/work", "work/work/incompat", "work/work/incompat/volatile"} {
@@ -117,7 +118,7 @@ func runTrial(scratch string) (trialResult, error) {
 	return result, err
 }
 
-func checkNamespaces(machine settings, root bool, result trialResult, err error) Check {
+func checkNamespaces(machine machineConfig, root bool, result trialResult, err error) Check {
 	const name = "namespaces"
 	var detail string
 	switch {
@@ -191,7 +192,7 @@ func tryInotify() error {
 	return err
 }
 
-func checkInotify(machine settings, err error) Check {
+func checkInotify(machine machineConfig, err error) Check {
 	const (
 		name          = "inotify"
 		watchesName   = "fs.inotify.max_user_watches"

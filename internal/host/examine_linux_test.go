@@ -75,7 +75,7 @@ func TestNamespaceFix(t *testing.T) {
 		{"run/systemd/container", "wsl\n", false, ""},
 		{"proc/self/status", "Name:\tescrow\nSeccomp:\t2\n", false, "seccomp filter"},
 	} {
-		fix := settings{fstest.MapFS{c.file: {Data: []byte(c.content)}}}.namespaceFix("/opt/my tools/escrow", c.root)
+		fix := machineConfig{fstest.MapFS{c.file: {Data: []byte(c.content)}}}.namespaceFix("/opt/my tools/escrow", c.root)
 		if !strings.Contains(fix, c.want) || (fix == "") != (c.want == "") {
 			t.Errorf("%s = %q, root %v: the fix is %q", c.file, c.content, c.root, fix)
 		}
@@ -83,7 +83,7 @@ func TestNamespaceFix(t *testing.T) {
 }
 
 func TestAppArmorIsNamedAsTheCause(t *testing.T) {
-	ubuntu := settings{fstest.MapFS{"proc/sys/kernel/apparmor_restrict_unprivileged_userns": {Data: []byte("1\n")}}}
+	ubuntu := machineConfig{fstest.MapFS{"proc/sys/kernel/apparmor_restrict_unprivileged_userns": {Data: []byte("1\n")}}}
 	for _, check := range []Check{
 		checkNamespaces(ubuntu, false, trialResult{Mount: unix.EACCES}, nil),
 		checkNamespaces(ubuntu, false, trialResult{}, os.NewSyscallError("fork/exec", unix.EPERM)),

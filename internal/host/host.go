@@ -1,5 +1,10 @@
 // Package host finds out what this machine can enforce, and what to do about
 // what it cannot.
+//
+// [Probe] is cheap, and returns the [Host] that a policy is compiled for;
+// [ForTarget] describes another machine instead. [Examine] is for `escrow doctor`:
+// it tries namespaces, overlays, seccomp, Landlock and inotify, and gives a fix
+// for each that fails. [ExplainLaunchFailure] finds the fix after a real start fails.
 package host
 
 import (
@@ -42,7 +47,7 @@ func Probe() Host {
 	return Host{OS: system(), LandlockABI: abi, UID: os.Geteuid(), GID: os.Getegid()}
 }
 
-// Isolations lists this system's, the best first.
+// Isolations lists the isolations of this system, the best first.
 func Isolations() []string {
 	if system() == "darwin" {
 		return []string{Seatbelt}
@@ -53,9 +58,10 @@ func Isolations() []string {
 // Best is the isolation to try first.
 func Best() string { return Isolations()[0] }
 
-// For returns h as it is for one isolation. That may take a trial of seccomp.
+// For returns h set up for one isolation. For Landlock it may try to install a seccomp listener.
 func (h Host) For(isolation string) Host {
-	h.Isolation, h.NoListener = isolation, isolation == Landlock && listenerBusy()
+	h.Isolation = isolation
+	h.NoListener = isolation == Landlock && listenerBusy()
 	return h
 }
 

@@ -16,11 +16,11 @@ import (
 // Seatbelt is the isolation of macOS.
 const Seatbelt = "seatbelt"
 
-// NeverRunOnAMac is said wherever macOS is.
+// NeverRunOnAMac is the warning that every report about macOS includes.
 const NeverRunOnAMac = "escrow has not been run on a Mac: its Seatbelt profiles were checked only against a model"
 
-// standIns is set by the linker, for tests. It names a variable with a directory
-// of programs that stand in for a Mac's, and makes escrow take this machine for one.
+// standIns is set by the linker, for tests. It names an environment variable whose value
+// is a directory of fake macOS programs, and makes escrow treat this machine as a Mac.
 var standIns string
 
 func system() string {

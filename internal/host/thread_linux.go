@@ -15,7 +15,7 @@ func OnSpareThread(work func() error) error {
 			done <- work()
 			return
 		}
-		// The main thread would not end. While it is held, another must be chosen.
+		// Go never ends the main thread. Keeping it locked forces the next goroutine onto another.
 		defer runtime.UnlockOSThread()
 		done <- OnSpareThread(work)
 	}()

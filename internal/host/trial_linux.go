@@ -23,10 +23,12 @@ func Trial(args []string, out io.Writer) error {
 		return fmt.Errorf("%s is started by `escrow doctor` only", TrialCommand)
 	}
 	var result trialResult
-	if result.Mount = errnoOf(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); result.Mount == 0 {
+	result.Mount = errnoOf(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	if result.Mount == 0 {
 		result.Proc = errnoOf(unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
 		if args[0] != "" {
-			if result.Overlay = errnoOf(mountOverlay(args[0])); result.Overlay == 0 {
+			result.Overlay = errnoOf(mountOverlay(args[0]))
+			if result.Overlay == 0 {
 				result.Whiteout = errnoOf(remakeDirectory())
 			}
 		}

@@ -1,8 +1,10 @@
 // Package makefile tells which files a makefile builds, without running make.
 //
 // It understands explicit, pattern and suffix rules, plain variables and included
-// files. Whatever needs a function or a shell it passes over, so it can miss a
-// target, but does not take a source for one. A makefile is untrusted input.
+// files. It skips whatever needs a function or a shell, so it can miss a target,
+// but never mistakes a source for a target. A makefile is untrusted input.
+//
+// Call [Read] for a directory, then [Rules.Builds] for each file.
 package makefile
 
 import (
@@ -10,7 +12,7 @@ import (
 	"strings"
 )
 
-// Limits on what a makefile can make of itself.
+// Limits on the work that a makefile can cause.
 const (
 	maxIncludes  = 64
 	maxNesting   = 16
@@ -66,14 +68,14 @@ func (r *Rules) Builds(path string, exists func(path string) bool) bool {
 		if !strings.Contains(p.target, "/") {
 			dir, name = filepath.Split(rel)
 		}
-		if stem, ok := stemOf(p.target, name); ok && exists(r.locate(dir+strings.Replace(p.source, "%", stem, 1))) {
+		if stem, ok := stemOf(p.target, name); ok && exists(r.absolute(dir+strings.Replace(p.source, "%", stem, 1))) {
 			return true
 		}
 	}
 	return false
 }
 
-func (r *Rules) locate(name string) string {
+func (r *Rules) absolute(name string) string {
 	if filepath.IsAbs(name) {
 		return filepath.Clean(name)
 	}

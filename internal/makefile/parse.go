@@ -17,7 +17,7 @@ type parser struct {
 	budget    int // of bytes that expansions may still produce
 }
 
-// parse takes both branches of a conditional.
+// parse reads a makefile's text. It takes both branches of every conditional.
 func (p *parser) parse(text string) {
 	var targets, sources []string // of the rule whose recipe may follow
 	defining := false
@@ -32,7 +32,8 @@ func (p *parser) parse(text string) {
 		switch {
 		case len(words) == 0 || slices.Contains([]string{"ifeq", "ifneq", "ifdef", "ifndef", "else", "endif"}, words[0]):
 		case defining || words[0] == "define":
-			targets, defining = nil, words[0] != "endef"
+			targets = nil
+			defining = words[0] != "endef"
 		case words[0] == "include" || words[0] == "-include" || words[0] == "sinclude":
 			targets = nil
 			p.include(p.words(strings.Join(words[1:], " ")))
@@ -44,8 +45,9 @@ func (p *parser) parse(text string) {
 
 func (p *parser) include(names []string) {
 	for _, name := range names {
-		if p.includes++; p.includes <= maxIncludes {
-			p.parse(string(p.read(p.locate(name))))
+		p.includes++
+		if p.includes <= maxIncludes {
+			p.parse(string(p.read(p.absolute(name))))
 		}
 	}
 }
@@ -65,7 +67,7 @@ func (p *parser) statement(line string) (targets, sources []string) {
 	targets, sources = p.words(left), p.words(right)
 	if slices.Contains(targets, ".PHONY") {
 		for _, name := range sources {
-			p.phony[p.locate(name)] = true
+			p.phony[p.absolute(name)] = true
 		}
 	} else if hasRecipe {
 		p.addRule(targets, sources)
@@ -85,7 +87,7 @@ func (p *parser) assign(left, value string, immediate bool) {
 	case operator == '!':
 		p.variables[name] = unknown
 	case operator == '+':
-		p.variables[name] = p.spend(strings.TrimSpace(old + " " + value))
+		p.variables[name] = p.charge(strings.TrimSpace(old + " " + value))
 	case immediate:
 		p.variables[name] = p.expand(value, 0)
 	default:
@@ -97,15 +99,16 @@ func (p *parser) addRule(targets, sources []string) {
 	stemmed := slices.IndexFunc(sources, func(name string) bool { return strings.Contains(name, "%") })
 	for _, target := range targets {
 		suffixes := strings.Split(target, ".")
+		isSuffixRule := len(sources) == 0 && len(suffixes) == 3 && suffixes[0] == "" && !strings.Contains(target, "/") // as in .c.o
 		switch full := len(p.patterns) >= maxPatterns; {
 		case strings.Contains(target, "%"):
 			if stemmed >= 0 && !full {
 				p.patterns = append(p.patterns, pattern{filepath.Clean(target), sources[stemmed]})
 			}
-		case len(sources) == 0 && len(suffixes) == 3 && suffixes[0] == "" && !strings.Contains(target, "/") && !full:
+		case isSuffixRule && !full:
 			p.patterns = append(p.patterns, pattern{"%." + suffixes[2], "%." + suffixes[1]})
 		default:
-			p.targets[p.locate(target)] = true
+			p.targets[p.absolute(target)] = true
 		}
 	}
 }
@@ -118,7 +121,7 @@ func (p *parser) expand(text string, depth int) string {
 	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, "$")
-		out.WriteString(p.spend(before))
+		out.WriteString(p.charge(before))
 		if !found || rest == "" {
 			return out.String()
 		}
@@ -130,14 +133,15 @@ func (p *parser) expand(text string, depth int) string {
 			}
 			reference, length = rest[1:1+end], end+2
 		}
-		out.WriteString(p.value(reference, depth+1))
+		out.WriteString(p.expandReference(reference, depth+1))
 		text = rest[length:]
 	}
 }
 
-// value gives that of NAME, or of NAME:FROM=TO.
-func (p *parser) value(reference string, depth int) string {
-	if p.budget -= len(reference) + 1; depth > maxNesting || p.budget < 0 {
+// expandReference returns the value of NAME, or of NAME:FROM=TO.
+func (p *parser) expandReference(reference string, depth int) string {
+	p.budget -= len(reference) + 1
+	if depth > maxNesting || p.budget < 0 {
 		return unknown
 	}
 	name, substitution, _ := strings.Cut(p.expand(reference, depth), ":")
@@ -156,14 +160,16 @@ func (p *parser) value(reference string, depth int) string {
 	words := strings.Fields(value)
 	for i, word := range words {
 		if stem, ok := stemOf(from, word); ok {
-			words[i] = p.spend(strings.Replace(to, "%", stem, 1))
+			words[i] = p.charge(strings.Replace(to, "%", stem, 1))
 		}
 	}
 	return strings.Join(words, " ")
 }
 
-func (p *parser) spend(text string) string {
-	if p.budget -= len(text); p.budget < 0 {
+// charge returns text after taking its size from the budget, or unknown once the budget is spent.
+func (p *parser) charge(text string) string {
+	p.budget -= len(text)
+	if p.budget < 0 {
 		return unknown
 	}
 	return text

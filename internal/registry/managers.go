@@ -15,7 +15,7 @@ import (
 type manager struct {
 	name      string
 	manifests []string
-	ask       func(*inquiry)
+	ask       func(*query)
 }
 
 func managers() []manager {
@@ -31,7 +31,7 @@ func managers() []manager {
 	}
 }
 
-func askGo(q *inquiry) {
+func askGo(q *query) {
 	proxies, checksums, _ := strings.Cut(q.run("go", "env", "GOPROXY", "GOSUMDB"), "\n")
 	addBare := func(location string) {
 		if !strings.Contains(location, "://") && strings.Contains(location, ".") {
@@ -49,7 +49,7 @@ func askGo(q *inquiry) {
 	}
 }
 
-func askNpm(q *inquiry) {
+func askNpm(q *query) {
 	var config map[string]any
 	if json.Unmarshal([]byte(q.run("npm", "config", "list", "--json")), &config) == nil {
 		for _, key := range slices.Sorted(maps.Keys(config)) {
@@ -62,12 +62,12 @@ func askNpm(q *inquiry) {
 }
 
 // askPnpm leaves .npmrc to npm.
-func askPnpm(q *inquiry) {
+func askPnpm(q *query) {
 	q.add(q.run("pnpm", "config", "get", "registry"), "")
 	q.addFromProject(yamlSections("registry", "registries", "namedRegistries"), "pnpm-workspace.yaml")
 }
 
-func askYarn(q *inquiry) {
+func askYarn(q *query) {
 	for _, key := range []string{"registry", "npmRegistryServer"} { // before and since Yarn 2
 		q.add(q.run("yarn", "config", "get", key), "")
 	}
@@ -90,7 +90,7 @@ if any(PyPI.netloc in index for index in indexes):
     print("https://" + PyPI.file_storage_domain)
 `
 
-func askPip(q *inquiry) {
+func askPip(q *query) {
 	indexes := q.run("python3", "-I", "-c", pipIndexes)
 	if indexes == "" {
 		indexes = linesWith("index-url")(q.run("pip", "config", "list"))
@@ -101,7 +101,7 @@ func askPip(q *inquiry) {
 }
 
 // askUv reads uv's settings, which it has no command to print.
-func askUv(q *inquiry) {
+func askUv(q *query) {
 	for _, name := range []string{"UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"} {
 		q.add(os.Getenv(name), "")
 	}
@@ -114,7 +114,7 @@ func askUv(q *inquiry) {
 
 // askCargo reads cargo's settings, which only a nightly cargo prints, and its
 // cache, where each index it has used says where its crates are.
-func askCargo(q *inquiry) {
+func askCargo(q *query) {
 	home := cmp.Or(os.Getenv("CARGO_HOME"), inHome(".cargo"))
 	settings := tomlValues("source.*.registry", "registries.*.index")
 	q.addFromUser(settings, filepath.Join(home, "config.toml"), filepath.Join(home, "config"))
@@ -129,7 +129,7 @@ func askCargo(q *inquiry) {
 		var config struct {
 			Download string `json:"dl"`
 		}
-		if json.Unmarshal([]byte(read(filepath.Join(cache, index.Name(), "config.json"))), &config) != nil {
+		if json.Unmarshal([]byte(readRegularFile(filepath.Join(cache, index.Name(), "config.json"))), &config) != nil {
 			continue
 		}
 		// The directory is named host-hash.
@@ -141,7 +141,7 @@ func askCargo(q *inquiry) {
 	q.addFromProject(settings, ".cargo/config.toml", ".cargo/config")
 }
 
-func askGem(q *inquiry) {
+func askGem(q *query) {
 	q.add(q.run("gem", "sources", "--list"), "")
 	q.addFromProject(linesWith("source"), "Gemfile")
 }

@@ -4,6 +4,8 @@
 // A cloned repository can make most package managers run its code just by
 // being their working directory. So they are asked about the user's settings
 // far from the project, and the project's own settings are read as data.
+//
+// [Hosts] returns suggestions for the user to accept, and allows nothing itself.
 package registry
 
 import (
@@ -30,8 +32,8 @@ const (
 type Suggestion struct {
 	Host    string `json:"host"` // a valid `hosts` entry
 	Manager string `json:"manager"`
-	// File is the project's file that names the host, which is then only the
-	// repository's word. It is empty if the user's own set-up names it.
+	// File is the project's file that names the host, so that the suggestion is only as
+	// trustworthy as the repository. It is empty if the user's own settings name the host.
 	File string `json:"file,omitempty"`
 }
 
@@ -50,7 +52,7 @@ func hosts(ctx context.Context, root string) []Suggestion {
 	for i, m := range all {
 		if slices.ContainsFunc(m.manifests, func(name string) bool { return exists(filepath.Join(root, name)) }) {
 			asking.Go(func() {
-				q := &inquiry{ctx: ctx, root: root, manager: m.name}
+				q := &query{ctx: ctx, root: root, manager: m.name}
 				m.ask(q)
 				found[i] = q.found
 			})
@@ -59,10 +61,11 @@ func hosts(ctx context.Context, root string) []Suggestion {
 	asking.Wait()
 
 	candidates := slices.Concat(found...)
+	// The user's own settings, which have no File, come first and so win over duplicates.
 	slices.SortStableFunc(candidates, func(a, b Suggestion) int { return cmp.Compare(min(len(a.File), 1), min(len(b.File), 1)) })
 	var distinct []Suggestion
 	for _, candidate := range candidates {
-		if !named(distinct, candidate.Host) {
+		if !containsHost(distinct, candidate.Host) {
 			distinct = append(distinct, candidate)
 		}
 	}
@@ -74,31 +77,31 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func named(suggestions []Suggestion, host string) bool {
+func containsHost(suggestions []Suggestion, host string) bool {
 	return slices.ContainsFunc(suggestions, func(s Suggestion) bool { return s.Host == host })
 }
 
-// inquiry collects one manager's suggestions.
-type inquiry struct {
+// query collects one manager's suggestions.
+type query struct {
 	ctx           context.Context
 	root, manager string
 	found         []Suggestion
 }
 
 // add suggests the host of every http or https URL in settings.
-func (q *inquiry) add(settings, file string) {
+func (q *query) add(settings, file string) {
 	for word := range strings.FieldsFuncSeq(settings, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"',|<>()`, r) }) {
 		start := max(strings.Index(word, "https://"), strings.Index(word, "http://"))
 		if start < 0 {
 			continue
 		}
-		if entry, ok := hostEntry(word[start:]); ok && !named(q.found, entry) && len(q.found) < maxPerManager {
+		if entry, ok := hostEntry(word[start:]); ok && !containsHost(q.found, entry) && len(q.found) < maxPerManager {
 			q.found = append(q.found, Suggestion{entry, q.manager, file})
 		}
 	}
 }
 
-// hostEntry keeps a URL's host and unusual port, and so leaves its password behind.
+// hostEntry makes a `hosts` entry of a URL's host and any unusual port. A password in the URL is dropped.
 func hostEntry(rawURL string) (string, bool) {
 	parsed, err := url.Parse(rawURL)
 	if err != nil {

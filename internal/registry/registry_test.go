@@ -72,7 +72,7 @@ func TestPip(t *testing.T) {
 	testenv.Need(t, "python3", "pip")
 	scratchHome(t, map[string]string{".config/pip/pip.conf": "[global]\nindex-url = https://py.test/simple\nextra-index-url = https://more.test\n"})
 	got := hosts(t.Context(), write(t, t.TempDir(), map[string]string{"requirements.txt": "--extra-index-url=https://theirs.test\na @ https://file.test/a.zip\n"}))
-	if len(got) != 3 || !named(got, "py.test") || !named(got, "more.test") || got[2] != (Suggestion{"theirs.test", "pip", "requirements.txt"}) {
+	if len(got) != 3 || !containsHost(got, "py.test") || !containsHost(got, "more.test") || got[2] != (Suggestion{"theirs.test", "pip", "requirements.txt"}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -15,9 +15,9 @@ const maxFile = 8 << 20
 
 // run returns what a tool prints, or "" if it fails. Neither the tool, nor
 // its directory, nor anything in its environment comes from the project.
-func (q *inquiry) run(tool string, args ...string) string {
+func (q *query) run(tool string, args ...string) string {
 	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), q.inProject)
-	program := q.find(path, tool)
+	program := q.findTool(path, tool)
 	if program == "" {
 		return ""
 	}
@@ -38,7 +38,7 @@ func (q *inquiry) run(tool string, args ...string) string {
 	return string(out)
 }
 
-func (q *inquiry) find(path []string, tool string) string {
+func (q *query) findTool(path []string, tool string) string {
 	for _, dir := range path {
 		if program, err := exec.LookPath(filepath.Join(dir, tool)); err == nil && !q.inProject(program) {
 			return program
@@ -47,8 +47,8 @@ func (q *inquiry) find(path []string, tool string) string {
 	return ""
 }
 
-// inProject takes a relative path to be in the project.
-func (q *inquiry) inProject(path string) bool {
+// inProject reports whether path is in the project. A relative path counts as being there.
+func (q *query) inProject(path string) bool {
 	below := func(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
 	return !filepath.IsAbs(path) || below(filepath.Clean(path), q.root) || below(resolved(path), resolved(q.root))
 }
@@ -60,14 +60,14 @@ func resolved(path string) string {
 	return path
 }
 
-func (q *inquiry) pointsIntoProject(variable string) bool {
+func (q *query) pointsIntoProject(variable string) bool {
 	name, value, _ := strings.Cut(variable, "=")
 	return name != "HOME" && (strings.Contains(value, q.root) || strings.Contains(value, resolved(q.root)))
 }
 
-// read returns the start of a regular file, or "". A repository can link a
+// readRegularFile returns the start of a regular file, or "". A repository can link a
 // name to a pipe or a device.
-func read(path string) string {
+func readRegularFile(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
@@ -81,16 +81,16 @@ func read(path string) string {
 }
 
 // addFromUser suggests the hosts in the settings that pick finds in each of the user's files.
-func (q *inquiry) addFromUser(pick func(content string) string, paths ...string) {
+func (q *query) addFromUser(pick func(content string) string, paths ...string) {
 	for _, path := range slices.DeleteFunc(paths, q.inProject) {
-		q.add(pick(read(path)), "")
+		q.add(pick(readRegularFile(path)), "")
 	}
 }
 
-// addFromProject does so for files of the project.
-func (q *inquiry) addFromProject(pick func(content string) string, names ...string) {
+// addFromProject is addFromUser for files of the project.
+func (q *query) addFromProject(pick func(content string) string, names ...string) {
 	for _, name := range names {
-		q.add(pick(read(filepath.Join(q.root, name))), name)
+		q.add(pick(readRegularFile(filepath.Join(q.root, name))), name)
 	}
 }
 

@@ -1,5 +1,8 @@
 // Package text turns untrusted bytes and plain numbers into words that are
 // safe to show on a terminal.
+//
+// Pass whatever a sandbox or a repository produced through [Escape] or
+// [EscapeLines] before printing it. The other functions only format, and do not escape.
 package text
 
 import (

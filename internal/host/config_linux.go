@@ -12,22 +12,22 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 )
 
-// settings reads a machine's configuration from its root directory.
-type settings struct{ root fs.FS }
+// machineConfig reads a machine's configuration from its root directory.
+type machineConfig struct{ root fs.FS }
 
-func thisMachine() settings { return settings{os.DirFS("/")} }
+func thisMachine() machineConfig { return machineConfig{os.DirFS("/")} }
 
 // read returns a small file's text, or "" if there is none.
-func (s settings) read(path string) string {
+func (s machineConfig) read(path string) string {
 	data, _ := fs.ReadFile(s.root, path)
 	return strings.TrimSpace(string(data))
 }
 
-func (s settings) sysctl(name string) string {
+func (s machineConfig) sysctl(name string) string {
 	return s.read("proc/sys/" + strings.ReplaceAll(name, ".", "/"))
 }
 
-func (s settings) container() string {
+func (s machineConfig) container() string {
 	if _, err := fs.Stat(s.root, ".dockerenv"); err == nil {
 		return "docker"
 	}
@@ -40,7 +40,7 @@ func (s settings) container() string {
 	return s.read("run/systemd/container")
 }
 
-func (s settings) filtered() bool {
+func (s machineConfig) hasSeccompFilter() bool {
 	return strings.Contains(s.read("proc/self/status"), "Seccomp:\t2")
 }
 
@@ -50,7 +50,7 @@ func setSysctl(name, value string) string {
 
 // namespaceFix names the setting that keeps program from making namespaces or
 // mounting in them, and how to change it. It is "" if none is found.
-func (s settings) namespaceFix(program string, root bool) string {
+func (s machineConfig) namespaceFix(program string, root bool) string {
 	for _, kind := range []string{"user", "mnt", "pid", "ipc", "net"} {
 		if name := "user.max_" + kind + "_namespaces"; s.sysctl(name) == "0" {
 			return "namespaces are turned off; turn them on with: " + setSysctl(name, "15000")
@@ -74,14 +74,15 @@ func (s settings) namespaceFix(program string, root bool) string {
 	if s.appArmorRestricts(root) {
 		return appArmorFix(program)
 	}
-	if s.filtered() {
+	if s.hasSeccompFilter() {
 		return "a seccomp filter already confines this process (another sandbox, or a service with RestrictNamespaces=); start escrow outside it"
 	}
 	return ""
 }
 
-// appArmorRestricts reports whether Ubuntu's restriction applies, and no container's before it.
-func (s settings) appArmorRestricts(root bool) bool {
+// appArmorRestricts reports whether Ubuntu's restriction on user namespaces applies.
+// It is false in a container, whose own restrictions are met first.
+func (s machineConfig) appArmorRestricts(root bool) bool {
 	container := s.container()
 	return !root && (container == "" || container == "wsl") && s.sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1"
 }
