@@ -1,13 +1,21 @@
-// Package egress carries the connections that a policy allows out of a
-// network namespace which has no interface but loopback.
+// Package egress is a sandbox's way out to the network. It forwards the TCP
+// connections that the policy allows, and reports the rest to the audit log.
 //
-// A resolver inside gives each allowed name a stand-in address. Just before a
-// program connects, the relay listens on exactly that address and port, takes
-// the one connection, and joins it to a connection that it makes outside.
-// Nothing else can leave, because there is no route; a relay that is lied to,
-// or not told, only fails to help.
+// [Start] returns a Relay, for a sandbox whose network namespace has no
+// interface but loopback. A resolver in the namespace gives each allowed name a
+// synthetic address. The caller traps connect(2) and tells the relay, which then
+// listens on exactly that address and port, accepts the one connection, and
+// joins it to a connection that it makes from the host. Nothing else can leave,
+// because there is no route. If the relay is told of a connect wrongly, or not
+// at all, the connection only fails.
 //
-// A sandbox that shares the host's network has a Proxy instead, and walls that let it reach nothing else.
+// [StartProxy] returns a [Proxy], for a sandbox that shares the host's network.
+// It is an HTTP proxy on the host's loopback. The isolation must keep the
+// sandbox from reaching anything else.
+//
+// Both go through the upstream proxy that the host's environment names, if there
+// is one. Throughout the package, "inside" is the sandbox's end of a connection
+// and "outside" is the other end.
 package egress
 
 import (
@@ -23,11 +31,11 @@ import (
 
 // Limits that keep a hostile client from exhausting the relay.
 const (
-	maxConnections = 4096  // open or expected at once; fewer if descriptors are short
-	maxNames       = 16384 // given a stand-in address, in one run
-	maxAddresses   = 16384 // bare ones given a route, in one run
-	maxLookups     = 256   // waiting for the host's resolver at once
-	maxRefusals    = 100   // distinct ones kept for the summary
+	maxConnections = 4096  // connections open or expected at once; fewer if descriptors are short
+	maxNames       = 16384 // names given a synthetic address, in one run
+	maxAddresses   = 16384 // literal IP addresses given a route, in one run
+	maxLookups     = 256   // lookups waiting for the host's resolver at once
+	maxRefusals    = 100   // distinct refusals kept for the summary
 )
 
 // The operations of network events.
@@ -41,7 +49,7 @@ const (
 	OpCut     = "cut"     // a new policy ended an open connection
 )
 
-// Config is what Start needs.
+// Config is what Start and StartProxy need.
 type Config struct {
 	Net policy.Net
 	// Environ is the host's environment, which may name a proxy.
@@ -57,8 +65,8 @@ func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 // resolverAddr is also where resolvers look when they find no resolv.conf.
 func resolverAddr() netip.AddrPort { return netip.AddrPortFrom(loopback4(), 53) }
 
-// Environ returns env without proxy variables: the relay uses the proxy on
-// the sandbox's behalf, and its password stays outside.
+// Environ returns env without proxy variables. The relay uses the upstream proxy
+// on the sandbox's behalf, so the proxy's password stays outside.
 func Environ(env []string) []string {
 	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
@@ -74,11 +82,11 @@ func Environ(env []string) []string {
 }
 
 // Files returns the files to mount over the host's, by path, so that every
-// lookup inside reaches the relay's resolver. A file that would do no harm as
-// it is, is left out: each mount costs start-up time.
+// lookup inside reaches the relay's resolver. A host file that needs no change
+// is left out, because each mount costs start-up time.
 func Files() map[string][]byte {
 	hostname, _ := os.Hostname()
-	return files(readOrEmpty("/etc/hosts"), readOrEmpty("/etc/nsswitch.conf"), strings.ToLower(hostname))
+	return resolverFiles(readOrEmpty("/etc/hosts"), readOrEmpty("/etc/nsswitch.conf"), strings.ToLower(hostname))
 }
 
 func readOrEmpty(path string) []byte {
@@ -86,7 +94,7 @@ func readOrEmpty(path string) []byte {
 	return content
 }
 
-func files(hosts, nsswitch []byte, hostname string) map[string][]byte {
+func resolverFiles(hosts, nsswitch []byte, hostname string) map[string][]byte {
 	resolvConf := "nameserver " + resolverAddr().Addr().String() + "\noptions timeout:30 attempts:1\n"
 	if strings.Contains(hostname, ".") {
 		// Resolvers would search the host name's domain; the relay does the searching.
@@ -124,8 +132,8 @@ func hostsEntries(hosts []byte) func(yield func(string, netip.Addr) bool) {
 	}
 }
 
-// namesOtherHosts reports whether a program could learn from hosts, without
-// asking the resolver, an address for a name that the policy may speak of.
+// namesOtherHosts reports whether the hosts file has a name other than the
+// machine's own. A program could resolve that name without asking the resolver.
 func namesOtherHosts(hosts []byte, hostname string) bool {
 	for name, addr := range hostsEntries(hosts) {
 		first, _, _ := strings.Cut(name, ".")

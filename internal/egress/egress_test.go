@@ -43,7 +43,7 @@ func TestFilesReplaceOnlyWhatWouldAnswerFirst(t *testing.T) {
 		{plainHosts + "127.0.0.1 myapp.test", "", []string{"/etc/hosts", "/etc/resolv.conf"}},
 		{plainHosts, "hosts: files mdns4_minimal [NOTFOUND=return] dns\n", []string{"/etc/nsswitch.conf", "/etc/resolv.conf"}},
 	} {
-		if got := slices.Sorted(maps.Keys(files([]byte(c.hosts), []byte(c.nsswitch), "box"))); !slices.Equal(got, c.want) {
+		if got := slices.Sorted(maps.Keys(resolverFiles([]byte(c.hosts), []byte(c.nsswitch), "box"))); !slices.Equal(got, c.want) {
 			t.Errorf("%q and %q: got %q", c.hosts, c.nsswitch, got)
 		}
 	}
@@ -53,7 +53,7 @@ func TestFilesReplaceOnlyWhatWouldAnswerFirst(t *testing.T) {
 }
 
 func TestProxyChoice(t *testing.T) {
-	p := proxiesFrom([]string{"HTTP_PROXY=upper", "http_proxy=plain", "HTTPS_PROXY=secure", "all_proxy=any", "NO_PROXY=near.test, .lan.test,10.0.0.0/8 git.test:22,<local>"})
+	p := proxySettingsFrom([]string{"HTTP_PROXY=upper", "http_proxy=plain", "HTTPS_PROXY=secure", "all_proxy=any", "NO_PROXY=near.test, .lan.test,10.0.0.0/8 git.test:22,<local>"})
 	for _, c := range []struct {
 		host string
 		port uint16
@@ -68,7 +68,7 @@ func TestProxyChoice(t *testing.T) {
 			t.Errorf("%s:%d goes by %q, want %q", c.host, c.port, got, c.want)
 		}
 	}
-	if all := proxiesFrom([]string{"HTTPS_PROXY=secure", "no_proxy=*"}); all.https != "" {
+	if all := proxySettingsFrom([]string{"HTTPS_PROXY=secure", "no_proxy=*"}); all.https != "" {
 		t.Error("no_proxy=* left a proxy")
 	}
 }

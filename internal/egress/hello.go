@@ -14,7 +14,7 @@ const (
 	recordHandshake  = 22
 	typeClientHello  = 1
 	extServerName    = 0
-	// Every version starts with 3, but servers take a first record with less care.
+	// Every TLS version starts with 3, but servers accept other values in the first record.
 	firstBadVersion = 0x10
 
 	// maxHello is several times a hello with post-quantum key shares.
@@ -23,15 +23,15 @@ const (
 
 var errBadHello = errors.New("malformed TLS hello")
 
-// opening is the first bytes that a client sent.
-type opening struct {
+// preamble is the first bytes that a client sent.
+type preamble struct {
 	bytes      []byte
 	serverName string // untrusted; empty unless bytes hold a TLS hello that names one
 }
 
-// readOpening waits for a client's first bytes and, if they start a TLS
+// readPreamble waits for a client's first bytes and, if they start a TLS
 // record, for its whole hello. A client that just closes gives io.EOF.
-func readOpening(client io.Reader) (opening, error) {
+func readPreamble(client io.Reader) (preamble, error) {
 	var got []byte
 	fill := func(size int) error {
 		if len(got) >= size {
@@ -43,38 +43,41 @@ func readOpening(client io.Reader) (opening, error) {
 		return err
 	}
 	if err := fill(1); err != nil {
-		return opening{}, err
+		return preamble{}, err
 	}
-	if got[0] != recordAlert && got[0] != recordHandshake || fill(2) != nil || got[1] >= firstBadVersion {
-		return opening{bytes: got}, nil
+	isRecordType := got[0] == recordAlert || got[0] == recordHandshake
+	if !isRecordType || fill(2) != nil || got[1] >= firstBadVersion {
+		return preamble{bytes: got}, nil
 	}
 	var handshake []byte
 	for at := 0; ; {
 		if fill(at+recordHeaderSize) != nil || got[at] != recordHandshake {
-			return opening{}, errBadHello
+			return preamble{}, errBadHello
 		}
 		size := int(got[at+3])<<8 | int(got[at+4])
 		start := at + recordHeaderSize
-		if at = start + size; size == 0 || size > maxRecord || at > maxHello || fill(at) != nil {
-			return opening{}, errBadHello
+		at = start + size
+		if size == 0 || size > maxRecord || at > maxHello || fill(at) != nil {
+			return preamble{}, errBadHello
 		}
 		handshake = append(handshake, got[start:at]...)
 		if handshake[0] != typeClientHello {
-			return opening{}, errBadHello
+			return preamble{}, errBadHello
 		}
-		rest := fields(handshake[1:])
+		rest := tlsReader(handshake[1:])
 		if hello, complete := rest.vector(3); complete {
 			name, ok := serverName(hello)
 			if !ok {
-				return opening{}, errBadHello
+				return preamble{}, errBadHello
 			}
-			return opening{got, name}, nil
+			return preamble{got, name}, nil
 		}
 	}
 }
 
-// serverName refuses a hello with two names: the server might pick the other.
-func serverName(hello fields) (name string, ok bool) {
+// serverName returns a ClientHello's server name (SNI), if it has one. It refuses
+// a hello with two names, because the server might pick the one that was not checked.
+func serverName(hello tlsReader) (name string, ok bool) {
 	const versionAndRandom = 2 + 32
 	if _, ok := hello.take(versionAndRandom); !ok {
 		return "", false
@@ -111,10 +114,10 @@ func serverName(hello fields) (name string, ok bool) {
 	return name, true
 }
 
-// fields is what is left of a TLS structure.
-type fields []byte
+// tlsReader is the unread part of a TLS structure.
+type tlsReader []byte
 
-func (f *fields) take(size int) (fields, bool) {
+func (f *tlsReader) take(size int) (tlsReader, bool) {
 	if len(*f) < size {
 		return nil, false
 	}
@@ -123,7 +126,7 @@ func (f *fields) take(size int) (fields, bool) {
 	return taken, true
 }
 
-func (f *fields) number(size int) (value int, ok bool) {
+func (f *tlsReader) number(size int) (value int, ok bool) {
 	digits, ok := f.take(size)
 	for _, digit := range digits {
 		value = value<<8 | int(digit)
@@ -131,7 +134,7 @@ func (f *fields) number(size int) (value int, ok bool) {
 	return value, ok
 }
 
-func (f *fields) vector(lengthSize int) (fields, bool) {
+func (f *tlsReader) vector(lengthSize int) (tlsReader, bool) {
 	size, ok := f.number(lengthSize)
 	if !ok {
 		return nil, false

@@ -63,7 +63,7 @@ func TestOpenings(t *testing.T) {
 		"an endless hello": {inRecords(append([]byte{typeClientHello, 1, 0, 0}, make([]byte, 1<<16)...), maxRecord), "", errBadHello},
 	} {
 		rest := bytes.NewBuffer(c.sent)
-		got, err := readOpening(iotest.OneByteReader(rest))
+		got, err := readPreamble(iotest.OneByteReader(rest))
 		if got.serverName != c.name || !errors.Is(err, c.err) || err == nil && !bytes.Equal(append(got.bytes, rest.Bytes()...), c.sent) {
 			t.Errorf("%s: name %q, %d bytes, %v", title, got.serverName, len(got.bytes), err)
 		}
@@ -76,7 +76,7 @@ func FuzzOpening(f *testing.F) {
 	f.Add(inRecords(helloWith([]byte{0, 0, 0, 6, 0, 4, 0, 0, 1, 'a'})[recordHeaderSize:], 7))
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		got, err := readOpening(bytes.NewReader(sent))
+		got, err := readPreamble(bytes.NewReader(sent))
 		if err != nil {
 			return
 		}

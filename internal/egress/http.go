@@ -37,7 +37,8 @@ func (r *headReader) Read(into []byte) (int, error) {
 
 var errAmbiguous = errors.New("the request has a malformed header, or does not say clearly where its body ends")
 
-// readRequest reads a request's head. It refuses one that two servers could read differently, which net/http would repair.
+// readRequest reads a request's head. It refuses a request that two servers could
+// read differently, even where net/http would repair it.
 func readRequest(conn io.Reader) (*http.Request, error) {
 	reader := &headReader{conn: conn}
 	request, err := http.ReadRequest(bufio.NewReader(reader))

@@ -10,7 +10,8 @@ import (
 // in process pid. It tells UDP from TCP, and a new connection from a program
 // that calls connect again to see how the first call went.
 func (r *Relay) ConnectingOn(pid, fd int, process string, to netip.AddrPort) {
-	switch kind, inUse, err := inspect(pid, fd); {
+	kind, inUse, err := inspectSocket(pid, fd)
+	switch {
 	case err == nil && kind == unix.SOCK_DGRAM:
 		r.connectingUDP(pid, process, to)
 	case err != nil || !inUse:
@@ -18,9 +19,10 @@ func (r *Relay) ConnectingOn(pid, fd int, process string, to netip.AddrPort) {
 	}
 }
 
-func inspect(pid, fd int) (kind int, inUse bool, err error) {
+// inspectSocket returns the type of another process's socket and, for TCP, whether it is connecting or connected.
+func inspectSocket(pid, fd int) (kind int, inUse bool, err error) {
 	process, err := unix.PidfdOpen(pid, unix.PIDFD_THREAD)
-	if err != nil { // before Linux 6.9, only a thread group's leader has one
+	if err != nil { // before Linux 6.9, only a thread group's leader has a pidfd
 		if process, err = unix.PidfdOpen(pid, 0); err != nil {
 			return 0, false, err
 		}
@@ -31,7 +33,8 @@ func inspect(pid, fd int) (kind int, inUse bool, err error) {
 		return 0, false, err
 	}
 	defer unix.Close(sock)
-	if kind, err = unix.GetsockoptInt(sock, unix.SOL_SOCKET, unix.SO_TYPE); err != nil || kind != unix.SOCK_STREAM {
+	kind, err = unix.GetsockoptInt(sock, unix.SOL_SOCKET, unix.SO_TYPE)
+	if err != nil || kind != unix.SOCK_STREAM {
 		return kind, false, err
 	}
 	info, err := unix.GetsockoptTCPInfo(sock, unix.IPPROTO_TCP, unix.TCP_INFO)

@@ -13,22 +13,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketBatch is how many sockets one visit to the namespace makes. A socket
-// belongs for good to the namespace it was made in.
+// socketBatch is how many sockets are made each time a thread enters the namespace.
+// A socket stays in the namespace that it was made in, whichever thread uses it.
 const socketBatch = 16
 
 // namespace is the sandbox's network namespace, as seen from outside.
 type namespace struct {
 	enter func(func() error) error
 
-	mu             sync.Mutex
-	routing        netlink
-	diag, hostDiag netlink
-	spare          map[byte][]int // unused TCP sockets by family
-	routed         map[netip.Addr]bool
-	confined       map[byte]bool // by family
-	hasStandIns    bool
-	closed         bool
+	mu                sync.Mutex
+	routing           netlink
+	diag, hostDiag    netlink
+	spare             map[byte][]int // unused TCP sockets by family
+	routed            map[netip.Addr]bool
+	confined          map[byte]bool // the families whose UDP is confined
+	hasSyntheticRange bool
+	closed            bool
 }
 
 // openNamespace raises loopback and returns the resolver's UDP socket.
@@ -75,19 +75,19 @@ func (n *namespace) close() {
 	n.spare, n.routing, n.diag, n.hostDiag, n.closed = nil, -1, -1, -1, true
 }
 
-// addStandIns has to precede the first lookup: asked for IPv4 with
-// AI_ADDRCONFIG, glibc gives up if 127.0.0.1 is the only address there is.
-func (n *namespace) addStandIns() error {
+// addSyntheticRange puts the synthetic addresses on loopback. It must precede the first
+// lookup: asked for IPv4 with AI_ADDRCONFIG, glibc gives up if 127.0.0.1 is the only address.
+func (n *namespace) addSyntheticRange() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.hasStandIns {
+	if n.hasSyntheticRange {
 		return nil
 	}
-	if err := n.routing.addAddress(standInRange()); err != nil {
-		return fmt.Errorf("add %s to the sandbox's loopback: %w", standInRange(), err)
+	if err := n.routing.addAddress(syntheticRange()); err != nil {
+		return fmt.Errorf("add %s to the sandbox's loopback: %w", syntheticRange(), err)
 	}
-	n.hasStandIns = true
-	n.confineUDP(netip.PrefixFrom(loopback4(), 8).Masked(), netip.PrefixFrom(standInRange().Addr(), 32))
+	n.hasSyntheticRange = true
+	n.confineUDP(netip.PrefixFrom(loopback4(), 8).Masked(), netip.PrefixFrom(syntheticRange().Addr(), 32))
 	return nil
 }
 
@@ -98,12 +98,12 @@ func (n *namespace) confineUDP(own ...netip.Prefix) {
 	}
 }
 
-// route makes a bare address local. The route stays, because the kernel may
-// still be delivering a closed connection's last bytes.
-func (n *namespace) route(addr netip.Addr) error {
+// addRoute adds a local route for a literal IP address. The route is never removed, because
+// the kernel may still be delivering a closed connection's last bytes.
+func (n *namespace) addRoute(addr netip.Addr) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if addr.IsLoopback() || standInRange().Contains(addr) || n.routed[addr] {
+	if addr.IsLoopback() || syntheticRange().Contains(addr) || n.routed[addr] {
 		return nil
 	}
 	if len(n.routed) >= maxAddresses {
@@ -119,12 +119,12 @@ func (n *namespace) route(addr netip.Addr) error {
 	return nil
 }
 
-// listeners reports whether a server listens at addr inside and, if none does, on the host.
-func (n *namespace) listeners(addr netip.AddrPort) (inside, onHost bool) {
+// findServer reports whether a server listens at addr inside and, if none does, on the host.
+func (n *namespace) findServer(addr netip.AddrPort) (inside, onHost bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.diag < 0 && !n.closed {
-		// Without these sockets the answer is no, and a bind tells the rest.
+		// Without these sockets no server is found. One that is inside then makes the relay's bind fail.
 		_ = n.enter(func() (err error) {
 			n.diag, err = openNetlink(unix.NETLINK_SOCK_DIAG)
 			return err
@@ -132,7 +132,7 @@ func (n *namespace) listeners(addr netip.AddrPort) (inside, onHost bool) {
 		n.hostDiag.close()
 		n.hostDiag, _ = openNetlink(unix.NETLINK_SOCK_DIAG)
 	}
-	// A client tries localhost's other address next, and should find the same side there.
+	// A client tries localhost's other address next, so a server inside on either address counts.
 	other := netip.IPv6Loopback()
 	if addr.Addr().Is6() {
 		other = loopback4()
@@ -166,7 +166,7 @@ func (n *namespace) socket(kind byte) (int, error) {
 	}
 	fd := n.spare[kind][0]
 	n.spare[kind] = n.spare[kind][1:]
-	// The program's own setting has had its say; a second delay would only add to it.
+	// The program's own socket has applied Nagle's algorithm if it wanted to. Doing so again only adds delay.
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	return fd, nil
 }
@@ -178,7 +178,7 @@ func sockaddr(addr netip.AddrPort) unix.Sockaddr {
 	return &unix.SockaddrInet6{Addr: addr.Addr().As16(), Port: int(addr.Port())}
 }
 
-// bind shares the address, so that what lingers of a connection stops neither
+// bind sets SO_REUSEADDR, so that a connection in TIME_WAIT stops neither
 // the relay nor a server inside from binding the port again.
 func bind(fd int, addr netip.AddrPort) error {
 	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
@@ -187,14 +187,21 @@ func bind(fd int, addr netip.AddrPort) error {
 	return unix.Bind(fd, sockaddr(addr))
 }
 
+func bindInRepairMode(fd int, addr netip.AddrPort) error {
+	if err := unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON); err != nil {
+		return err
+	}
+	return unix.Bind(fd, sockaddr(addr))
+}
+
 // listener listens inside, on one address.
 type listener struct {
 	*os.File
-	forced bool
+	forced bool // it is in TCP_REPAIR mode, which accepted sockets inherit
 }
 
 func (n *namespace) listen(addr netip.AddrPort) (listener, error) {
-	if err := n.route(addr.Addr()); err != nil {
+	if err := n.addRoute(addr.Addr()); err != nil {
 		return listener{}, err
 	}
 	l, err := n.tryListen(addr, false)
@@ -204,8 +211,8 @@ func (n *namespace) listen(addr netip.AddrPort) (listener, error) {
 	return l, err
 }
 
-// tryListen can force its way past a server inside that holds the port on
-// every address. A socket in repair mode is exempt from that conflict, and
+// tryListen with force succeeds even if a server inside has bound the port on the
+// wildcard address. A socket in TCP_REPAIR mode is exempt from that conflict, and
 // the kernel then prefers the listener with the exact address.
 func (n *namespace) tryListen(addr netip.AddrPort, force bool) (listener, error) {
 	fd, err := n.socket(family(addr.Addr()))
@@ -213,12 +220,12 @@ func (n *namespace) tryListen(addr netip.AddrPort, force bool) (listener, error)
 		return listener{}, err
 	}
 	err = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_FREEBIND, 1) // IPv6 binds to addresses, not routes
-	if err == nil && force {
-		if err = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON); err == nil {
-			err = unix.Bind(fd, sockaddr(addr))
+	if err == nil {
+		if force {
+			err = bindInRepairMode(fd, addr)
+		} else {
+			err = bind(fd, addr)
 		}
-	} else if err == nil {
-		err = bind(fd, addr)
 	}
 	if err == nil {
 		err = unix.Listen(fd, maxConnections)
@@ -230,7 +237,7 @@ func (n *namespace) tryListen(addr netip.AddrPort, force bool) (listener, error)
 	return listener{os.NewFile(uintptr(fd), addr.String()), force}, nil
 }
 
-// accept does not wait: with nobody there it fails with EAGAIN.
+// accept does not block. With no connection waiting, it fails with EAGAIN.
 func (l listener) accept(fd int) (*os.File, error) {
 	conn, _, err := unix.Accept4(fd, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 	if err != nil {
@@ -277,7 +284,8 @@ func awaitConnected(conn *os.File) (result error) {
 			return true
 		}
 		errno, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR)
-		if result = err; errno != 0 {
+		result = err
+		if errno != 0 {
 			result = unix.Errno(errno)
 		}
 		return result != nil

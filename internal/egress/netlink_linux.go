@@ -42,7 +42,9 @@ func (n netlink) request(kind, flags uint16, parts ...[]byte) error {
 	if _, err := unix.Read(int(n), reply[:]); err != nil {
 		return err
 	}
-	if errno := -int32(binary.NativeEndian.Uint32(reply[unix.NLMSG_HDRLEN:])); binary.NativeEndian.Uint16(reply[4:]) == unix.NLMSG_ERROR && errno != 0 {
+	replyKind := binary.NativeEndian.Uint16(reply[4:])
+	errno := -int32(binary.NativeEndian.Uint32(reply[unix.NLMSG_HDRLEN:]))
+	if replyKind == unix.NLMSG_ERROR && errno != 0 {
 		return unix.Errno(errno)
 	}
 	return nil
@@ -58,7 +60,7 @@ func attribute(kind uint16, value []byte) []byte {
 	return append(out, make([]byte, -len(out)&3)...)
 }
 
-func word(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
+func nativeUint32(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
 
 func family(addr netip.Addr) byte {
 	if addr.Is4() {
@@ -69,27 +71,27 @@ func family(addr netip.Addr) byte {
 
 func (n netlink) raiseLoopback() error {
 	// struct ifinfomsg: family and type, index, flags, which flags to change.
-	return n.request(unix.RTM_NEWLINK, unix.NLM_F_ACK, word(0), word(loopbackIndex), word(unix.IFF_UP), word(unix.IFF_UP))
+	return n.request(unix.RTM_NEWLINK, unix.NLM_F_ACK, nativeUint32(0), nativeUint32(loopbackIndex), nativeUint32(unix.IFF_UP), nativeUint32(unix.IFF_UP))
 }
 
 // addAddress makes the whole prefix local, because the interface is loopback.
 func (n netlink) addAddress(prefix netip.Prefix) error {
 	header := []byte{family(prefix.Addr()), byte(prefix.Bits()), 0, unix.RT_SCOPE_UNIVERSE}
-	return n.create(unix.RTM_NEWADDR, header, word(loopbackIndex), attribute(unix.IFA_LOCAL, prefix.Addr().AsSlice()))
+	return n.create(unix.RTM_NEWADDR, header, nativeUint32(loopbackIndex), attribute(unix.IFA_LOCAL, prefix.Addr().AsSlice()))
 }
 
 func (n netlink) addLocalRoute(addr netip.Addr) error {
 	header := []byte{family(addr), byte(addr.BitLen()), 0, 0, unix.RT_TABLE_LOCAL, unix.RTPROT_STATIC, unix.RT_SCOPE_HOST, unix.RTN_LOCAL}
-	return n.create(unix.RTM_NEWROUTE, header, word(0), attribute(unix.RTA_DST, addr.AsSlice()), attribute(unix.RTA_OIF, word(loopbackIndex)))
+	return n.create(unix.RTM_NEWROUTE, header, nativeUint32(0), attribute(unix.RTA_DST, addr.AsSlice()), attribute(unix.RTA_OIF, nativeUint32(loopbackIndex)))
 }
 
 // confineUDP makes UDP to anything but the given loopback prefixes
-// unreachable. Without it, a datagram to a stand-in address would vanish and
+// unreachable. Without it, a datagram to a synthetic address would vanish and
 // its sender wait for an answer.
 func (n netlink) confineUDP(own ...netip.Prefix) error {
 	rule := func(priority uint32, action, dstBits byte) []byte {
 		header := []byte{family(own[0].Addr()), dstBits, 0, 0, unix.RT_TABLE_LOCAL, 0, 0, action, 0, 0, 0, 0}
-		return append(header, attribute(unix.FRA_PRIORITY, word(priority))...)
+		return append(header, attribute(unix.FRA_PRIORITY, nativeUint32(priority))...)
 	}
 	for _, prefix := range own {
 		if err := n.create(unix.RTM_NEWRULE, rule(1, unix.FR_ACT_TO_TBL, byte(prefix.Bits())), attribute(unix.FRA_DST, prefix.Addr().AsSlice())); err != nil {
@@ -102,7 +104,7 @@ func (n netlink) confineUDP(own ...netip.Prefix) error {
 	); err != nil {
 		return err
 	}
-	// The kernel's own rule for the local table comes first, and goes last.
+	// The kernel's own rule for the local table would match before these. Delete it now that rule 3 replaces it.
 	return n.request(unix.RTM_DELRULE, unix.NLM_F_ACK, rule(0, unix.FR_ACT_TO_TBL, 0))
 }
 

@@ -1,202 +1,172 @@
 package egress
 
 import (
-	"cmp"
-	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"net/url"
-	"slices"
-	"strings"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
-	"unicode"
-
-	netproxy "golang.org/x/net/proxy"
 
 	"github.com/escrow/escrow/internal/policy"
 )
 
-const (
-	proxyTimeout      = 30 * time.Second
-	longestSocksField = 255 // RFC 1929
-)
+// requestTimeout is how long a Proxy's client has to send the head of its request.
+const requestTimeout = 30 * time.Second
 
-// proxies is the host's proxy settings, as its environment gives them.
-type proxies struct {
-	http, https string
-	bypass      []policy.HostPattern
+// Proxy serves a sandbox that has no network namespace of its own. It is an HTTP
+// proxy on the host's loopback, and forwards what the policy allows.
+type Proxy struct {
+	forwarder
+	listener *net.TCPListener
+	waiting  atomic.Int64 // clients whose socket is not yet attached to a connection
+	online   atomic.Bool  // the policy allows some host
+	callers  sync.Map     // the caller behind each source port
 }
 
-func proxiesFrom(environ []string) proxies {
-	get := func(names ...string) string {
-		for _, name := range names {
-			for _, entry := range slices.Backward(environ) {
-				if value, found := strings.CutPrefix(entry, name); found && value != "" {
-					return value
-				}
-			}
-		}
-		return ""
+// StartProxy starts a Proxy. It ignores config.Inside.
+func StartProxy(config Config) (*Proxy, error) {
+	p := &Proxy{}
+	p.init(config, nil)
+	err := p.Update(config.Net)
+	if err != nil {
+		return nil, err
 	}
-	all := get("all_proxy=", "ALL_PROXY=")
-	p := proxies{http: cmp.Or(get("http_proxy=", "HTTP_PROXY="), all), https: cmp.Or(get("https_proxy=", "HTTPS_PROXY="), all)}
-	if p.http+p.https == "" {
-		return p
+	if p.listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback4(), 0))); err != nil {
+		return nil, fmt.Errorf("start the sandbox's proxy: %w", err)
 	}
-	for entry := range strings.FieldsFuncSeq(get("no_proxy=", "NO_PROXY="), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		if entry == "*" {
-			return proxies{}
-		}
-		// As curl reads it: a name covers itself and all below it, and a bad entry nothing.
-		entry = strings.TrimLeft(entry, "*.")
-		for _, spelling := range []string{entry, "*." + entry} {
-			if pattern, err := policy.ParseHostPattern(spelling); err == nil {
-				p.bypass = append(p.bypass, pattern)
-			}
-		}
-	}
-	return p
-}
-
-// CheckProxies says why a proxy that the environment names cannot be used, or returns nil.
-func CheckProxies(environ []string) error {
-	p := proxiesFrom(environ)
-	for _, rawURL := range []string{p.https, p.http} {
-		if _, err := parseProxy(rawURL); rawURL != "" && err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// forTarget returns the URL of the proxy to use, or "" to go direct. The
-// relay sees ports and not schemes, so the port chooses.
-func (p proxies) forTarget(to target) string {
-	bypassed := slices.ContainsFunc(p.bypass, func(pattern policy.HostPattern) bool {
-		return pattern.Covers(to.host) && (pattern.Port() == 0 || pattern.Port() == to.port)
-	})
-	switch {
-	case bypassed || to.host.Loopback():
-		return ""
-	case to.port == 80:
-		return p.http
-	case to.port == 443:
-		return p.https
-	}
-	return cmp.Or(p.https, p.http)
-}
-
-// proxy is one HTTP or SOCKS5 proxy.
-type proxy struct {
-	address        string
-	isSOCKS        bool
-	user, password string
-}
-
-func (p proxy) hasLogin() bool { return p.user+p.password != "" }
-
-func (p proxy) addLogin(header http.Header) {
-	if p.hasLogin() {
-		header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(p.user+":"+p.password)))
-	}
-}
-
-// parseProxy keeps the URL, which may hold a password, out of its errors.
-func parseProxy(rawURL string) (proxy, error) {
-	if !strings.Contains(rawURL, "://") {
-		rawURL = "http://" + rawURL
-	}
-	parsed, err := url.Parse(rawURL)
-	if err != nil || parsed.Hostname() == "" {
-		return proxy{}, errors.New("the proxy variable is not a URL; percent-encode its password")
-	}
-	// Connections are carried from socket to socket, which rules out the TLS of an https:// proxy.
-	usualPort, supported := map[string]string{"http": "80", "socks5": "1080", "socks5h": "1080"}[parsed.Scheme]
-	if !supported {
-		return proxy{}, fmt.Errorf("%s:// proxies are not supported, only http:// and socks5://", parsed.Scheme)
-	}
-	p := proxy{address: net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), usualPort)), isSOCKS: parsed.Scheme != "http", user: parsed.User.Username()}
-	p.password, _ = parsed.User.Password()
-	if p.isSOCKS && max(len(p.user), len(p.password)) > longestSocksField {
-		return proxy{}, fmt.Errorf("a SOCKS5 proxy takes a user and a password of at most %d bytes", longestSocksField)
-	}
+	go p.acceptClients()
 	return p, nil
 }
 
-// statusError is the HTTP status with which a proxy refused.
-type statusError int
+// Addr is where the Proxy listens.
+func (p *Proxy) Addr() netip.AddrPort { return addrOf(p.listener.Addr()) }
 
-func (s statusError) Error() string {
-	if s == http.StatusProxyAuthRequired {
-		return "the proxy wants a valid user and password (407)"
-	}
-	return fmt.Sprintf("the proxy answered %d", int(s))
+func addrOf(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 }
 
-// refusesTunnels reports whether err is how a proxy says "CONNECT is for port 443 only".
-func refusesTunnels(err error) bool {
-	status, _ := errors.AsType[statusError](err)
-	return status == http.StatusForbidden || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented
+// Environ returns env with the variables that send programs to the Proxy in place of any others.
+func (p *Proxy) Environ(env []string) []string {
+	const direct = "localhost,127.0.0.1,::1"
+	url := "http://" + p.Addr().String()
+	env = append(Environ(env), "http_proxy="+url, "HTTP_PROXY="+url, "https_proxy="+url, "HTTPS_PROXY="+url, "no_proxy="+direct, "NO_PROXY="+direct)
+	if p.online.Load() {
+		env = append(env, "NODE_USE_ENV_PROXY=1") // some versions of Node warn of it
+	}
+	return env
 }
 
-// tunnel returns a connection through the proxy to the target.
-func (p proxy) tunnel(ctx context.Context, to target) (*net.TCPConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, proxyTimeout)
-	defer cancel()
-	conn, err := dial(ctx, p.address)
-	if err != nil {
-		return nil, fmt.Errorf("the proxy cannot be reached: %w", err)
-	}
-	disarm := context.AfterFunc(ctx, func() { conn.Close() })
-	if p.isSOCKS {
-		err = p.connectBySOCKS(conn, to)
-	} else {
-		err = p.connectByHTTP(conn, to)
-	}
-	if !disarm() {
-		err = errors.New("the proxy did not answer")
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
-}
-
-func (p proxy) connectByHTTP(conn io.ReadWriter, to target) error {
-	request := &http.Request{Method: http.MethodConnect, Proto: "HTTP/1.1", Host: to.String(), Header: http.Header{}}
-	p.addLogin(request.Header)
-	if _, err := io.WriteString(conn, formatHead(request, to.String())); err != nil {
-		return err
-	}
-	_, status, err := readResponse(conn)
-	if err == nil && status/100 != 2 {
-		return statusError(status)
-	}
-	return err
-}
-
-// connectBySOCKS leaves a name for the proxy to resolve, as an HTTP proxy does.
-func (p proxy) connectBySOCKS(conn net.Conn, to target) error {
-	var login *netproxy.Auth
-	if p.user != "" {
-		login = &netproxy.Auth{User: p.user, Password: p.password}
-	}
-	dialer, err := netproxy.SOCKS5("tcp", p.address, login, connected{conn})
+// Update puts a new policy in force and cuts the connections that it does not
+// allow. On an error the old policy stays.
+func (p *Proxy) Update(next policy.Net) error {
+	p.updating.Lock()
+	defer p.updating.Unlock()
+	rules, err := next.Compile()
 	if err == nil {
-		_, err = dialer.Dial("tcp", to.String())
-	}
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return fmt.Errorf("the SOCKS5 proxy made no connection: %w", failure.Err)
+		p.online.Store(next.Online())
+		p.enforce(rules)
 	}
 	return err
 }
 
-// connected is a dialer that gives a connection which is open already.
-type connected struct{ conn net.Conn }
+// Close passes on what the sandbox has already sent, and then ends every connection.
+func (p *Proxy) Close() {
+	p.drain(func() bool { return p.waiting.Load() > 0 || readable(p.listener) })
+	_ = p.listener.Close()
+	p.closeConnections()
+}
 
-func (c connected) Dial(_, _ string) (net.Conn, error) { return c.conn, nil }
+// Introduce says which process has connected to the Proxy from a port.
+func (p *Proxy) Introduce(port uint16, pid int, process string) {
+	p.callers.Store(port, caller{pid, process})
+}
+
+func (p *Proxy) acceptClients() {
+	for {
+		conn, err := p.listener.AcceptTCP()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
+		case p.waiting.Add(1) > int64(p.capacity):
+			p.waiting.Add(-1)
+			reset(conn)
+		default:
+			go p.handleClient(conn)
+		}
+	}
+}
+
+func (p *Proxy) handleClient(conn *net.TCPConn) {
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	request := &proxyRequest{}
+	to, err := request.read(conn)
+	_ = conn.SetReadDeadline(time.Time{})
+	c := &connection{request: request, to: to}
+	if known, ok := p.callers.LoadAndDelete(addrOf(conn.RemoteAddr()).Port()); ok {
+		c.by, _ = known.(caller)
+	}
+	if err != nil {
+		writeStatus(conn, http.StatusBadRequest, err.Error())
+	}
+	if err != nil || !p.register(c, OpConnect) {
+		p.waiting.Add(-1)
+		_ = conn.Close()
+		return
+	}
+	p.attachAndServe(c, conn)
+}
+
+func (p *Proxy) attachAndServe(c *connection, conn *net.TCPConn) {
+	c.attach(&c.inside, conn)
+	p.waiting.Add(-1)
+	p.serve(c)
+}
+
+// Admit checks a connection that a process wants to make by address. If the policy
+// allows it, Admit returns a loopback address that forwards one connection there.
+func (p *Proxy) Admit(pid int, process string, to netip.AddrPort) (netip.AddrPort, error) {
+	c := &connection{by: caller{pid, process}, to: target{policy.HostOfAddr(to.Addr()), to.Port()}}
+	refusal := syscall.ENETUNREACH
+	if c.to.host.Loopback() {
+		refusal = syscall.ECONNREFUSED
+	}
+	if to.Port() == policy.AnyPort {
+		return to, refusal
+	}
+	if verdict := p.router.rules.Load().Decide(c.to.host, c.to.port); verdict.Decision != policy.Allowed {
+		p.report.denied(c.by, OpConnect, c.to, verdict)
+		return to, refusal
+	}
+	if !p.register(c, OpConnect) {
+		return to, refusal
+	}
+	local := loopback4()
+	if to.Addr().Unmap().Is6() {
+		local = netip.IPv6Loopback()
+	}
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0)))
+	if err != nil {
+		p.unregister(c)
+		return to, err
+	}
+	p.waiting.Add(1)
+	go func() {
+		_ = listener.SetDeadline(time.Now().Add(time.Second)) // the caller connects at once
+		conn, err := listener.AcceptTCP()
+		_ = listener.Close()
+		if err != nil {
+			p.waiting.Add(-1)
+			p.unregister(c)
+			return
+		}
+		p.attachAndServe(c, conn)
+	}()
+	return addrOf(listener.Addr()), nil
+}

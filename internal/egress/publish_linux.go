@@ -84,33 +84,34 @@ func (r *Relay) acceptFromHost(listener *net.TCPListener, port uint16) {
 		conn, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			time.Sleep(100 * time.Millisecond) // out of descriptors, for now
 			continue
 		}
-		l := &link{to: target{policy.Host{Addr: loopback4()}, port}, published: true}
-		if !r.register(l, OpAccept) {
+		c := &connection{to: target{policy.Host{Addr: loopback4()}, port}, published: true}
+		if !r.register(c, OpAccept) {
 			reset(conn)
 			continue
 		}
-		go r.servePublished(l, conn)
+		go r.servePublished(c, conn)
 	}
 }
 
-func (r *Relay) servePublished(l *link, fromHost *net.TCPConn) {
-	defer r.forget(l)
-	if !l.attach(&l.outside, fromHost) {
+func (r *Relay) servePublished(c *connection, fromHost *net.TCPConn) {
+	defer r.unregister(c)
+	if !c.attach(&c.outside, fromHost) {
 		return
 	}
-	r.report.event(caller{}, OpAccept, l.to.String(), audit.Allowed, fmt.Sprintf("net.publish:%d", l.to.port))
-	server, err := r.namespace.dial(l.ctx, netip.AddrPortFrom(loopback4(), l.to.port))
+	r.report.event(caller{}, OpAccept, c.to.String(), audit.Allowed, fmt.Sprintf("net.publish:%d", c.to.port))
+	server, err := r.namespace.dial(c.ctx, netip.AddrPortFrom(loopback4(), c.to.port))
 	if err != nil {
-		server, err = r.namespace.dial(l.ctx, netip.AddrPortFrom(netip.IPv6Loopback(), l.to.port))
+		server, err = r.namespace.dial(c.ctx, netip.AddrPortFrom(netip.IPv6Loopback(), c.to.port))
 	}
 	if err != nil {
-		r.report.failed(caller{}, l.to, errors.New("nothing listens on this port inside"))
-		l.abort()
-	} else if l.attach(&l.inside, server) {
-		r.carry(l)
+		r.report.failed(caller{}, c.to, errors.New("nothing listens on this port inside"))
+		c.abort()
+	} else if c.attach(&c.inside, server) {
+		r.copyBothWays(c)
 	}
 }

@@ -14,21 +14,19 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-const (
-	// loopbackPatience bounds how long Connecting waits for a busy server on the host.
-	loopbackPatience = 100 * time.Millisecond
-)
+// loopbackDialTimeout bounds how long Connecting waits for a busy server on the host.
+const loopbackDialTimeout = 100 * time.Millisecond
 
 // Relay is a sandbox's network. It is safe for concurrent use, and uses no
 // CPU while nothing is sent.
 type Relay struct {
-	carrier
+	forwarder
 	namespace *namespace
 	resolver  *resolver
-	queries   *os.File
+	queries   *os.File // the resolver's UDP socket
 
-	// The carrier's lock guards these.
-	doors     map[netip.AddrPort]*door
+	// The forwarder's lock guards these.
+	onDemand  map[netip.AddrPort]*onDemandListener
 	published map[uint16][]*net.TCPListener
 }
 
@@ -38,9 +36,9 @@ func Start(config Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{namespace: namespace, queries: queries, doors: map[netip.AddrPort]*door{}, published: map[uint16][]*net.TCPListener{}}
-	r.prepare(config, r.isPublished)
-	r.resolver = newResolver(r.outside, r.report)
+	r := &Relay{namespace: namespace, queries: queries, onDemand: map[netip.AddrPort]*onDemandListener{}, published: map[uint16][]*net.TCPListener{}}
+	r.init(config, r.isPublished)
+	r.resolver = newResolver(r.router, r.report)
 	if err := r.Update(config.Net); err != nil {
 		r.Close()
 		return nil, err
@@ -62,7 +60,7 @@ func (r *Relay) Update(next policy.Net) error {
 		return err
 	}
 	if next.Online() {
-		if err := r.namespace.addStandIns(); err != nil {
+		if err := r.namespace.addSyntheticRange(); err != nil {
 			return err
 		}
 	}
@@ -77,49 +75,50 @@ func (r *Relay) Update(next policy.Net) error {
 // make. If the policy refuses it, nothing is prepared and the call fails by
 // itself. It never waits for anything beyond this machine.
 func (r *Relay) Connecting(pid int, process string, to netip.AddrPort) {
-	l := &link{by: caller{pid, process}}
-	var addr netip.AddrPort
-	addr, l.to = r.identify(to)
+	addr, destination := r.identify(to)
+	c := &connection{by: caller{pid, process}, to: destination}
 	if to.Port() == 0 {
 		return
 	}
-	verdict := r.outside.rules.Load().Decide(l.to.host, l.to.port)
+	verdict := r.router.rules.Load().Decide(c.to.host, c.to.port)
 	switch {
-	case l.to.isResolver():
-		r.resolver.expect(l.by)
+	case c.to.isResolver():
+		r.resolver.noteClient(c.by)
 	case addr.Addr().IsLoopback():
-		if !r.leadsToHost(l, addr, verdict) {
+		if !r.leadsToHost(c, addr, verdict) {
 			return
 		}
-	case addr.Addr() == standInRange().Addr():
+	case addr.Addr() == syntheticRange().Addr():
 		return
-	case l.to.host.Name == "" && (standInRange().Contains(addr.Addr()) || addr.Addr().IsMulticast()):
-		r.report.refused(l.by, OpConnect, l.to, "not an address that can be relayed")
+	case c.to.host.Name == "" && (syntheticRange().Contains(addr.Addr()) || addr.Addr().IsMulticast()):
+		r.report.refused(c.by, OpConnect, c.to, "not an address that can be relayed")
 		return
 	case verdict.Decision != policy.Allowed:
-		r.report.denied(l.by, OpConnect, l.to, verdict)
+		r.report.denied(c.by, OpConnect, c.to, verdict)
 		return
 	}
-	if !r.register(l, OpConnect) {
+	if !r.register(c, OpConnect) {
 		return
 	}
-	if addr.Addr().IsLoopback() && !l.to.isResolver() && !r.dialHostLoopback(l, addr, verdict) {
-		r.forget(l)
+	if addr.Addr().IsLoopback() && !c.to.isResolver() && !r.dialHostLoopback(c, addr, verdict) {
+		r.unregister(c)
 		return
 	}
-	if err := r.expect(addr, l); err != nil {
-		r.report.failed(l.by, l.to, err)
-		r.forget(l)
+	if err := r.expect(addr, c); err != nil {
+		r.report.failed(c.by, c.to, err)
+		r.unregister(c)
 	}
 }
 
 func (r *Relay) connectingUDP(pid int, process string, to netip.AddrPort) {
 	const reason = "UDP does not leave the sandbox"
 	by := caller{pid, process}
-	switch addr, target := r.identify(to); {
+	addr, target := r.identify(to)
+	switch {
 	case target.isResolver():
-		r.resolver.expect(by)
-	case addr.Addr().IsLoopback() || addr.Addr() == standInRange().Addr() || to.Port() == 0:
+		r.resolver.noteClient(by)
+	case addr.Addr().IsLoopback() || addr.Addr() == syntheticRange().Addr() || to.Port() == 0:
+		// The datagram is not bound for the outside.
 	case target.host.Name != "":
 		// Resolver libraries do this to rank addresses, and QUIC falls back to TCP: not worth a summary line.
 		r.report.event(by, OpUDP, target.String(), audit.Denied, reason)
@@ -128,11 +127,12 @@ func (r *Relay) connectingUDP(pid int, process string, to netip.AddrPort) {
 	}
 }
 
-// identify returns where the kernel will send a connection, and what the program means by that.
+// identify returns the address that the kernel will connect to, and the target that
+// the program means by it. For a synthetic address, the target is the name.
 func (r *Relay) identify(to netip.AddrPort) (netip.AddrPort, target) {
 	host := policy.HostOfAddr(to.Addr())
 	addr := netip.AddrPortFrom(host.Addr, to.Port())
-	if name, known := r.outside.names.behind(host.Addr); known {
+	if name, known := r.router.names.nameOf(host.Addr); known {
 		host = policy.Host{Name: name}
 	}
 	return addr, target{host, to.Port()}
@@ -140,37 +140,37 @@ func (r *Relay) identify(to netip.AddrPort) (netip.AddrPort, target) {
 
 // leadsToHost reports whether a loopback connection is for the host's
 // loopback. A server inside always comes first.
-func (r *Relay) leadsToHost(l *link, addr netip.AddrPort, verdict policy.Verdict) bool {
+func (r *Relay) leadsToHost(c *connection, addr netip.AddrPort, verdict policy.Verdict) bool {
 	r.mu.Lock()
-	defer r.mu.Unlock() // a door that opened meanwhile would pass for a server inside
+	defer r.mu.Unlock() // an on-demand listener that opened meanwhile would look like a server inside
 	if r.published[addr.Port()] != nil {
 		return false
 	}
-	ownDoor := false
-	for open := range r.doors {
-		ownDoor = ownDoor || open.Port() == addr.Port() && open.Addr().IsLoopback()
+	ownListener := false
+	for open := range r.onDemand {
+		ownListener = ownListener || open.Port() == addr.Port() && open.Addr().IsLoopback()
 	}
-	inside, onHost := r.namespace.listeners(addr)
+	inside, onHost := r.namespace.findServer(addr)
 	// With no server on the host, the policy is not what makes the connection fail.
 	if verdict.Decision != policy.Allowed && onHost {
-		r.report.denied(l.by, OpConnect, l.to, verdict)
+		r.report.denied(c.by, OpConnect, c.to, verdict)
 	}
-	return verdict.Decision == policy.Allowed && (!inside || ownDoor)
+	return verdict.Decision == policy.Allowed && (!inside || ownListener)
 }
 
 // dialHostLoopback connects before the program does, so that a closed port
 // on the host is a closed port inside: scripts wait for a database that way.
-func (r *Relay) dialHostLoopback(l *link, addr netip.AddrPort, verdict policy.Verdict) bool {
-	ctx, cancel := context.WithTimeout(l.ctx, loopbackPatience)
+func (r *Relay) dialHostLoopback(c *connection, addr netip.AddrPort, verdict policy.Verdict) bool {
+	ctx, cancel := context.WithTimeout(c.ctx, loopbackDialTimeout)
 	defer cancel()
 	conn, err := dial(ctx, addr.String())
 	if err == nil {
-		return l.attachDirect(conn)
+		return c.attachDirect(conn)
 	}
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
 		return true // it is dialled again once accepted
 	}
-	r.report.event(l.by, OpFail, l.to.String(), audit.Allowed, verdict.Rule+": "+err.Error())
+	r.report.event(c.by, OpFail, c.to.String(), audit.Allowed, verdict.Rule+": "+err.Error())
 	return false
 }
 
@@ -188,7 +188,7 @@ func (r *Relay) answerQueries() {
 		if err == nil && received == nil {
 			r.resolver.answer(r.ctx, query[:size], func(reply []byte) {
 				if reply != nil {
-					_ = control(r.queries, func(fd int) error { return unix.Sendto(fd, reply, 0, client) }) // a client asks again
+					_ = withFD(r.queries, func(fd int) error { return unix.Sendto(fd, reply, 0, client) }) // a client asks again
 				}
 			})
 		}
@@ -201,35 +201,35 @@ func (r *Relay) Close() {
 	r.updating.Lock()
 	defer r.updating.Unlock()
 	_ = r.publish(nil) // only opening a port can fail
-	r.drain(r.hasCallers)
+	r.drain(r.hasBacklog)
 	r.mu.Lock()
-	for _, d := range r.doors {
-		r.shut(d)
+	for _, demand := range r.onDemand {
+		r.closeListener(demand)
 	}
 	r.mu.Unlock()
-	r.endLinks()
+	r.closeConnections()
 	r.queries.Close()
 	r.namespace.close()
 }
 
-func (r *Relay) hasCallers() bool {
+func (r *Relay) hasBacklog() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, d := range r.doors {
-		if readable(d.listener) {
+	for _, demand := range r.onDemand {
+		if readable(demand.listener) {
 			return true
 		}
 	}
 	return false
 }
 
-// serve answers a link to the resolver itself, and carries any other.
-func (r *Relay) serve(l *link) {
-	if !l.to.isResolver() || l.ctx.Err() != nil {
-		r.carrier.serve(l)
+// serve answers DNS on a connection to the resolver, and forwards any other connection.
+func (r *Relay) serve(c *connection) {
+	if !c.to.isResolver() || c.ctx.Err() != nil {
+		r.forwarder.serve(c)
 		return
 	}
-	defer r.forget(l)
-	l.flushed.Store(true)
-	r.resolver.serveStream(l.ctx, l.inside)
+	defer r.unregister(c)
+	c.flushed.Store(true)
+	r.resolver.serveStream(c.ctx, c.inside)
 }

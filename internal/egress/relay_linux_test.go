@@ -104,11 +104,11 @@ func TestTheRelayIsNotWhatEnforces(t *testing.T) {
 func TestUDPIsUnreachable(t *testing.T) {
 	serve(t, listen(t, ":443"), greet("open"))
 	b := newBox(t, policy.Net{Mode: policy.NetAllow})
-	standIn, err := b.ask("api.test")
+	synthetic, err := b.ask("api.test")
 	check(t, err)
 	datagrams, err := b.dialUnannounced("udp", "127.0.0.1:9")
 	check(t, err)
-	for _, address := range []string{standIn.String() + ":443", publicIP + ":443", "[" + publicIP6 + "]:443"} {
+	for _, address := range []string{synthetic.String() + ":443", publicIP + ":443", "[" + publicIP6 + "]:443"} {
 		b.wantGreeting(address, "open") // which leaves a route behind
 		b.announceOn(datagrams.(syscall.Conn), address)
 		if _, err := b.dialUnannounced("udp", address); !errors.Is(err, unix.ENETUNREACH) {
@@ -130,8 +130,8 @@ func TestConnectingAgainIsNotANewConnection(t *testing.T) {
 	conn := b.mustDial(publicIP + ":443")
 	wantEcho(t, conn)
 	b.announceOn(conn, publicIP+":443")
-	if links := b.openLinks(); len(links) != 1 {
-		t.Errorf("%d links", len(links))
+	if connections := b.openConnections(); len(connections) != 1 {
+		t.Errorf("%d connections", len(connections))
 	}
 }
 
@@ -153,7 +153,7 @@ func TestPortsReachOnlyPublicHosts(t *testing.T) {
 
 func TestOneLookupIsOneEvent(t *testing.T) {
 	b := newBox(t, allowing("api.test"))
-	if addrs, err := b.lookup("api.test"); err != nil || len(addrs) != 1 || !standInRange().Contains(addrs[0].Unmap()) {
+	if addrs, err := b.lookup("api.test"); err != nil || len(addrs) != 1 || !syntheticRange().Contains(addrs[0].Unmap()) {
 		t.Errorf("api.test is %v, %v", addrs, err)
 	}
 	if addrs, err := b.lookup("app.localhost"); err != nil || len(addrs) != 2 || !addrs[0].IsLoopback() {
@@ -324,15 +324,15 @@ func TestLimits(t *testing.T) {
 	b.capacity = 3
 	first := b.mustDial("api.test:443")
 	b.mustDial("api.test:443")
-	wantEcho(t, b.mustDial("api.test:443")) // so the door has shut: an open one resets a caller too many
+	wantEcho(t, b.mustDial("api.test:443")) // so the on-demand listener has closed: an open one resets a caller too many
 	b.wantFailure("api.test:443", closedPort)
 	b.wantEvent("denied connect api.test:443: escrow's limit of 3 open connections")
 	first.Close()
-	eventually(t, "a place is free", func() bool { return len(b.openLinks()) == 2 })
+	eventually(t, "a place is free", func() bool { return len(b.openConnections()) == 2 })
 	wantEcho(t, b.mustDial("api.test:443"))
 
 	for i := range maxNames {
-		b.outside.names.standIn(fmt.Sprint("n", i))
+		b.router.names.syntheticAddr(fmt.Sprint("n", i))
 	}
 	b.wantFailure("late.test:443", "RCodeServerFailure")
 	b.wantEvent("denied lookup late.test: escrow's limit of 16384 names")
@@ -345,16 +345,16 @@ func TestLimits(t *testing.T) {
 	}
 }
 
-func TestADoorThatNobodyUsesShuts(t *testing.T) {
+func TestAnUnusedOnDemandListenerCloses(t *testing.T) {
 	b := newBox(t, allowing(publicIP))
 	b.Connecting(42, "client", netip.MustParseAddrPort(publicIP+":443"))
 	b.Relay.mu.Lock()
-	for _, d := range b.doors {
-		d.lastCall = time.Time{}
-		d.timeout.Reset(0)
+	for _, demand := range b.onDemand {
+		demand.lastExpected = time.Time{}
+		demand.timeout.Reset(0)
 	}
 	b.Relay.mu.Unlock()
-	eventually(t, "the link is forgotten", func() bool { return len(b.openLinks()) == 0 })
+	eventually(t, "the connection is forgotten", func() bool { return len(b.openConnections()) == 0 })
 	b.listen(":443").Close()
 }
 
@@ -376,7 +376,7 @@ func TestManyAtOnceLeaveNothingBehind(t *testing.T) {
 		})
 	}
 	clients.Wait()
-	eventually(t, "every link has ended", func() bool { return len(b.openLinks()) == 0 })
+	eventually(t, "every connection has ended", func() bool { return len(b.openConnections()) == 0 })
 	b.Close()
 	eventually(t, "every descriptor is closed", func() bool { return descriptors() <= before })
 }

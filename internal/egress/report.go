@@ -11,7 +11,7 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// Refusal is one destination that the sandbox asked for in vain.
+// Refusal is one destination that the sandbox was refused.
 type Refusal struct {
 	Host  string `json:"host"`
 	Port  uint16 `json:"port,omitempty"` // 0 when it was refused at the lookup
@@ -55,7 +55,7 @@ type caller struct {
 	process string
 }
 
-// reporter tells the audit log, and keeps the refusals for the summary.
+// reporter sends events to the audit log, and keeps the refusals for the summary.
 type reporter struct {
 	record func(audit.Event)
 

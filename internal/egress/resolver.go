@@ -25,15 +25,15 @@ const maxQuery = 1232
 // resolver answers the sandbox's DNS queries. It forwards none of their
 // bytes: only a canonical name that the policy allows is looked up outside.
 type resolver struct {
-	outside  *outside
+	router   *router
 	report   *reporter
 	lookups  chan struct{} // a token for each lookup in progress
 	ownNames func() map[string]bool
 
-	mu       sync.Mutex
-	asker    caller
-	askedAt  time.Time
-	unpaired []question
+	mu           sync.Mutex
+	lastClient   caller // the last process to connect to the resolver
+	lastClientAt time.Time
+	unpaired     []question // recent questions whose A or AAAA counterpart has not come
 }
 
 type question struct {
@@ -42,8 +42,8 @@ type question struct {
 	at   time.Time
 }
 
-func newResolver(outside *outside, report *reporter) *resolver {
-	return &resolver{outside: outside, report: report, lookups: make(chan struct{}, maxLookups), ownNames: sync.OnceValue(ownNames)}
+func newResolver(router *router, report *reporter) *resolver {
+	return &resolver{router: router, report: report, lookups: make(chan struct{}, maxLookups), ownNames: sync.OnceValue(ownNames)}
 }
 
 // ownNames are the names that the host gives to itself.
@@ -58,12 +58,12 @@ func ownNames() map[string]bool {
 	return own
 }
 
-// expect notes who connected to the resolver. A query does not say who sent
-// it, so it is put down to the latest of them.
-func (r *resolver) expect(by caller) {
+// noteClient records which process connected to the resolver. A query does not say
+// who sent it, so it is attributed to the last process that connected.
+func (r *resolver) noteClient(by caller) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.asker, r.askedAt = by, time.Now()
+	r.lastClient, r.lastClientAt = by, time.Now()
 }
 
 // attribute returns the likely sender of a question, and whether it is only
@@ -73,8 +73,8 @@ func (r *resolver) attribute(name string, kind dnsmessage.Type) (by caller, seco
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
-	if now.Sub(r.askedAt) < window {
-		by = r.asker
+	if now.Sub(r.lastClientAt) < window {
+		by = r.lastClient
 	}
 	if i := slices.IndexFunc(r.unpaired, func(q question) bool {
 		return q.name == name && q.kind != kind && now.Sub(q.at) < window
@@ -116,7 +116,7 @@ func (r *resolver) lookUp(ctx context.Context, q dnsmessage.Question, reply func
 	by, secondHalf := r.attribute(q.Name.String(), q.Type)
 	report := r.report
 	if secondHalf {
-		report = &reporter{}
+		report = &reporter{} // the first half has been logged
 	}
 	host, err := policy.ParseHost(q.Name.String())
 	if err != nil || host.Name == "" {
@@ -125,7 +125,7 @@ func (r *resolver) lookUp(ctx context.Context, q dnsmessage.Question, reply func
 		return
 	}
 	to := target{host: host}
-	rules := r.outside.rules.Load()
+	rules := r.router.rules.Load()
 	verdict := rules.Decide(host, policy.AnyPort)
 	// A name that the host gives itself means the sandbox, unless a grant leads through it to the host.
 	if host.Loopback() || r.ownNames()[host.Name] && !rules.Lists(host) {
@@ -133,7 +133,7 @@ func (r *resolver) lookUp(ctx context.Context, q dnsmessage.Question, reply func
 		return
 	}
 	if verdict.Decision != policy.Allowed {
-		// Resolvers retry other failures, or wait them out; this one they believe.
+		// Clients take NXDOMAIN as final. After any other failure they retry or wait.
 		report.denied(by, OpLookup, to, verdict)
 		reply(dnsmessage.RCodeNameError)
 		return
@@ -146,19 +146,19 @@ func (r *resolver) lookUp(ctx context.Context, q dnsmessage.Question, reply func
 		return
 	}
 	go func() {
-		code, standIn := r.lookUpOutside(ctx, by, to, report)
+		code, synthetic := r.lookUpOutside(ctx, by, to, report)
 		<-r.lookups
-		reply(code, standIn)
+		reply(code, synthetic)
 	}()
 }
 
 func (r *resolver) lookUpOutside(ctx context.Context, by caller, to target, report *reporter) (dnsmessage.RCode, netip.Addr) {
-	course, err := r.outside.plot(ctx, to)
-	if course.verdict.Decision != policy.Allowed {
-		report.denied(by, OpLookup, to, course.verdict)
+	plan, err := r.router.planDial(ctx, to)
+	if plan.verdict.Decision != policy.Allowed {
+		report.denied(by, OpLookup, to, plan.verdict)
 		return dnsmessage.RCodeNameError, netip.Addr{}
 	}
-	report.allowed(by, OpLookup, to, course.verdict)
+	report.allowed(by, OpLookup, to, plan.verdict)
 	if err != nil {
 		report.failed(by, to, err)
 		if dnsErr, ok := errors.AsType[*net.DNSError](err); ok && dnsErr.IsNotFound {
@@ -166,15 +166,15 @@ func (r *resolver) lookUpOutside(ctx context.Context, by caller, to target, repo
 		}
 		return dnsmessage.RCodeServerFailure, netip.Addr{}
 	}
-	standIn, ok := r.outside.names.standIn(to.host.Name)
+	synthetic, ok := r.router.names.syntheticAddr(to.host.Name)
 	if !ok {
 		report.refused(by, OpLookup, to, limitReached(maxNames, "names"))
 		return dnsmessage.RCodeServerFailure, netip.Addr{}
 	}
-	return dnsmessage.RCodeSuccess, standIn
+	return dnsmessage.RCodeSuccess, synthetic
 }
 
-// response holds those of addrs that are of the type that q asks for.
+// response builds a reply, with those of addrs that are of the type that q asks for.
 func response(query dnsmessage.Header, q *dnsmessage.Question, code dnsmessage.RCode, addrs ...netip.Addr) []byte {
 	message := dnsmessage.Message{Header: dnsmessage.Header{
 		ID: query.ID, OpCode: query.OpCode, RCode: code,

@@ -21,16 +21,16 @@ func packQuery(t testing.TB, name string, kind dnsmessage.Type) []byte {
 }
 
 // offlineResolver allows *.ok.test and tells asked of each lookup outside.
-func offlineResolver(t testing.TB, asked func(name string)) *resolver {
+func offlineResolver(t testing.TB, request func(name string)) *resolver {
 	rules, err := allowing("*.ok.test").Compile()
 	check(t, err)
-	o := &outside{names: newNames()}
-	o.rules.Store(rules)
-	o.names.lookup = func(_ context.Context, name string) ([]netip.Addr, error) {
-		asked(name)
+	r := &router{names: newNameTable()}
+	r.rules.Store(rules)
+	r.names.lookup = func(_ context.Context, name string) ([]netip.Addr, error) {
+		request(name)
 		return []netip.Addr{netip.MustParseAddr("203.0.113.1")}, nil
 	}
-	return newResolver(o, &reporter{})
+	return newResolver(r, &reporter{})
 }
 
 func answerOf(r *resolver, query []byte) []byte {
@@ -82,11 +82,11 @@ func TestLookupsAtOnceAreLimited(t *testing.T) {
 	}
 }
 
-func TestStandInsAreDistinct(t *testing.T) {
-	n, seen := newNames(), map[netip.Addr]bool{standInRange().Addr(): true}
+func TestSyntheticAddressesAreDistinct(t *testing.T) {
+	n, seen := newNameTable(), map[netip.Addr]bool{syntheticRange().Addr(): true}
 	for i := range maxNames {
-		addr, ok := n.standIn(fmt.Sprint(i))
-		if name, _ := n.behind(addr); !ok || seen[addr] || !standInRange().Contains(addr) || name != fmt.Sprint(i) {
+		addr, ok := n.syntheticAddr(fmt.Sprint(i))
+		if name, _ := n.nameOf(addr); !ok || seen[addr] || !syntheticRange().Contains(addr) || name != fmt.Sprint(i) {
 			t.Fatalf("name %d got %v, which stands for %q", i, addr, name)
 		}
 		seen[addr] = true

@@ -280,7 +280,7 @@ func (b *box) dial(address string) (*net.TCPConn, error) {
 }
 
 func (b *box) announceOn(conn syscall.Conn, address string) {
-	check(b.t, control(conn, func(fd int) error {
+	check(b.t, withFD(conn, func(fd int) error {
 		b.ConnectingOn(os.Getpid(), fd, "client", netip.MustParseAddrPort(address))
 		return nil
 	}))

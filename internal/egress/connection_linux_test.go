@@ -99,9 +99,9 @@ func TestSlowPeersHoldUpNobodyElse(t *testing.T) {
 		stalled = append(stalled, b.mustDial("api.test:80"))
 	}
 	eventually(t, "every pipe is held", func() bool {
-		b.pumps.mu.Lock()
-		defer b.pumps.mu.Unlock()
-		return b.pumps.open == maxPipes && len(b.pumps.idle) == 0
+		b.copier.mu.Lock()
+		defer b.copier.mu.Unlock()
+		return b.copier.open == maxPipes && len(b.copier.idle) == 0
 	})
 	wantEcho(t, b.mustDial("api.test:443"))
 
@@ -125,7 +125,7 @@ func TestUrgentDataDoesNotEndAStream(t *testing.T) {
 	serve(t, listen(t, ":80"), echo)
 	conn := newBox(t, allowing("api.test")).mustDial("api.test:80")
 	wantEcho(t, conn)
-	check(t, control(conn, func(fd int) error { return unix.Sendto(fd, []byte("!"), unix.MSG_OOB, nil) }))
+	check(t, withFD(conn, func(fd int) error { return unix.Sendto(fd, []byte("!"), unix.MSG_OOB, nil) }))
 	wantEcho(t, conn)
 }
 

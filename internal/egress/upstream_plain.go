@@ -18,9 +18,9 @@ var errNotHTTP = errors.New("the proxy refuses a tunnel to this port, and this i
 // forward passes one plain HTTP request to a proxy that refuses tunnels. The
 // proxy would take a second request to any host, so the request is rebuilt,
 // its body framed again, and nothing after it is sent.
-func (p proxy) forward(ctx context.Context, client socket, to target) error {
-	const patience = 2 * time.Second // in which the client has to speak first
-	_ = client.SetReadDeadline(time.Now().Add(patience))
+func (p upstreamProxy) forward(ctx context.Context, client socket, to target) error {
+	const headTimeout = 2 * time.Second // in another protocol, the client may be waiting for the server to speak
+	_ = client.SetReadDeadline(time.Now().Add(headTimeout))
 	request, err := readRequest(client)
 	if err != nil || !isForwardable(request) {
 		return errNotHTTP
@@ -72,7 +72,7 @@ func sendToProxy(conn io.Writer, request *http.Request) error {
 
 // relayResponse withholds an error page when there is a password, because
 // some proxies quote the request's headers in theirs.
-func (p proxy) relayResponse(client io.Writer, response io.Reader) error {
+func (p upstreamProxy) relayResponse(client io.Writer, response io.Reader) error {
 	for {
 		head, status, err := readResponse(response)
 		if err != nil {

@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// pumps moves bytes between sockets.
-type pumps struct{}
+// copier moves bytes between sockets.
+type copier struct{}
 
-func (*pumps) close() {}
+func (*copier) close() {}
 
-// pump copies until src ends, which is not an error.
-func (*pumps) pump(dst, src socket) error {
+// copy copies until src ends, which is not an error.
+func (*copier) copy(dst, src socket) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := src.Read(buffer)
@@ -23,7 +23,8 @@ func (*pumps) pump(dst, src socket) error {
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

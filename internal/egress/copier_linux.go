@@ -19,9 +19,9 @@ const (
 	bufferSize = 16 << 10
 )
 
-// pumps moves bytes between sockets. An idle connection holds neither a pipe
-// nor a buffer, which io.Copy cannot offer.
-type pumps struct {
+// copier copies bytes between sockets, with pipes and buffers that all connections
+// share. Unlike with io.Copy, an idle connection holds neither.
+type copier struct {
 	buffers sync.Pool
 
 	mu     sync.Mutex
@@ -32,7 +32,7 @@ type pumps struct {
 
 type pipe struct{ read, write int }
 
-func (p *pumps) takePipe() *pipe {
+func (p *copier) takePipe() *pipe {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := len(p.idle) - 1; last >= 0 {
@@ -50,7 +50,7 @@ func (p *pumps) takePipe() *pipe {
 }
 
 // returnPipe never keeps a pipe that still holds one connection's bytes.
-func (p *pumps) returnPipe(used *pipe, empty bool) {
+func (p *copier) returnPipe(used *pipe, empty bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if empty && !p.closed {
@@ -62,7 +62,7 @@ func (p *pumps) returnPipe(used *pipe, empty bool) {
 	p.open--
 }
 
-func (p *pumps) close() {
+func (p *copier) close() {
 	p.mu.Lock()
 	idle := p.idle
 	p.idle, p.closed = nil, true
@@ -72,63 +72,67 @@ func (p *pumps) close() {
 	}
 }
 
-// load is bytes on their way, in a pipe or else in a buffer.
-type load struct {
+// chunk is bytes that have been read and are yet to be written. They are in a pipe, or else in a buffer.
+type chunk struct {
 	pipe       *pipe
 	buffer     *[bufferSize]byte
 	size, sent int
 }
 
-func (p *pumps) fill(fd int) (l load, err error) {
-	if l.pipe = p.takePipe(); l.pipe != nil {
-		size, err := unix.Splice(fd, nil, l.pipe.write, nil, pipeSize, unix.SPLICE_F_NONBLOCK)
-		l.size = max(int(size), 0)
+// read takes what is waiting on fd. The caller must release the chunk, even after an error.
+func (p *copier) read(fd int) (data chunk, err error) {
+	data.pipe = p.takePipe()
+	if data.pipe != nil {
+		size, err := unix.Splice(fd, nil, data.pipe.write, nil, pipeSize, unix.SPLICE_F_NONBLOCK)
+		data.size = max(int(size), 0)
 		if size > 0 || err != nil && !errors.Is(err, unix.EAGAIN) {
-			return l, err
+			return data, err
 		}
 		// Splice also stops at urgent data, which only a read steps over.
-		p.release(l)
-		l.pipe = nil
+		p.release(data)
+		data.pipe = nil
 	}
-	if l.buffer, _ = p.buffers.Get().(*[bufferSize]byte); l.buffer == nil {
-		l.buffer = new([bufferSize]byte)
+	data.buffer, _ = p.buffers.Get().(*[bufferSize]byte)
+	if data.buffer == nil {
+		data.buffer = new([bufferSize]byte)
 	}
-	size, err := unix.Read(fd, l.buffer[:])
-	if l.size = max(size, 0); err == nil && size == 0 {
+	size, err := unix.Read(fd, data.buffer[:])
+	data.size = max(size, 0)
+	if err == nil && size == 0 {
 		err = io.EOF
 	}
-	return l, err
+	return data, err
 }
 
-func (l *load) drain(fd int) error {
-	for l.sent < l.size {
+func (data *chunk) writeTo(fd int) error {
+	for data.sent < data.size {
 		var sent int
 		var err error
-		if l.pipe != nil {
+		if data.pipe != nil {
 			var spliced int64
-			spliced, err = unix.Splice(l.pipe.read, nil, fd, nil, l.size-l.sent, unix.SPLICE_F_NONBLOCK)
+			spliced, err = unix.Splice(data.pipe.read, nil, fd, nil, data.size-data.sent, unix.SPLICE_F_NONBLOCK)
 			sent = int(spliced)
 		} else {
-			sent, err = unix.Write(fd, l.buffer[l.sent:l.size])
+			sent, err = unix.Write(fd, data.buffer[data.sent:data.size])
 		}
 		if err != nil {
 			return err
 		}
-		l.sent += sent
+		data.sent += sent
 	}
 	return nil
 }
 
-func (p *pumps) release(l load) {
-	if l.pipe != nil {
-		p.returnPipe(l.pipe, l.sent == l.size)
+func (p *copier) release(data chunk) {
+	if data.pipe != nil {
+		p.returnPipe(data.pipe, data.sent == data.size)
 	} else {
-		p.buffers.Put(l.buffer)
+		p.buffers.Put(data.buffer)
 	}
 }
 
-// pump copies until src ends, which is not an error.
-func (p *pumps) pump(dst, src syscall.Conn) error {
+// copy copies until src ends, which is not an error.
+func (p *copier) copy(dst, src syscall.Conn) error {
 	from, err := src.SyscallConn()
 	if err != nil {
 		return err
@@ -137,16 +141,17 @@ func (p *pumps) pump(dst, src syscall.Conn) error {
 	if err != nil {
 		return err
 	}
-	var l load
+	var data chunk
 	var result error
 	fill := func(fd uintptr) bool {
-		if l, result = p.fill(int(fd)); result != nil {
-			p.release(l)
+		data, result = p.read(int(fd))
+		if result != nil {
+			p.release(data)
 		}
 		return !errors.Is(result, unix.EAGAIN)
 	}
 	drain := func(fd uintptr) bool {
-		result = l.drain(int(fd))
+		result = data.writeTo(int(fd))
 		return !errors.Is(result, unix.EAGAIN)
 	}
 	for {
@@ -155,14 +160,16 @@ func (p *pumps) pump(dst, src syscall.Conn) error {
 		}
 		if errors.Is(result, io.EOF) {
 			return nil
-		} else if result != nil {
+		}
+		if result != nil {
 			return result
 		}
 		err := to.Write(drain)
-		p.release(l)
+		p.release(data)
 		if err != nil {
 			return err
-		} else if result != nil {
+		}
+		if result != nil {
 			return writeError{result}
 		}
 	}
@@ -173,7 +180,7 @@ func (p *pumps) pump(dst, src syscall.Conn) error {
 func awaitSent(conn socket, deadline time.Time) {
 	for time.Now().Before(deadline) {
 		unsent := 0
-		err := control(conn, func(fd int) (err error) {
+		err := withFD(conn, func(fd int) (err error) {
 			if _, err = unix.Getpeername(fd); err == nil {
 				unsent, err = unix.IoctlGetInt(fd, unix.SIOCOUTQNSD)
 			}

@@ -18,59 +18,59 @@ const (
 	keepAlive = time.Minute
 )
 
-// outside decides about destinations and reaches them on the host's network.
-type outside struct {
+// router decides whether a destination is allowed, and how to reach it from the host.
+type router struct {
 	rules   atomic.Pointer[policy.NetRules]
-	names   *names
-	proxies proxies
+	names   *nameTable
+	proxies proxySettings
 }
 
-// course is a permitted way to a target.
-type course struct {
+// dialPlan is the policy's verdict on a target and, if the target is allowed, how to reach it.
+type dialPlan struct {
 	verdict policy.Verdict
 	addrs   []netip.Addr // all of them permitted; may be empty with a proxy
 	proxied bool
 }
 
-// plot decides about a target and, only if it is allowed, resolves it. A
-// refusal is in the verdict; an error is the resolver's.
-func (o *outside) plot(ctx context.Context, to target) (course, error) {
-	rules := o.rules.Load()
-	c := course{verdict: rules.Decide(to.host, to.port)}
-	if c.verdict.Decision != policy.Allowed {
-		return c, nil
+// planDial checks a target against the policy and, only if it is allowed, resolves it.
+// A refusal is in the plan's verdict. An error comes from the host's resolver.
+func (r *router) planDial(ctx context.Context, to target) (dialPlan, error) {
+	rules := r.rules.Load()
+	plan := dialPlan{verdict: rules.Decide(to.host, to.port)}
+	if plan.verdict.Decision != policy.Allowed {
+		return plan, nil
 	}
-	c.proxied = o.proxies.forTarget(to) != ""
-	addrs, err := o.addresses(ctx, to.host, c.proxied)
+	plan.proxied = r.proxies.forTarget(to) != ""
+	addrs, err := r.addresses(ctx, to.host, plan.proxied)
 	if err != nil {
-		return c, err
+		return plan, err
 	}
-	refusal := c.verdict
+	refusal := plan.verdict
 	for _, addr := range addrs {
 		if verdict := rules.DecideResolved(to.host, addr, to.port); verdict.Decision == policy.Allowed {
-			c.addrs = append(c.addrs, addr.Unmap())
+			plan.addrs = append(plan.addrs, addr.Unmap())
 		} else {
 			refusal = verdict
 		}
 	}
 	// A proxy picks the address itself, so all of them have to be permitted.
-	if len(c.addrs) == 0 || c.proxied {
-		c.verdict = refusal
+	if len(plan.addrs) == 0 || plan.proxied {
+		plan.verdict = refusal
 	}
-	if c.proxied && slices.ContainsFunc(c.addrs, netip.Addr.IsLoopback) {
-		c.proxied = false // to the proxy, that address would mean itself
+	if plan.proxied && slices.ContainsFunc(plan.addrs, netip.Addr.IsLoopback) {
+		plan.proxied = false // to the proxy, that address would mean itself
 	}
-	return c, nil
+	return plan, nil
 }
 
-func (o *outside) addresses(ctx context.Context, host policy.Host, proxied bool) ([]netip.Addr, error) {
+func (r *router) addresses(ctx context.Context, host policy.Host, proxied bool) ([]netip.Addr, error) {
 	if host.Name == "" {
 		return []netip.Addr{host.Addr}, nil
 	}
 	if proxied {
-		return o.names.tryResolve(ctx, host.Name), nil
+		return r.names.tryResolve(ctx, host.Name), nil
 	}
-	return o.names.resolve(ctx, host.Name)
+	return r.names.resolve(ctx, host.Name)
 }
 
 // dialAny races the addresses in order, each with a head start on the next.
@@ -96,17 +96,21 @@ func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn
 			conn.Close()
 		}
 	}
-	for waiting, failures := alternateFamilies(addrs), 0; ; {
+	waiting := alternateFamilies(addrs)
+	failures := 0
+	for {
 		var headStart <-chan time.Time
 		if len(waiting) > 0 {
 			go attempt(waiting[0])
-			waiting, headStart = waiting[1:], time.After(nextAddrDelay)
+			waiting = waiting[1:]
+			headStart = time.After(nextAddrDelay)
 		}
 		select {
 		case conn := <-won:
 			return conn, nil
 		case err := <-failed:
-			if failures++; failures == len(addrs) {
+			failures++
+			if failures == len(addrs) {
 				return nil, err
 			}
 		case <-headStart:
