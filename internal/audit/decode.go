@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// decode reads one line. Nearly all are as AppendJSON wrote them, and are cut
-// at their keys several times faster than encoding/json would read them.
+// decode parses one line. Nearly all lines are exactly as AppendJSON wrote them, and
+// decodeFast reads those several times faster than encoding/json would.
 func decode(line []byte) (Event, bool) {
-	if event, ok := decodeOwn(string(line)); ok {
+	if event, ok := decodeFast(string(line)); ok {
 		return event, true
 	}
 	var event Event
@@ -17,10 +17,10 @@ func decode(line []byte) (Event, bool) {
 	return event, err == nil && event.Kind != ""
 }
 
-func decodeOwn(line string) (Event, bool) {
-	c := cursor{rest: line, escape: strings.IndexByte(line, '\\')}
-	if c.escape >= 0 {
-		c.escape = len(line) - c.escape
+func decodeFast(line string) (Event, bool) {
+	c := cursor{rest: line, firstEscape: strings.IndexByte(line, '\\')}
+	if c.firstEscape >= 0 {
+		c.firstEscape = len(line) - c.firstEscape
 	}
 	when, err := time.Parse(time.RFC3339, c.text(`{"time":"`))
 	event := Event{
@@ -49,9 +49,9 @@ func decodeOwn(line string) (Event, bool) {
 
 // cursor takes a line apart from the left.
 type cursor struct {
-	rest   string
-	escape int // how far from the end the first backslash is, or -1
-	failed bool
+	rest        string
+	firstEscape int // how far from the end the first backslash is, or -1
+	failed      bool
 }
 
 func (c *cursor) skip(prefix string) (found bool) {
@@ -60,12 +60,16 @@ func (c *cursor) skip(prefix string) (found bool) {
 }
 
 func (c *cursor) number(key string) (value int64) {
-	const longest = 18
-	found, digits := c.skip(key), 0
+	const limit = 18
+	found := c.skip(key)
+	digits := 0
 	for ; digits < len(c.rest) && c.rest[digits]-'0' <= 9; digits++ {
 		value = 10*value + int64(c.rest[digits]-'0')
 	}
-	c.rest, c.failed = c.rest[digits:], c.failed || !found || digits == 0 || digits > longest
+	c.rest = c.rest[digits:]
+	if !found || digits == 0 || digits > limit {
+		c.failed = true
+	}
 	return value
 }
 
@@ -77,7 +81,7 @@ func (c *cursor) text(key string) (value string) {
 		c.failed = true
 		return ""
 	}
-	if len(c.rest)-end >= c.escape || strings.IndexByte(c.rest[:end], '\\') < 0 {
+	if len(c.rest)-end >= c.firstEscape || strings.IndexByte(c.rest[:end], '\\') < 0 {
 		value, c.rest = c.rest[:end], c.rest[end:]
 		return value
 	}
@@ -87,9 +91,11 @@ func (c *cursor) text(key string) (value string) {
 		if b == '"' {
 			c.rest = c.rest[i:]
 			return string(plain)
-		} else if b == '\\' {
+		}
+		if b == '\\' {
 			i++
-			if b = c.rest[i]; b == 'n' {
+			b = c.rest[i]
+			if b == 'n' {
 				b = '\n'
 			} else if b != '"' && b != '\\' {
 				break

@@ -15,7 +15,7 @@ const (
 	maxField  = 1 << 10
 )
 
-// gapMark is white space that only a gap's line has. Every search must also
+// gapMark is white space that only a Gap event's line has. Every search must also
 // look for gaps, and one byte is found many times faster than a word.
 const gapMark = '\t'
 
@@ -24,7 +24,7 @@ func appendTime(line []byte, when time.Time) []byte {
 	line = when.UTC().AppendFormat(line, time.RFC3339)
 	dot := len(line) - len("Z")
 	line = strconv.AppendInt(line[:dot], int64(1e6+when.Nanosecond()/1e3), 10)
-	line[dot] = '.'
+	line[dot] = '.' // replaces the leading 1, which kept the zeros after it
 	return append(line, 'Z')
 }
 
@@ -85,7 +85,8 @@ func appendEscaped(line []byte, untrusted string) []byte {
 	for i := 0; i < len(untrusted); {
 		plain := plainPrefix(untrusted[i:])
 		line = append(line, untrusted[i:i+plain]...)
-		if i += plain; i == len(untrusted) {
+		i += plain
+		if i == len(untrusted) {
 			break
 		}
 		c := untrusted[i]

@@ -1,4 +1,17 @@
-// Package audit keeps a session's append-only record of what the sandbox did.
+// Package audit keeps a session's append-only log of what the sandbox did: its
+// file accesses, programs, network connections and MCP calls.
+//
+// The log is a file with one [Event] a line, in JSON. Writers call [Open] and
+// [Log.Record], and several processes may append at once. Secrets in command
+// lines and MCP calls are redacted. Events that cannot be written are counted,
+// and a [Gap] event marks their place.
+//
+// [Read] and [Follow] visit the events that a [Filter] selects. A [Search] counts
+// them and pages through them. [AppendText], [AppendCSV], [AppendPipe] and
+// [AppendJSON] format an event, and escape what came from the sandbox.
+//
+// A log can reach hundreds of megabytes. So lines are encoded and decoded by
+// hand, and readers search the raw bytes before they decode a line.
 package audit
 
 import "time"
@@ -53,6 +66,6 @@ type Event struct {
 	Alert   bool      `json:"alert"`
 	Dropped int       `json:"dropped,omitempty"` // of a Gap: how many events are missing
 	Parent  int       `json:"parent,omitempty"`  // of an exec: the nearest ancestor that has an exec event
-	// Span stands for a step that has no number yet: see Log.Number. Readers get the Step instead.
+	// Span identifies a step that has no number yet: see Log.Number. Readers get the Step instead.
 	Span int64 `json:"span,omitempty"`
 }

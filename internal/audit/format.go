@@ -12,7 +12,7 @@ import (
 // CSVHeader names the columns of AppendCSV.
 const CSVHeader = "time,session,step,pid,process,kind,op,target,verdict,rule,alert\n"
 
-// AppendCSV appends the event as one row, in which no cell is a formula to a spreadsheet.
+// AppendCSV appends the event as one row. A cell that a spreadsheet would run as a formula gets a leading apostrophe.
 func AppendCSV(row []byte, event Event) []byte {
 	row = appendTime(row, event.Time)
 	for _, cell := range []string{
@@ -88,12 +88,14 @@ func pad(line []byte, start, width int) []byte {
 	return append(line, "         "[:max(start+len("  ")+width-len(line), 0)]...)
 }
 
-// escape is text.Escape, quick for what needs none.
+// escape is text.Escape, with a fast path for text that needs no escaping.
 func escape(untrusted string) string {
 	for rest := untrusted; ; rest = rest[1:] {
-		if rest = rest[plainPrefix(rest):]; rest == "" {
+		rest = rest[plainPrefix(rest):]
+		if rest == "" {
 			return untrusted
-		} else if rest[0] != '"' && rest[0] != '\\' {
+		}
+		if rest[0] != '"' && rest[0] != '\\' {
 			return text.Escape(untrusted)
 		}
 	}

@@ -37,7 +37,7 @@ type Log struct {
 	closed   bool
 	rules    Rules
 	dropped  int
-	reported int   // how many of dropped the file tells of
+	reported int   // how many of the dropped events are in a Gap event
 	cause    error // of the latest drop
 }
 
@@ -62,7 +62,7 @@ func (l *Log) Record(event Event) {
 	if !event.Alert && matchesAny(l.rules.ignore, event) {
 		return
 	}
-	l.buffer = AppendJSON(l.buffer, l.complete(event))
+	l.buffer = AppendJSON(l.buffer, l.prepare(event))
 	l.buffered++
 	switch {
 	case l.closed:
@@ -74,23 +74,24 @@ func (l *Log) Record(event Event) {
 	}
 }
 
-// Miss counts an event that could not be made out.
+// Miss counts an event as dropped, for a caller that could not read its details.
 func (l *Log) Miss(cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dropped, l.cause = l.dropped+1, cause
+	l.dropped++
+	l.cause = cause
 	if l.dropped >= 2*l.reported {
 		l.reportGap()
 	}
 }
 
-func (l *Log) complete(event Event) Event {
+func (l *Log) prepare(event Event) Event {
 	if event.Time.IsZero() {
 		event.Time = time.Now()
 	}
 	event.Session = l.session
 	if event.Kind == Process || event.Kind == MCP {
-		// Redacting first keeps a cut from hiding what marks a secret.
+		// Redact before the final cut, which could remove the text that identifies a secret.
 		event.Target = Redact(clip(event.Target, 2*maxTarget))
 	}
 	event.Target = clip(event.Target, maxTarget)
@@ -151,7 +152,7 @@ func (l *Log) reportGap() {
 	if missing == 0 {
 		return
 	}
-	gap := l.complete(Event{Kind: Gap, Op: "dropped", Target: text.Count(missing, "event"), Rule: l.cause.Error(), Dropped: missing})
+	gap := l.prepare(Event{Kind: Gap, Op: "dropped", Target: text.Count(missing, "event"), Rule: l.cause.Error(), Dropped: missing})
 	if l.write(AppendJSON(nil, gap), 2*MaxSize) == nil {
 		l.reported = l.dropped
 	}

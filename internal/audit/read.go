@@ -26,20 +26,21 @@ type Filter struct {
 	Text   string
 	Alerts bool
 
-	steps steps
+	steps stepIndex
 }
 
-// numbered returns the filter with what it must know of the log's steps, for scan.
-func (f Filter) numbered(path string) (_ Filter, err error) {
+// withSteps returns the filter with the log's step numbers loaded, which scan needs.
+func (f Filter) withSteps(path string) (_ Filter, err error) {
 	f.steps, err = readSteps(path)
 	return f, err
 }
 
-// mayMatch rules out, without decoding them, most lines that needles cannot.
+// mayMatch checks a raw line's step and kinds, for which there are no needles. It may let through a line that does not match.
 func (f Filter) mayMatch(line []byte) bool {
-	if f.Step != nil && !f.steps.mayBe(*f.Step, line) {
+	if f.Step != nil && !f.steps.mayBeInStep(*f.Step, line) {
 		return false
-	} else if len(f.Kinds) < 2 {
+	}
+	if len(f.Kinds) < 2 {
 		return true
 	}
 	_, rest, _ := bytes.Cut(line, []byte(`kind":"`))
@@ -49,16 +50,20 @@ func (f Filter) mayMatch(line []byte) bool {
 
 // Matches reports whether the filter selects the event.
 func (f Filter) Matches(event Event) bool {
+	switch {
+	case event.Kind == Gap:
+		return true
+	case len(f.Kinds) > 0 && !slices.Contains(f.Kinds, event.Kind),
+		f.Denied && event.Verdict != Denied,
+		f.Alerts && !event.Alert,
+		f.Step != nil && event.Step != *f.Step:
+		return false
+	}
 	contains := func(field string) bool { return strings.Contains(field, f.Text) }
-	return event.Kind == Gap ||
-		(len(f.Kinds) == 0 || slices.Contains(f.Kinds, event.Kind)) &&
-			(!f.Denied || event.Verdict == Denied) &&
-			(!f.Alerts || event.Alert) &&
-			(f.Step == nil || event.Step == *f.Step) &&
-			(contains(event.Target) || contains(event.Process) || contains(event.Op) || contains(event.Rule))
+	return contains(event.Target) || contains(event.Process) || contains(event.Op) || contains(event.Rule)
 }
 
-// needles are bytes that the line of any selected event holds, the likely rarest first.
+// needles returns byte strings that the line of every selected event contains. The one likely to be rarest comes first.
 func (f Filter) needles() (needles [][]byte) {
 	if f.Text != "" {
 		needles = append(needles, appendEscaped(nil, f.Text))
@@ -95,11 +100,13 @@ func Read(path string, offset int64, filter Filter, visit func(Event) error) (ne
 		return offset, err
 	}
 	defer file.Close()
-	if filter, err = filter.numbered(path); err != nil {
+	if filter, err = filter.withSteps(path); err != nil {
 		return offset, err
 	}
 	// Decoding takes about as long as a visit, so the next block is decoded meanwhile.
-	batches, spare, stop := make(chan []Event, 1), make(chan []Event, 3), make(chan struct{})
+	batches := make(chan []Event, 1)
+	spare := make(chan []Event, 3) // visited batches, for reuse
+	stop := make(chan struct{})
 	var readErr error
 	go func() {
 		defer close(batches)
@@ -171,11 +178,13 @@ func scan(lines []byte, needles [][]byte, filter Filter, visit func(Event) error
 		}
 		var line []byte
 		line, lines, _ = bytes.Cut(lines, []byte{'\n'})
-		if slices.ContainsFunc(needles, func(needle []byte) bool { return !bytes.Contains(line, needle) }) || !hasGap && !filter.mayMatch(line) {
+		lacksNeedle := slices.ContainsFunc(needles, func(needle []byte) bool { return !bytes.Contains(line, needle) })
+		if lacksNeedle || !hasGap && !filter.mayMatch(line) {
 			continue
 		}
 		event, ok := decode(line)
-		if event = filter.steps.number(event); ok && filter.Matches(event) {
+		event = filter.steps.fillStep(event)
+		if ok && filter.Matches(event) {
 			if err := visit(event); err != nil {
 				return err
 			}
@@ -191,13 +200,13 @@ func Follow(ctx context.Context, path string, filter Filter, visit func(Event) e
 	var seen fs.FileInfo
 	for {
 		// A session that was pruned and started again has a new log.
-		if info, err := os.Stat(path); err != nil || seen == nil || !os.SameFile(seen, info) || info.Size() < offset {
-			offset, seen = 0, info
-		} else {
-			seen = info
+		info, err := os.Stat(path)
+		sameLog := err == nil && seen != nil && os.SameFile(seen, info)
+		if !sameLog || info.Size() < offset {
+			offset = 0
 		}
+		seen = info
 		if seen != nil && seen.Size() > offset {
-			var err error
 			if offset, err = Read(path, offset, filter, visit); err != nil {
 				return err
 			}

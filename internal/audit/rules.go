@@ -58,12 +58,14 @@ func (r rule) matches(event Event) bool {
 		return false
 	}
 	// A host's pattern covers its connections as well as its lookups.
-	if colon := strings.LastIndexByte(event.Target, ':'); r.kind == Network && colon > 0 && glob(r.pattern, event.Target[:colon]) {
+	colon := strings.LastIndexByte(event.Target, ':')
+	if r.kind == Network && colon > 0 && glob(r.pattern, event.Target[:colon]) {
 		return true
 	}
 	// A program's pattern covers it under whatever directory it was named.
-	if program, _, _ := strings.Cut(event.Target, " "); r.kind == Process && strings.Contains(program, "/") &&
-		glob(r.pattern, event.Target[strings.LastIndexByte(program, '/')+1:]) {
+	program, _, _ := strings.Cut(event.Target, " ")
+	slash := strings.LastIndexByte(program, '/')
+	if r.kind == Process && slash >= 0 && glob(r.pattern, event.Target[slash+1:]) {
 		return true
 	}
 	return glob(r.pattern, event.Target)

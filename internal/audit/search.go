@@ -17,7 +17,7 @@ type Search struct {
 	Total, Denied, Alerts, Dropped int
 	LastAlert                      Event
 	Timeline                       Timeline
-	// Numbered differs whenever events that were read before may have been given their step.
+	// Numbered changes whenever events that were already read may have got a step number.
 	Numbered int64
 
 	path   string
@@ -28,13 +28,13 @@ type Search struct {
 	blocks []searchedBlock
 }
 
-// A searchedBlock is whole lines of the log, of which the first selected one has the number first.
+// A searchedBlock is a range of whole lines in the log. first is the number of its first selected event.
 type searchedBlock struct {
 	from, to int64
 	first    int
 }
 
-// NewSearch selects the events that filter does and, unless it is nil, also.
+// NewSearch selects the events that match filter and, unless it is nil, the function also.
 func NewSearch(path string, filter Filter, also func(Event) bool) *Search {
 	return &Search{path: path, filter: filter, also: also}
 }
@@ -44,10 +44,11 @@ func (s *Search) Advance(budget time.Duration) (share float64, err error) {
 	info, err := os.Stat(s.path)
 	pruned := s.seen != nil && (err != nil || !os.SameFile(s.seen, info) || info.Size() < s.offset)
 	if numbered := End(stepsPath(s.path)); pruned || numbered != s.Numbered {
-		filter, err := s.filter.numbered(s.path)
+		filter, err := s.filter.withSteps(s.path)
 		if err != nil {
 			return 0, err
-		} else if pruned || filter.Step != nil {
+		}
+		if pruned || filter.Step != nil {
 			*s = *NewSearch(s.path, filter, s.also)
 		}
 		s.filter, s.Numbered = filter, numbered
@@ -71,9 +72,11 @@ func (s *Search) Advance(budget time.Duration) (share float64, err error) {
 		if whole == 0 && size == len(block) {
 			whole = size // no event is this long
 		}
-		if s.index(block[:whole]); size < len(block) || s.offset >= info.Size() {
+		s.index(block[:whole])
+		if size < len(block) || s.offset >= info.Size() {
 			return 1, nil
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			return float64(s.offset) / float64(info.Size()), nil
 		}
 	}
@@ -84,7 +87,7 @@ func (s *Search) index(lines []byte) {
 	s.offset = block.to
 	s.each(lines, s.count)
 	switch last := len(s.blocks) - 1; {
-	case s.Total == block.first:
+	case s.Total == block.first: // no event in the block is selected
 	case last >= 0 && block.to-s.blocks[last].from <= blockSize:
 		s.blocks[last].to = block.to
 	default:
@@ -102,23 +105,26 @@ func (s *Search) each(lines []byte, visit func(Event)) {
 }
 
 func (s *Search) count(event Event) {
-	span := s.Timeline.spanAt(event.Time)
+	bucket := s.Timeline.bucketAt(event.Time)
 	s.Total++
-	span.Events, span.End = span.Events+1, s.Total
+	bucket.Events++
+	bucket.End = s.Total
 	s.Dropped += event.Dropped
 	if event.Verdict == Denied {
 		s.Denied++
-		span.Denied++
+		bucket.Denied++
 	}
 	if event.Alert {
-		s.Alerts, s.LastAlert = s.Alerts+1, event
-		span.Alerts++
+		s.Alerts++
+		s.LastAlert = event
+		bucket.Alerts++
 	}
 }
 
 // Between returns the selected events whose numbers, counted from 0, are at least from and less than to.
 func (s *Search) Between(from, to int) (events []Event, err error) {
-	if from, to = max(from, 0), min(to, s.Total); from >= to {
+	from, to = max(from, 0), min(to, s.Total)
+	if from >= to {
 		return nil, nil
 	}
 	file, err := os.Open(s.path)
@@ -127,11 +133,13 @@ func (s *Search) Between(from, to int) (events []Event, err error) {
 	}
 	defer file.Close()
 	buffer := make([]byte, blockSize)
-	for _, block := range s.blocks[sort.Search(len(s.blocks), func(i int) bool { return s.blocks[i].first > from })-1:] {
+	start := sort.Search(len(s.blocks), func(i int) bool { return s.blocks[i].first > from }) - 1
+	for _, block := range s.blocks[start:] {
 		number, lines := block.first, buffer[:block.to-block.from]
 		if number >= to {
 			break
-		} else if _, err := file.ReadAt(lines, block.from); err != nil {
+		}
+		if _, err := file.ReadAt(lines, block.from); err != nil {
 			return nil, err
 		}
 		s.each(lines, func(event Event) {
@@ -144,18 +152,18 @@ func (s *Search) Between(from, to int) (events []Event, err error) {
 	return events, nil
 }
 
-// maxSpans is the most that a Timeline has. It is even.
-const maxSpans = 120
+// maxBuckets is the most buckets that a Timeline has. It is even, because they merge in pairs.
+const maxBuckets = 120
 
-// A Timeline counts events in spans of equal width, which doubles as time goes on.
+// A Timeline counts events in buckets of equal width, which doubles as time goes on.
 type Timeline struct {
 	Start time.Time     `json:"start"`
 	Width time.Duration `json:"width_ns"`
-	Spans []Span        `json:"spans"`
+	Spans []Bucket      `json:"spans"`
 }
 
-// Span is one bar of a Timeline.
-type Span struct {
+// Bucket is one bar of a Timeline.
+type Bucket struct {
 	Events int `json:"events"`
 	Denied int `json:"denied"`
 	Alerts int `json:"alerts"`
@@ -168,22 +176,22 @@ func (t Timeline) Clone() Timeline {
 	return t
 }
 
-func (t *Timeline) spanAt(when time.Time) *Span {
+func (t *Timeline) bucketAt(when time.Time) *Bucket {
 	if t.Spans == nil {
 		t.Start, t.Width = when, time.Second/64
 	}
 	// Writers flush in turns, and clocks are set back, so an event can be older than the first.
 	age := max(when.Sub(t.Start), 0)
-	for age/t.Width >= maxSpans {
-		wider := make([]Span, (len(t.Spans)+1)/2, maxSpans)
-		for i, span := range t.Spans {
+	for age/t.Width >= maxBuckets {
+		wider := make([]Bucket, (len(t.Spans)+1)/2, maxBuckets)
+		for i, bucket := range t.Spans {
 			w := &wider[i/2]
-			*w = Span{w.Events + span.Events, w.Denied + span.Denied, w.Alerts + span.Alerts, max(w.End, span.End)}
+			*w = Bucket{w.Events + bucket.Events, w.Denied + bucket.Denied, w.Alerts + bucket.Alerts, max(w.End, bucket.End)}
 		}
 		t.Spans, t.Width = wider, 2*t.Width
 	}
 	for len(t.Spans) <= int(age/t.Width) {
-		t.Spans = append(t.Spans, Span{})
+		t.Spans = append(t.Spans, Bucket{})
 	}
 	return &t.Spans[age/t.Width]
 }

@@ -47,12 +47,12 @@ func TestSearchPagesAGrowingLogAsReadDoes(t *testing.T) {
 		}
 	}
 	timeline, counted := search.Timeline, 0
-	for i, span := range timeline.Spans {
-		if counted += span.Events; span.Events > 0 && (span.End != counted || int(want[span.End-1].Time.Sub(timeline.Start)/timeline.Width) != i) {
-			t.Errorf("span %d is %+v after %d events", i, span, counted)
+	for i, bucket := range timeline.Spans {
+		if counted += bucket.Events; bucket.Events > 0 && (bucket.End != counted || int(want[bucket.End-1].Time.Sub(timeline.Start)/timeline.Width) != i) {
+			t.Errorf("span %d is %+v after %d events", i, bucket, counted)
 		}
 	}
-	if counted != len(want) || len(timeline.Spans) > maxSpans {
+	if counted != len(want) || len(timeline.Spans) > maxBuckets {
 		t.Errorf("the timeline has %d events in %d spans", counted, len(timeline.Spans))
 	}
 

@@ -18,8 +18,8 @@ import (
 
 const stepsVersion = 1
 
-// numbering is one line of that file.
-type numbering struct {
+// spanRecord is one line of the steps file: the span that ran from Span to Until became Step.
+type spanRecord struct {
 	Version int   `json:"version"`
 	Span    int64 `json:"span"`
 	Until   int64 `json:"until"`
@@ -30,7 +30,7 @@ func stepsPath(log string) string { return log + ".steps" }
 
 // Number says that a span, which ends now, was part of a step.
 func (l *Log) Number(span int64, step int) error {
-	line, err := json.Marshal(numbering{stepsVersion, span, time.Now().UnixMicro(), step})
+	line, err := json.Marshal(spanRecord{stepsVersion, span, time.Now().UnixMicro(), step})
 	if err != nil {
 		return err
 	}
@@ -43,13 +43,13 @@ func (l *Log) Number(span int64, step int) error {
 	return errors.Join(err, file.Close())
 }
 
-// steps are a log's numbered spans. The zero value has none.
-type steps struct {
+// stepIndex holds the step number of each span in a log. The zero value is empty.
+type stepIndex struct {
 	bySpan map[int64]int
-	ended  []numbering // in that order
+	ended  []spanRecord // in the order in which the spans ended
 }
 
-func readSteps(log string) (s steps, err error) {
+func readSteps(log string) (s stepIndex, err error) {
 	file, err := os.Open(stepsPath(log))
 	if errors.Is(err, fs.ErrNotExist) {
 		return s, nil
@@ -59,36 +59,37 @@ func readSteps(log string) (s steps, err error) {
 	defer file.Close()
 	s.bySpan = map[int64]int{}
 	for lines := bufio.NewScanner(file); lines.Scan(); {
-		var n numbering
+		var n spanRecord
 		if len(lines.Bytes()) > 0 && json.Unmarshal(lines.Bytes(), &n) == nil && n.Version == stepsVersion {
-			s.bySpan[n.Span], s.ended = n.Step, append(s.ended, n)
+			s.bySpan[n.Span] = n.Step
+			s.ended = append(s.ended, n)
 		}
 	}
 	return s, nil
 }
 
-// number replaces the event's span with its step, if it has one by now.
-func (s steps) number(event Event) Event {
+// fillStep replaces the event's span with its step, if it has one by now.
+func (s stepIndex) fillStep(event Event) Event {
 	if step, ok := s.bySpan[event.Span]; ok {
 		event.Step = step
 	} else if event.Kind == MCP && event.Span == 0 && event.Step == 0 {
-		event.Step = s.at(event.Time.UnixMicro())
+		event.Step = s.stepAt(event.Time.UnixMicro())
 	}
 	event.Span = 0
 	return event
 }
 
-// at finds the step for an event from outside the sandbox, which knows no span.
-func (s steps) at(when int64) int {
-	i, _ := slices.BinarySearchFunc(s.ended, when, func(n numbering, when int64) int { return int(n.Until - when) })
+// stepAt finds the step for an event from outside the sandbox, which knows no span.
+func (s stepIndex) stepAt(when int64) int {
+	i, _ := slices.BinarySearchFunc(s.ended, when, func(n spanRecord, when int64) int { return int(n.Until - when) })
 	if i < len(s.ended) && s.ended[i].Span <= when {
 		return s.ended[i].Step
 	}
 	return 0
 }
 
-// mayBe reports whether the event on a line can be of a step, from the two ends of the line alone.
-func (s steps) mayBe(step int, line []byte) bool {
+// mayBeInStep reports whether the event on a line can belong to step. It reads only the line's step and span.
+func (s stepIndex) mayBeInStep(step int, line []byte) bool {
 	var span int64
 	if colon := bytes.LastIndexByte(line, ':'); bytes.HasSuffix(line[:colon+1], []byte(`,"span":`)) {
 		span = leadingNumber(line[colon+1:])

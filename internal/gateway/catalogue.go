@@ -8,55 +8,55 @@ import (
 	"time"
 )
 
-// A catalogue holds the names that the server has listed. A hidden name is
-// refused by the gateway, so one that does not exist must be too: the
-// server's own words for it would tell the two apart.
+// A catalogue holds the names that the server has listed. The gateway refuses a
+// hidden name itself, so it must also refuse a name that does not exist.
+// Otherwise the client could tell the two apart by the wording of the error.
 type catalogue struct {
 	mutex sync.Mutex
-	names map[*kind]map[string]bool
-	// readOnly is the server's word on each tool. It decides only whether a call waits its turn.
+	names map[*listKind]map[string]bool
+	// readOnly is each tool's readOnlyHint. It is untrusted, and decides only whether a call waits for an earlier one.
 	readOnly map[string]bool
 }
 
-const mostNames = 100_000
+const maxNames = 100_000
 
-func (c *catalogue) add(k *kind, name string, readOnly bool) {
+func (c *catalogue) add(k *listKind, name string, readOnly bool) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.names[k] == nil {
 		c.names[k] = map[string]bool{}
 	}
-	if len(c.names[k]) < mostNames {
+	if len(c.names[k]) < maxNames {
 		c.names[k][name] = true
 	}
-	if k == tools && len(c.readOnly) < mostNames {
+	if k == tools && len(c.readOnly) < maxNames {
 		c.readOnly[name] = readOnly
 	}
 }
 
-func (c *catalogue) onlyReads(tool string) bool {
+func (c *catalogue) isReadOnly(tool string) bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	return c.readOnly[tool]
 }
 
-// forget follows a notification that a list has changed.
-func (c *catalogue) forget(notification string) {
+// invalidate drops the names of a list, if the notification says that the list has changed.
+func (c *catalogue) invalidate(notification string) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	for _, k := range kinds {
+	for _, k := range listKinds {
 		if notification == "notifications/"+k.policyKey+"/list_changed" {
 			delete(c.names, k)
 		}
 	}
 }
 
-func (c *catalogue) has(k *kind, name string) bool {
+func (c *catalogue) has(k *listKind, name string) bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if k == templates {
 		for template := range c.names[k] {
-			if fits(template, name) {
+			if matchesTemplate(template, name) {
 				return true
 			}
 		}
@@ -64,34 +64,35 @@ func (c *catalogue) has(k *kind, name string) bool {
 	return c.names[k][name]
 }
 
-func fits(template, uri string) bool {
+func matchesTemplate(template, uri string) bool {
 	if stem, _, _ := strings.Cut(template, "{"); !strings.HasPrefix(uri, stem) {
 		return false
 	}
-	pattern := expansions(template)
+	pattern := templatePattern(template)
 	return pattern != nil && pattern.MatchString(uri)
 }
 
 // exists reports whether one of the server's lists has a name. If the client
 // has not been through such a list, the gateway asks for it, on behalf of request.
-func (g *gateway) exists(request *message, name string, lists ...*kind) bool {
+func (g *gateway) exists(request *message, name string, lists ...*listKind) bool {
 	for _, k := range lists {
 		if g.catalogue.has(k, name) {
 			return true
 		}
 	}
 	for _, k := range lists {
-		if g.search(request, k, name) {
+		if g.searchServerList(request, k, name) {
 			return true
 		}
 	}
 	return false
 }
 
-func (g *gateway) search(request *message, k *kind, name string) bool {
-	deadline := time.NewTimer(g.patience)
+// searchServerList pages through one of the server's lists until it finds name.
+func (g *gateway) searchServerList(request *message, k *listKind, name string) bool {
+	deadline := time.NewTimer(g.timeout)
 	defer deadline.Stop()
-	var cursor value
+	var cursor rawJSON
 	for {
 		var params [][]byte
 		if cursor != nil {
@@ -102,7 +103,7 @@ func (g *gateway) search(request *message, k *kind, name string) bool {
 			meta := request.get(request.params, "_meta").with(nil, "progressToken")
 			params = append(params, fmt.Appendf(nil, `"_meta":%s`, meta))
 		}
-		own := &call{id: quote("escrow-" + rand.Text()), method: k.listMethod, answered: make(chan *message, 1), own: true}
+		own := &call{id: quote("escrow-" + rand.Text()), method: k.listMethod, answered: make(chan *message, 1), fromGateway: true}
 		if g.pending.add(own) != nil {
 			return false
 		}
@@ -116,11 +117,13 @@ func (g *gateway) search(request *message, k *kind, name string) bool {
 			return false
 		}
 		for item := range page.get(page.result, k.listKey).parts() {
-			if listed, _ := page.get(item, k.nameKey).text(); listed == name || k == templates && fits(listed, name) {
+			listed, _ := page.get(item, k.nameKey).text()
+			if listed == name || k == templates && matchesTemplate(listed, name) {
 				return true
 			}
 		}
-		if cursor = page.get(page.result, "nextCursor"); cursor.absent() || string(cursor) == `""` {
+		cursor = page.get(page.result, "nextCursor")
+		if cursor.absent() || string(cursor) == `""` {
 			return false
 		}
 	}

@@ -13,8 +13,11 @@ import (
 // that is in a sandbox. Most clients start a server with only a few variables,
 // and the gateway would then try to build a sandbox inside one.
 func RestoreSandboxVariables() {
-	const farthest = 8
-	for pid, n := os.Getppid(), 0; pid > 1 && n < farthest && os.Getenv(policy.FileVariable) == ""; pid, n = parentOf(pid), n+1 {
+	const maxAncestors = 8
+	for pid, n := os.Getppid(), 0; pid > 1 && n < maxAncestors; pid, n = parentOf(pid), n+1 {
+		if os.Getenv(policy.FileVariable) != "" {
+			return
+		}
 		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
 		if !bytes.Contains(environ, []byte(policy.FileVariable+"=")) {
 			continue

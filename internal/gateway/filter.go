@@ -10,8 +10,8 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// A kind is a family of names that a server lists.
-type kind struct {
+// A listKind is a family of names that a server lists.
+type listKind struct {
 	noun       string
 	listMethod string
 	listKey    string // of the array in the list's result
@@ -20,15 +20,15 @@ type kind struct {
 }
 
 var (
-	tools     = &kind{"tool", "tools/list", "tools", "name", "tools"}
-	prompts   = &kind{"prompt", "prompts/list", "prompts", "name", "prompts"}
-	resources = &kind{"resource", "resources/list", "resources", "uri", "resources"}
-	templates = &kind{"resource", "resources/templates/list", "resourceTemplates", "uriTemplate", "resources"}
+	tools     = &listKind{"tool", "tools/list", "tools", "name", "tools"}
+	prompts   = &listKind{"prompt", "prompts/list", "prompts", "name", "prompts"}
+	resources = &listKind{"resource", "resources/list", "resources", "uri", "resources"}
+	templates = &listKind{"resource", "resources/templates/list", "resourceTemplates", "uriTemplate", "resources"}
 
-	kinds = [...]*kind{tools, prompts, resources, templates}
+	listKinds = [...]*listKind{tools, prompts, resources, templates}
 )
 
-// Rules are one or more [mcp.NAME] tables. What passes must pass each.
+// Rules are one or more compiled [mcp.NAME] tables. A message must pass every table.
 type Rules struct {
 	name    string
 	tables  []policy.Server
@@ -37,15 +37,15 @@ type Rules struct {
 
 // Compile prepares the tables of the server name.
 func Compile(name string, tables ...policy.Server) (*Rules, error) {
-	r := &Rules{name, tables, map[string][]filter{}}
+	r := &Rules{name: name, tables: tables, filters: map[string][]filter{}}
 	for _, table := range tables {
-		for k, written := range map[*kind]policy.Filter{tools: table.Tools, prompts: table.Prompts, resources: table.Resources} {
+		for k, written := range map[*listKind]policy.Filter{tools: table.Tools, prompts: table.Prompts, resources: table.Resources} {
 			f := filter{all: written.All}
 			var err error
-			if f.allow, err = compileEntries(written.Allow, k == resources); err != nil {
+			if f.allow, err = compileNameSet(written.Allow, k == resources); err != nil {
 				return nil, err
 			}
-			if f.deny, err = compileEntries(written.Deny, k == resources); err != nil {
+			if f.deny, err = compileNameSet(written.Deny, k == resources); err != nil {
 				return nil, err
 			}
 			r.filters[k.policyKey] = append(r.filters[k.policyKey], f)
@@ -58,23 +58,24 @@ func (r *Rules) describe(key string, table int) string {
 	return "mcp." + r.name + "." + key + " (" + r.tables[table].Source + ")"
 }
 
-// hiding returns the rule that hides a name, or "".
-func (r *Rules) hiding(k *kind, name string) string {
+// hidingRule returns the rule that hides a name, or "".
+func (r *Rules) hidingRule(k *listKind, name string) string {
 	for i, f := range r.filters[k.policyKey] {
-		if !f.shows(name) || k == resources && f.restricts() && f.disguises(name) {
+		if !f.shows(name) || k == resources && f.restricts() && f.mayAliasHidden(name) {
 			return r.describe(k.policyKey, i)
 		}
 	}
 	return ""
 }
 
-// denies is hiding for the start of a name, which may yet become one that is allowed.
-func (r *Rules) denies(k *kind, name string) bool {
+// denies reports whether a deny list matches name. It ignores the allow lists, because
+// it is for a partial name, which may yet be completed to an allowed one.
+func (r *Rules) denies(k *listKind, name string) bool {
 	return slices.ContainsFunc(r.filters[k.policyKey], func(f filter) bool { return f.deny.match(name) })
 }
 
 // restricts reports whether any name of a kind can be hidden.
-func (r *Rules) restricts(k *kind) bool {
+func (r *Rules) restricts(k *listKind) bool {
 	return slices.ContainsFunc(r.filters[k.policyKey], filter.restricts)
 }
 
@@ -84,8 +85,8 @@ const (
 	elicitation = "elicitation"
 )
 
-// forbidding returns the rule that turns sampling or elicitation off, or "".
-func (r *Rules) forbidding(feature string) string {
+// forbiddingRule returns the rule that turns sampling or elicitation off, or "".
+func (r *Rules) forbiddingRule(feature string) string {
 	for i, table := range r.tables {
 		if feature == sampling && !table.Sampling || feature == elicitation && !table.Elicitation {
 			return r.describe(feature, i)
@@ -96,7 +97,7 @@ func (r *Rules) forbidding(feature string) string {
 
 type filter struct {
 	all         bool
-	allow, deny entries
+	allow, deny nameSet
 }
 
 func (f filter) restricts() bool { return !f.all || len(f.deny.names)+len(f.deny.patterns) > 0 }
@@ -105,9 +106,9 @@ func (f filter) shows(name string) bool {
 	return (f.all || f.allow.match(name)) && !f.deny.match(name)
 }
 
-// disguises reports whether a server could take uri for one that is hidden.
+// mayAliasHidden reports whether a server could take uri for one that is hidden.
 // Servers parse a URI before they look it up, each in its own way.
-func (f filter) disguises(uri string) bool {
+func (f filter) mayAliasHidden(uri string) bool {
 	if strings.ContainsFunc(uri, func(c rune) bool { return c < ' ' }) || strings.TrimSpace(uri) != uri {
 		return true
 	}
@@ -125,7 +126,8 @@ func (f filter) disguises(uri string) bool {
 	if authority, ok := strings.CutPrefix(rest, "//"); ok {
 		host, rest, _ = strings.Cut(authority, "/")
 	}
-	if host = strings.ToLower(host); scheme == "file" && host == "localhost" {
+	host = strings.ToLower(host)
+	if scheme == "file" && host == "localhost" {
 		host = ""
 	}
 	plain := scheme + "://" + host + strings.TrimSuffix(path.Clean("/"+rest), "/")
@@ -147,13 +149,14 @@ func unescape(uri string) string {
 	return strings.Join(parts, "")
 }
 
-type entries struct {
+// nameSet is a compiled allow or deny list.
+type nameSet struct {
 	names    map[string]bool
 	patterns []*regexp.Regexp
 }
 
-func compileEntries(written []string, uris bool) (entries, error) {
-	e := entries{names: map[string]bool{}}
+func compileNameSet(written []string, uris bool) (nameSet, error) {
+	e := nameSet{names: map[string]bool{}}
 	for _, entry := range written {
 		if source, ok := policy.FilterRegex(entry); ok {
 			pattern, err := regexp.Compile(`(?s)` + source)
@@ -164,9 +167,10 @@ func compileEntries(written []string, uris bool) (entries, error) {
 			e.patterns = append(e.patterns, pattern)
 			continue
 		}
-		if e.names[entry] = true; uris {
+		e.names[entry] = true
+		if uris {
 			e.names[unescape(entry)] = true
-			if pattern := expansions(entry); pattern != nil {
+			if pattern := templatePattern(entry); pattern != nil {
 				e.patterns = append(e.patterns, pattern)
 			}
 		}
@@ -174,15 +178,15 @@ func compileEntries(written []string, uris bool) (entries, error) {
 	return e, nil
 }
 
-func (e entries) match(name string) bool {
+func (e nameSet) match(name string) bool {
 	return e.names[name] || slices.ContainsFunc(e.patterns, func(pattern *regexp.Regexp) bool {
 		span := pattern.FindStringIndex(name)
 		return span != nil && span[1]-span[0] == len(name)
 	})
 }
 
-// expansions matches the URIs that an RFC 6570 template stands for. It is nil for what is no template.
-func expansions(template string) *regexp.Regexp {
+// templatePattern matches the URIs that an RFC 6570 template expands to. It is nil if the text is not a template.
+func templatePattern(template string) *regexp.Regexp {
 	source, rest := `(?s)^`, template
 	for {
 		literal, after, _ := strings.Cut(rest, "{")

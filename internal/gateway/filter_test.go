@@ -19,7 +19,7 @@ func TestHiding(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, c := range []struct {
-		k             *kind
+		k             *listKind
 		shown, hidden []string
 	}{
 		{tools, []string{"get", "get_a", "list", "a.b", "x.y"}, []string{"get_secret", "forget_a", "lists", "list\n", "axb", "GET", ""}},
@@ -35,12 +35,12 @@ func TestHiding(t *testing.T) {
 			}},
 	} {
 		for _, name := range c.shown {
-			if rule := rules.hiding(c.k, name); rule != "" {
+			if rule := rules.hidingRule(c.k, name); rule != "" {
 				t.Errorf("%s: %q is hidden", c.k.listKey, name)
 			}
 		}
 		for _, name := range c.hidden {
-			if rules.hiding(c.k, name) == "" {
+			if rules.hidingRule(c.k, name) == "" {
 				t.Errorf("%s: %q is shown", c.k.listKey, name)
 			}
 		}
@@ -52,7 +52,7 @@ func TestEveryTableMustAllow(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := [...]string{rules.hiding(tools, "a"), rules.hiding(tools, "b"), rules.hiding(tools, "c"), rules.forbidding(sampling)}
+	got := [...]string{rules.hidingRule(tools, "a"), rules.hidingRule(tools, "b"), rules.hidingRule(tools, "c"), rules.forbiddingRule(sampling)}
 	if want := [...]string{"mcp.s.tools (one)", "mcp.s.tools (two)", "", "mcp.s.sampling (two)"}; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -27,7 +27,7 @@ func readFrames(stream io.Reader, limit int, handle func(frame)) {
 			line = append(line, lines.next()...)
 		}
 		if len(line) > limit {
-			lines.skip(line, handle)
+			lines.skipLongLine(line, handle)
 		} else if len(bytes.Trim(line, whitespace)) > 0 {
 			handle(frame{line: line})
 		}
@@ -50,13 +50,14 @@ func (r *lineReader) next() []byte {
 	return part
 }
 
-// skip reports a line as too long at once, since it may never end. If only its
-// end says who waits for an answer, it is reported again there.
-func (r *lineReader) skip(start []byte, handle func(frame)) {
+// skipLongLine discards a line that is too long. It reports the line at once, since the
+// line may never end. If the message's id only turns up later, it reports the line
+// again at its end, so that the peer that waits gets an answer.
+func (r *lineReader) skipLongLine(start []byte, handle func(frame)) {
 	var top outline
 	top.add(start)
 	soFar := top.closed()
-	if r.midLine && !addressed(soFar) {
+	if r.midLine && !isAnswerable(soFar) {
 		soFar = nil
 	}
 	handle(frame{soFar, true})
@@ -66,13 +67,13 @@ func (r *lineReader) skip(start []byte, handle func(frame)) {
 	for r.midLine {
 		top.add(r.next())
 	}
-	if soFar == nil && addressed(top.text) {
+	if soFar == nil && isAnswerable(top.text) {
 		handle(frame{top.text, true})
 	}
 }
 
-// addressed reports whether an outline has an id, and says if it is a request's or a response's.
-func addressed(top []byte) bool {
+// isAnswerable reports whether an outline has an id, and says if it is a request's or a response's.
+func isAnswerable(top []byte) bool {
 	if !json.Valid(top) {
 		return false
 	}
@@ -90,7 +91,7 @@ type outline struct {
 }
 
 func (o *outline) add(part []byte) {
-	const longest = 4 << 10
+	const maxLength = 4 << 10
 	for _, c := range part {
 		shallow := o.depth <= 1
 		switch {
@@ -105,13 +106,13 @@ func (o *outline) add(part []byte) {
 		case c == '}' || c == ']':
 			o.depth--
 		}
-		if (shallow || o.depth <= 1) && len(o.text) < longest {
+		if (shallow || o.depth <= 1) && len(o.text) < maxLength {
 			o.text = append(o.text, c)
 		}
 	}
 }
 
-// closed ends an outline that stops inside an object's member.
+// closed returns the outline so far, with closing braces added if it stops inside a nested value.
 func (o *outline) closed() []byte {
 	if o.depth > 1 {
 		return slices.Concat(o.text, []byte("}}"))

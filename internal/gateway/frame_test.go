@@ -116,11 +116,11 @@ func TestUnreadableServerOutput(t *testing.T) {
 
 func TestIDKey(t *testing.T) {
 	for _, same := range [][2]string{{"1", "1.0"}, {"0", "-0"}, {"100", "1e2"}, {`"a"`, `"\u0061"`}, {`""`, `""`}} {
-		if a, b := idKey(value(same[0])), idKey(value(same[1])); a != b || a == "" {
+		if a, b := idKey(rawJSON(same[0])), idKey(rawJSON(same[1])); a != b || a == "" {
 			t.Errorf("%v: %q and %q", same, a, b)
 		}
 	}
-	if idKey(value("1")) == idKey(value(`"1"`)) {
+	if idKey(rawJSON("1")) == idKey(rawJSON(`"1"`)) {
 		t.Error("a string is taken for a number")
 	}
 }
@@ -146,7 +146,7 @@ func FuzzFraming(f *testing.F) {
 		up.initialized = true
 		up.catalogue.add(tools, "ok", false)
 		up.catalogue.add(tools, "secret", false)
-		up.patience = 0
+		up.timeout = 0
 		up.serveClient(nil)
 		for _, m := range secondOpinion(t, toServer.Bytes()) {
 			if m.Method == methodCall && (m.Params.Name != "ok" || m.ID == nil) || m.Method == "initialize" && m.Params.Capabilities.Sampling != nil {
@@ -155,7 +155,7 @@ func FuzzFraming(f *testing.F) {
 		}
 
 		down := fresh(io.Discard, &toClient)
-		down.pending.add(&call{id: value("0"), method: tools.listMethod})
+		down.pending.add(&call{id: rawJSON("0"), method: tools.listMethod})
 		readFrames(bytes.NewReader(stream), MaxFrame, down.fromServer)
 		for _, m := range secondOpinion(t, toClient.Bytes()) {
 			if strings.HasPrefix(m.Method, sampling) || strings.Contains(fmt.Sprint(m.Result.Tools), "{secret}") {

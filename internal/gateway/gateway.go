@@ -1,8 +1,16 @@
-// Package gateway stands between an MCP client and a stdio server. It reads
-// every message, and passes on what the server's [mcp.NAME] table allows.
+// Package gateway is a filtering proxy between an MCP client and a stdio server.
+// It reads every JSON-RPC message, passes on what the server's [mcp.NAME] table
+// allows, and records calls and refusals in the audit log.
 //
 //	client -> readClient -> queue -> forward -> server
 //	client <-------------- fromServer <-------- server
+//
+// [Server.Confine] runs the server in a session's sandbox. [Server.Filter] runs it
+// as a plain child, for a gateway that is itself in a sandbox. Both call [Run].
+//
+// Neither peer is trusted. A message that two JSON parsers could read differently
+// is refused. A message that passes is never decoded and encoded again: it keeps
+// its bytes, apart from the members that the gateway removes or replaces.
 package gateway
 
 import (
@@ -16,8 +24,8 @@ import (
 	"github.com/escrow/escrow/internal/text"
 )
 
-// patience is how long a request waits for a handshake or a list that must come before it.
-const patience = time.Minute
+// replyTimeout is how long a request waits for a handshake or a list that must come before it.
+const replyTimeout = time.Minute
 
 // Config is what a gateway needs besides its server.
 type Config struct {
@@ -27,7 +35,7 @@ type Config struct {
 	Rules    *Rules
 	// Record gets an event for each call and each refusal.
 	Record func(audit.Event)
-	// Notice hears of each refusal, but not why a name is unknown: the client can read it.
+	// Notice is called for each refusal. It is not told why a name is unknown, because the client can read notices.
 	Notice func(format string, args ...any)
 	// Step, if set, records the changes so far and labels those to come.
 	Step func(label string)
@@ -41,25 +49,25 @@ type gateway struct {
 	answering          chan struct{} // holds a token for each answer on its way to the server
 	hangUp             func()        // tells the server that the client is gone
 
-	patience  time.Duration
+	timeout   time.Duration
 	pending   pendingCalls
 	catalogue catalogue
 	steps     stepper
 
 	// Only forward uses these.
-	handshake   chan *message
+	handshake   chan *message // gets the response to an initialize that is under way
 	initialized bool
 }
 
 func newGateway(config Config, toServer io.Writer, hangUp func()) *gateway {
 	name := config.Rules.name
 	return &gateway{
-		Config: config, name: name, hangUp: hangUp, patience: patience,
+		Config: config, name: name, hangUp: hangUp, timeout: replyTimeout,
 		toClient: sender{stream: config.Out}, toServer: sender{stream: toServer},
 		queue: make(chan *message, 16), answering: make(chan struct{}, 1024),
 		pending:   pendingCalls{calls: map[string]*call{}},
-		catalogue: catalogue{names: map[*kind]map[string]bool{}, readOnly: map[string]bool{}},
-		steps:     stepper{start: config.Step, turn: longestTurn, idle: name + ", between calls"},
+		catalogue: catalogue{names: map[*listKind]map[string]bool{}, readOnly: map[string]bool{}},
+		steps:     stepper{start: config.Step, turn: maxTurn, idleLabel: name + ", between calls"},
 	}
 }
 
@@ -82,7 +90,7 @@ func (g *gateway) serveClient(stop <-chan struct{}) {
 	}
 }
 
-func (g *gateway) answer(line []byte) {
+func (g *gateway) sendToClient(line []byte) {
 	if g.toClient.send(line) != nil {
 		g.hangUp()
 	}
@@ -90,23 +98,23 @@ func (g *gateway) answer(line []byte) {
 
 // serverEnded answers every request that the server left open.
 func (g *gateway) serverEnded(how string) {
-	why := malformed(codeClosed, fmt.Errorf("the server %s %s", g.name, how))
+	why := gatewayError(codeClosed, fmt.Errorf("the server %s %s", g.name, how))
 	for _, c := range g.pending.end(why) {
 		if c.answered != nil {
 			c.answered <- nil
 		}
-		if !c.own {
-			g.answer(why.response(c.id))
+		if !c.fromGateway {
+			g.sendToClient(why.response(c.id))
 		}
 	}
 }
 
-func (g *gateway) allowed(method, target string) {
-	g.Record(audit.Event{Kind: audit.MCP, Process: g.name, Op: text.Shorten(method, longestName), Target: target, Verdict: audit.Allowed})
+func (g *gateway) recordAllowed(method, target string) {
+	g.Record(audit.Event{Kind: audit.MCP, Process: g.name, Op: text.Shorten(method, maxQuotedName), Target: target, Verdict: audit.Allowed})
 }
 
-func (g *gateway) refused(method, target string, why *refusal) {
-	op := cmp.Or(text.Shorten(method, longestName), "message")
+func (g *gateway) recordRefused(method, target string, why *refusal) {
+	op := cmp.Or(text.Shorten(method, maxQuotedName), "message")
 	g.Record(audit.Event{Kind: audit.MCP, Process: g.name, Op: op, Target: target, Verdict: audit.Denied, Rule: why.rule})
-	g.Notice("refused %s: %s", op, strings.TrimPrefix(why.answer, ownPrefix))
+	g.Notice("refused %s: %s", op, strings.TrimPrefix(why.answer, errorPrefix))
 }

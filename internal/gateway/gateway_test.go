@@ -28,7 +28,7 @@ func TestAllowedTrafficKeepsItsBytes(t *testing.T) {
 func TestListsAreFilteredOnEveryPage(t *testing.T) {
 	hide := except("secret", "x://secret", "x://secret/{id}")
 	r := newRig(t, policy.Server{Tools: hide, Prompts: hide, Resources: hide})
-	for k, secret := range map[*kind]string{tools: "secret", prompts: "secret", resources: "x://secret", templates: "x://secret/{id}"} {
+	for k, secret := range map[*listKind]string{tools: "secret", prompts: "secret", resources: "x://secret", templates: "x://secret/{id}"} {
 		item := func(name string) string { return `{"` + k.nameKey + `":"` + name + `", "n": 1.0}` }
 		twoFaced := `{"` + k.nameKey + `":"ok","` + strings.ToUpper(k.nameKey) + `":"` + secret + `"}`
 		for page, want := range map[string]string{
@@ -46,15 +46,15 @@ func TestListsAreFilteredOnEveryPage(t *testing.T) {
 func TestHiddenAndMissingNamesGetOneAnswer(t *testing.T) {
 	for _, c := range []struct {
 		method, params string
-		lists          []*kind
+		lists          []*listKind
 	}{
-		{methodCall, `{"name":"x://it"}`, []*kind{tools}},
-		{"prompts/get", `{"name":"x://it"}`, []*kind{prompts}},
-		{"resources/subscribe", `{"uri":"x://it"}`, []*kind{resources, templates}},
-		{"resources/unsubscribe", `{"uri":"x://it"}`, []*kind{resources, templates}},
-		{methodListen, `{"notifications":{"resourceSubscriptions":["x://it"]}}`, []*kind{resources, templates}},
-		{methodComplete, `{"ref":{"type":"ref/prompt","name":"x://it"}}`, []*kind{prompts}},
-		{methodComplete, `{"ref":{"type":"ref/resource","uri":"x://it"}}`, []*kind{templates, resources}},
+		{methodCall, `{"name":"x://it"}`, []*listKind{tools}},
+		{"prompts/get", `{"name":"x://it"}`, []*listKind{prompts}},
+		{"resources/subscribe", `{"uri":"x://it"}`, []*listKind{resources, templates}},
+		{"resources/unsubscribe", `{"uri":"x://it"}`, []*listKind{resources, templates}},
+		{methodListen, `{"notifications":{"resourceSubscriptions":["x://it"]}}`, []*listKind{resources, templates}},
+		{methodComplete, `{"ref":{"type":"ref/prompt","name":"x://it"}}`, []*listKind{prompts}},
+		{methodComplete, `{"ref":{"type":"ref/resource","uri":"x://it"}}`, []*listKind{templates, resources}},
 		{methodRead, `{"uri":"x://it"}`, nil},
 	} {
 		t.Run(c.method, func(t *testing.T) {
@@ -239,7 +239,7 @@ func TestServerThatOutstaysItsClientIsEnded(t *testing.T) {
 func TestSteps(t *testing.T) {
 	labels := make(chan string, 10)
 	a, b, c := &call{method: methodCall}, &call{method: methodCall}, &call{method: methodCall}
-	s := stepper{start: func(label string) { labels <- label }, idle: "idle", turn: time.Hour}
+	s := stepper{start: func(label string) { labels <- label }, idleLabel: "idle", turn: time.Hour}
 	next := func() string {
 		label := <-labels
 		if label == "idle" {

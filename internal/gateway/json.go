@@ -14,17 +14,17 @@ import (
 
 const whitespace = " \t\r\n"
 
-// A value is a part of a text that json.Valid has accepted, or nil. Decoding
+// A rawJSON is one value from a text that json.Valid has accepted, or nil. Decoding
 // would hide duplicate keys and could not give the same bytes back, so values
 // are only ever cut apart and joined.
-type value []byte
+type rawJSON []byte
 
-func (v value) starts(with byte) bool { return len(v) > 0 && v[0] == with }
+func (v rawJSON) starts(with byte) bool { return len(v) > 0 && v[0] == with }
 
-func (v value) absent() bool { return v == nil || string(v) == "null" }
+func (v rawJSON) absent() bool { return v == nil || string(v) == "null" }
 
 // text returns a string's content.
-func (v value) text() (s string, ok bool) {
+func (v rawJSON) text() (s string, ok bool) {
 	if !v.starts('"') {
 		return "", false
 	}
@@ -35,7 +35,7 @@ func (v value) text() (s string, ok bool) {
 	return s, err == nil
 }
 
-func quote(s string) value {
+func quote(s string) rawJSON {
 	quoted, _ := json.Marshal(s) // a string always encodes
 	return quoted
 }
@@ -50,7 +50,7 @@ func stringLength(data []byte) int {
 	}
 }
 
-// valueLength measures the value at the start of data, which goes on after it.
+// valueLength measures the value at the start of data. A delimiter must follow the value.
 func valueLength(data []byte) int {
 	for i, depth := 0, 0; ; {
 		switch data[i] {
@@ -65,20 +65,22 @@ func valueLength(data []byte) int {
 				return bytes.IndexAny(data, whitespace+",]}")
 			}
 		}
-		if i++; depth == 0 {
+		i++
+		if depth == 0 {
 			return i
 		}
 	}
 }
 
 // parts yields an array's items, or an object's keys and values in turn.
-func (v value) parts() iter.Seq[value] {
-	return func(yield func(value) bool) {
+func (v rawJSON) parts() iter.Seq[rawJSON] {
+	return func(yield func(rawJSON) bool) {
 		if !v.starts('{') && !v.starts('[') {
 			return
 		}
 		for rest := v[1:]; ; {
-			if rest = bytes.TrimLeft(rest, whitespace+",:"); rest[0] == '}' || rest[0] == ']' {
+			rest = bytes.TrimLeft(rest, whitespace+",:")
+			if rest[0] == '}' || rest[0] == ']' {
 				return
 			}
 			n := valueLength(rest)
@@ -91,12 +93,12 @@ func (v value) parts() iter.Seq[value] {
 }
 
 // members yields an object's keys, still quoted, and values.
-func (v value) members() iter.Seq2[value, value] {
-	return func(yield func(key, member value) bool) {
+func (v rawJSON) members() iter.Seq2[rawJSON, rawJSON] {
+	return func(yield func(key, member rawJSON) bool) {
 		if !v.starts('{') {
 			return
 		}
-		var key value
+		var key rawJSON
 		for part := range v.parts() {
 			if key == nil {
 				key = part
@@ -110,22 +112,22 @@ func (v value) members() iter.Seq2[value, value] {
 	}
 }
 
-// A reader looks keys up, and remembers one that another parser might read
+// A keyReader looks up keys, and sets err for a key that another parser might read
 // differently: some take the first of two, some the last, some ignore case,
-// and some stop at a NUL. What it returns counts only while err is nil.
-type reader struct{ err error }
+// and some stop at a NUL. Its results are valid only while err is nil.
+type keyReader struct{ err error }
 
 // get follows keys down through objects. It returns nil if one is missing.
-func (r *reader) get(v value, path ...string) value {
+func (r *keyReader) get(v rawJSON, path ...string) rawJSON {
 	for _, want := range path {
-		var found value
+		var found rawJSON
 		for quoted, member := range v.members() {
 			key, _ := quoted.text()
-			if stem, _, _ := strings.Cut(key, "\x00"); !sameLetters(stem, want) {
+			if stem, _, _ := strings.Cut(key, "\x00"); !equalFoldLoosely(stem, want) {
 				continue
 			}
 			if key != want {
-				r.err = fmt.Errorf("the key %q must be spelled %q", text.Shorten(key, longestName), want)
+				r.err = fmt.Errorf("the key %q must be spelled %q", text.Shorten(key, maxQuotedName), want)
 			} else if found != nil {
 				r.err = duplicateKey(key)
 			}
@@ -136,8 +138,8 @@ func (r *reader) get(v value, path ...string) value {
 	return v
 }
 
-// sameLetters is wider than strings.EqualFold: Java and .NET also take ı and İ for i.
-func sameLetters(key, ascii string) bool {
+// equalFoldLoosely is wider than strings.EqualFold: Java and .NET also take ı and İ for i.
+func equalFoldLoosely(key, ascii string) bool {
 	for _, c := range key {
 		if ascii == "" || unicode.ToLower(unicode.ToUpper(c)) != unicode.ToLower(rune(ascii[0])) {
 			return false
@@ -148,7 +150,7 @@ func sameLetters(key, ascii string) bool {
 }
 
 // text is get for a string, which must be there.
-func (r *reader) text(v value, path ...string) string {
+func (r *keyReader) text(v rawJSON, path ...string) string {
 	s, ok := r.get(v, path...).text()
 	if !ok && r.err == nil {
 		r.err = fmt.Errorf("%s must be a string", strings.Join(path, "."))
@@ -157,11 +159,11 @@ func (r *reader) text(v value, path ...string) string {
 }
 
 func duplicateKey(key string) error {
-	return fmt.Errorf("the key %q is there twice", text.Shorten(key, longestName))
+	return fmt.Errorf("the key %q is there twice", text.Shorten(key, maxQuotedName))
 }
 
 // checkUniqueKeys looks at every object in v, however deep.
-func checkUniqueKeys(v value) error {
+func checkUniqueKeys(v rawJSON) error {
 	var open []map[string]bool
 	for i := 0; i < len(v); i++ {
 		switch v[i] {
@@ -172,7 +174,7 @@ func checkUniqueKeys(v value) error {
 		case '"':
 			quoted := v[i : i+stringLength(v[i:])]
 			i += len(quoted) - 1
-			if value(bytes.TrimLeft(v[i+1:], whitespace)).starts(':') {
+			if rawJSON(bytes.TrimLeft(v[i+1:], whitespace)).starts(':') {
 				key, _ := quoted.text()
 				if open[len(open)-1][key] {
 					return duplicateKey(key)
@@ -186,7 +188,7 @@ func checkUniqueKeys(v value) error {
 
 // with returns v with the member at path replaced, or removed if replacement
 // is nil. All other members keep their bytes and their order.
-func (v value) with(replacement value, path ...string) value {
+func (v rawJSON) with(replacement rawJSON, path ...string) rawJSON {
 	if len(path) == 0 {
 		return replacement
 	}
@@ -196,14 +198,14 @@ func (v value) with(replacement value, path ...string) value {
 			member = member.with(replacement, path[1:]...)
 		}
 		if member != nil {
-			members = append(members, slices.Concat(quoted, value(":"), member))
+			members = append(members, slices.Concat(quoted, rawJSON(":"), member))
 		}
 	}
 	return join('{', members, '}')
 }
 
-// keeping returns the items of an array that keep accepts, or nil if that is all of them.
-func (v value) keeping(keep func(value) bool) value {
+// filterItems returns the items of an array that keep accepts, or nil if that is all of them.
+func (v rawJSON) filterItems(keep func(rawJSON) bool) rawJSON {
 	var kept [][]byte
 	all := true
 	for item := range v.parts() {
@@ -219,6 +221,6 @@ func (v value) keeping(keep func(value) bool) value {
 	return join('[', kept, ']')
 }
 
-func join(opening byte, parts [][]byte, closing byte) value {
+func join(opening byte, parts [][]byte, closing byte) rawJSON {
 	return slices.Concat([]byte{opening}, bytes.Join(parts, []byte(",")), []byte{closing})
 }

@@ -27,27 +27,27 @@ const (
 	codeURLElicitation = -32042
 )
 
-// ownPrefix starts the errors that are the gateway's and not the server's.
-const ownPrefix = "escrow: "
+// errorPrefix starts the errors that are the gateway's and not the server's.
+const errorPrefix = "escrow: "
 
-// longestName is how much of a peer's text an error repeats.
-const longestName = 200
+// maxQuotedName is how much of a peer's text an error repeats.
+const maxQuotedName = 200
 
 // A message is a request, a notification (no id) or a response (no method).
 type message struct {
-	reader
+	keyReader
 	line   []byte // as it came, until it is edited
-	id     value
+	id     rawJSON
 	method string
 
-	params, result, failure value
+	params, result, failure rawJSON // failure is the "error" member
 }
 
 func (m *message) isResponse() bool { return m.method == "" }
 
 // edit replaces or removes the member at path.
-func (m *message) edit(replacement value, path ...string) {
-	m.line = value(bytes.Trim(m.line, whitespace)).with(replacement, path...)
+func (m *message) edit(replacement rawJSON, path ...string) {
+	m.line = rawJSON(bytes.Trim(m.line, whitespace)).with(replacement, path...)
 	m.params = m.get(m.line, "params")
 }
 
@@ -58,20 +58,21 @@ type refusal struct {
 	rule   string // for the audit log
 }
 
-func malformed(code int, why error) *refusal {
-	return &refusal{code, ownPrefix + why.Error(), why.Error()}
+// gatewayError is a refusal in the gateway's own name, whose reason the peer may read.
+func gatewayError(code int, why error) *refusal {
+	return &refusal{code, errorPrefix + why.Error(), why.Error()}
 }
 
-func (r *refusal) response(id value) []byte {
+func (r *refusal) response(id rawJSON) []byte {
 	if id == nil {
-		id = value("null")
+		id = rawJSON("null")
 	}
 	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":{"code":%d,"message":%s}}`, id, r.code, quote(r.answer))
 }
 
-// parse reads a frame. With a refusal, the message has what could be made out of its id and method.
+// parse reads a frame. If it refuses the frame, the message still has the id and method, where those could be read.
 func parse(f frame) (*message, *refusal) {
-	body := value(bytes.Trim(f.line, whitespace))
+	body := rawJSON(bytes.Trim(f.line, whitespace))
 	code := codeInvalid
 	var why error
 	switch {
@@ -86,43 +87,52 @@ func parse(f frame) (*message, *refusal) {
 		why = errors.New("the line has a carriage return in it")
 	default:
 		m := readEnvelope(body)
-		if m.line, why = f.line, m.err; why == nil {
+		if m.err == nil {
+			m.line = f.line
 			return m, nil
 		}
+		why = m.err
 	}
 	var top outline
-	if top.add(body); !json.Valid(top.text) || !utf8.Valid(top.text) {
-		return &message{line: f.line}, malformed(code, why)
+	top.add(body)
+	if !json.Valid(top.text) || !utf8.Valid(top.text) {
+		return &message{line: f.line}, gatewayError(code, why)
 	}
 	m := readEnvelope(top.text)
-	var ids reader
-	if ids.get(top.text, "id"); ids.err != nil || idKey(m.id) == "" {
+	var ids keyReader
+	ids.get(top.text, "id") // sets ids.err if the key is ambiguous
+	if ids.err != nil || idKey(m.id) == "" {
 		m.id = nil
 	}
 	m.line = f.line
-	return m, malformed(code, why)
+	return m, gatewayError(code, why)
 }
 
-func readEnvelope(body value) *message {
+func readEnvelope(body rawJSON) *message {
 	m := new(message)
 	version, _ := m.get(body, "jsonrpc").text()
 	method := m.get(body, "method")
 	m.method, _ = method.text()
-	m.id, m.params, m.result, m.failure = m.get(body, "id"), m.get(body, "params"), m.get(body, "result"), m.get(body, "error")
+	m.id = m.get(body, "id")
+	m.params = m.get(body, "params")
+	m.result = m.get(body, "result")
+	m.failure = m.get(body, "error")
 	if m.failure.absent() {
 		m.failure = nil
 	} else if m.result.absent() {
 		m.result = nil
 	}
+	hasMethod, hasResult, hasError := method != nil, m.result != nil, m.failure != nil
+	needsValidID := hasResult || hasMethod && m.id != nil
 	var problem error
-	switch answered := m.result != nil || m.failure != nil; {
+	switch {
 	case version != "2.0":
 		problem = errors.New(`a message must be an object with "jsonrpc":"2.0"`)
-	case method != nil && m.method == "":
+	case hasMethod && m.method == "":
 		problem = errors.New("the method must be a string")
-	case (method != nil) == answered || m.result != nil && m.failure != nil:
+	case hasMethod == (hasResult || hasError), hasResult && hasError:
 		problem = errors.New("a message must have one of method, result and error")
-	case idKey(m.id) == "" && (m.id != nil && method != nil || m.result != nil):
+	case needsValidID && idKey(m.id) == "":
 		problem = errors.New("the id must be a string or an integer")
 	case !m.params.absent() && !m.params.starts('{'):
 		problem = errors.New("params must be an object")
@@ -132,10 +142,10 @@ func readEnvelope(body value) *message {
 }
 
 // idKey is the same for all the ways to write an id, since a peer may answer 1.0 with 1.
-// It is "" for what is no id.
-func idKey(id value) string {
-	const longestID = 1 << 10
-	if len(id) > longestID {
+// It is "" if the value is not a valid id.
+func idKey(id rawJSON) string {
+	const maxIDLength = 1 << 10
+	if len(id) > maxIDLength {
 		return ""
 	}
 	if s, ok := id.text(); ok {
@@ -149,13 +159,13 @@ func idKey(id value) string {
 }
 
 // errorCode returns the code of an error object, or 0.
-func (r *reader) errorCode(failure value) int {
+func (r *keyReader) errorCode(failure rawJSON) int {
 	code, _ := strconv.ParseFloat(string(r.get(failure, "code")), 64)
 	return int(code)
 }
 
 // excerpt is the start of what a peer sent, for the audit log.
 func excerpt(sent []byte) string {
-	const longest = 4 << 10
-	return text.Shorten(string(sent[:min(len(sent), 4*longest)]), longest)
+	const maxLength = 4 << 10
+	return text.Shorten(string(sent[:min(len(sent), 4*maxLength)]), maxLength)
 }

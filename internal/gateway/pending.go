@@ -8,24 +8,25 @@ import (
 
 // A call is a request that the server has yet to answer.
 type call struct {
-	id     value
-	method string
-	name   string // of the tool, the resource that it reads, or the template that it completes
-	field  string // that it completes
+	id       rawJSON
+	method   string
+	name     string // of the tool, the resource that it reads, or the template that it completes
+	argument string // the template's argument that it completes
 
-	own       bool          // the gateway asked, not the client
-	answered  chan *message // if set, gets the response, or nil if there will be none
-	cancelled bool
+	fromGateway bool          // the gateway asked, not the client
+	answered    chan *message // if set, gets the response, or nil if there will be none
+	cancelled   bool
 }
 
-// pendingCalls is what makes a response readable: it does not name its method.
+// pendingCalls holds the unanswered calls by id. A response does not name its
+// method, so the gateway needs the call to know how to filter it.
 type pendingCalls struct {
 	mutex sync.Mutex
 	calls map[string]*call
 	ended *refusal // set once the server is gone
 }
 
-const mostPending = 1 << 16
+const maxPending = 1 << 16
 
 func (p *pendingCalls) add(c *call) *refusal {
 	p.mutex.Lock()
@@ -35,15 +36,15 @@ func (p *pendingCalls) add(c *call) *refusal {
 	case p.ended != nil:
 		return p.ended
 	case p.calls[key] != nil:
-		return malformed(codeInvalid, errors.New("a request with this id is still unanswered"))
-	case len(p.calls) >= mostPending:
-		return malformed(codeInternal, fmt.Errorf("%d requests are unanswered, which is the limit", mostPending))
+		return gatewayError(codeInvalid, errors.New("a request with this id is still unanswered"))
+	case len(p.calls) >= maxPending:
+		return gatewayError(codeInternal, fmt.Errorf("%d requests are unanswered, which is the limit", maxPending))
 	}
 	p.calls[key] = c
 	return nil
 }
 
-func (p *pendingCalls) take(id value) *call {
+func (p *pendingCalls) take(id rawJSON) *call {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	key := idKey(id)
@@ -52,8 +53,8 @@ func (p *pendingCalls) take(id value) *call {
 	return c
 }
 
-// cancel keeps the id in use: a late answer must not pass for that of another request.
-func (p *pendingCalls) cancel(id value) *call {
+// cancel marks a call as cancelled. Its id stays in use, so that a late answer is not taken for another request's.
+func (p *pendingCalls) cancel(id rawJSON) *call {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	c := p.calls[idKey(id)]
@@ -63,8 +64,8 @@ func (p *pendingCalls) cancel(id value) *call {
 	return c
 }
 
-// awaited reports whether the client is still due an answer.
-func (p *pendingCalls) awaited() bool {
+// anyAwaited reports whether the client is still due an answer.
+func (p *pendingCalls) anyAwaited() bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	for _, c := range p.calls {
@@ -75,8 +76,8 @@ func (p *pendingCalls) awaited() bool {
 	return false
 }
 
-// gone returns why the server takes no more calls, or nil.
-func (p *pendingCalls) gone() *refusal {
+// serverGone returns why the server takes no more calls, or nil.
+func (p *pendingCalls) serverGone() *refusal {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	return p.ended

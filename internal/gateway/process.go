@@ -18,8 +18,8 @@ type Process interface {
 	Wait() (int, error)
 }
 
-// grace is how long a server gets to exit after its input is closed, and again after SIGTERM.
-const grace = 2 * time.Second
+// exitGrace is how long a server gets to exit after its input is closed, and again after SIGTERM.
+const exitGrace = 2 * time.Second
 
 // Run starts a server on three streams of its own, and relays until it has
 // exited. It returns the server's exit status.
@@ -30,61 +30,65 @@ func Run(config Config, start func(streams []*os.File) (Process, error)) (status
 	if err == nil {
 		server, err = start(theirs)
 	}
-	if closeAll(theirs); err != nil {
+	closeAll(theirs)
+	if err != nil {
 		return 0, err
 	}
 	// A client that stops reading would otherwise kill this process before the session is closed.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	input, output, messages := ours[0], &pipeEnd{file: ours[1]}, &pipeEnd{file: ours[2]}
-	hungUp, exited, told := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	input, output, stderr := ours[0], &outputPipe{file: ours[1]}, &outputPipe{file: ours[2]}
+	hungUp := make(chan struct{})   // closed when either peer is done
+	exited := make(chan struct{})   // closed when the server has exited
+	answered := make(chan struct{}) // closed when its open requests have been answered
 	g := newGateway(config, input, sync.OnceFunc(func() { close(hungUp) }))
 	var fromClient, fromServer sync.WaitGroup
 	fromClient.Go(func() {
 		defer g.hangUp()
-		g.serveClient(told)
+		g.serveClient(answered)
 	})
 	fromServer.Go(func() {
 		defer g.hangUp()
 		readFrames(output, MaxFrame, g.fromServer)
 	})
 	fromServer.Go(func() {
-		_, _ = io.Copy(config.Err, messages)
-		_, _ = io.Copy(io.Discard, messages) // the server must not block if nobody reads them
+		_, _ = io.Copy(config.Err, stderr)
+		_, _ = io.Copy(io.Discard, stderr) // the server must not block if nobody reads them
 	})
 	go func() {
 		<-hungUp
 		_ = input.Close()
-		g.dismiss(server, exited)
+		g.shutDown(server, exited)
 	}()
 
 	status, err = server.Wait()
 	close(exited)
 	g.hangUp()
 	output.finish()
-	messages.finish()
+	stderr.finish()
 	fromServer.Wait()
 	how := fmt.Sprintf("exited with status %d", status)
 	if err != nil {
 		how = "is gone: " + err.Error()
 	}
 	g.serverEnded(how)
-	close(told)
+	close(answered)
 	fromClient.Wait()
 	g.steps.stop()
 	return status, err
 }
 
-// dismiss ends a server whose input is closed, as the specification has a client do it.
-func (g *gateway) dismiss(server Process, exited <-chan struct{}) {
+// shutDown ends a server whose input is closed, with SIGTERM and then SIGKILL, as the
+// MCP specification asks of a client. A server that still owes an answer gets longer.
+func (g *gateway) shutDown(server Process, exited <-chan struct{}) {
 	began := time.Now()
 	for next := syscall.SIGTERM; ; {
 		select {
 		case <-exited:
 			return
-		case <-time.After(grace):
+		case <-time.After(exitGrace):
 		}
-		if !g.pending.awaited() || time.Since(began) > patience {
+		if !g.pending.anyAwaited() || time.Since(began) > replyTimeout {
 			server.Signal(next)
 			next = syscall.SIGKILL
 		}
@@ -115,22 +119,22 @@ func closeAll(files []*os.File) {
 	}
 }
 
-// A pipeEnd reads what a server writes. A child of the server can keep the
-// pipe open, so after finish it ends with what the pipe holds.
-type pipeEnd struct {
+// An outputPipe reads what a server writes. A child of the server can keep the pipe
+// open, so after finish, Read returns what the pipe already holds and then io.EOF.
+type outputPipe struct {
 	file    *os.File
 	drained int
 }
 
-func (p *pipeEnd) finish() { _ = p.file.SetReadDeadline(time.Now()) }
+func (p *outputPipe) finish() { _ = p.file.SetReadDeadline(time.Now()) }
 
-func (p *pipeEnd) Read(buffer []byte) (int, error) {
-	const largestPipe = 1 << 20
+func (p *outputPipe) Read(buffer []byte) (int, error) {
+	const maxPipeSize = 1 << 20
 	n, err := p.file.Read(buffer)
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, err
 	}
-	if raw, err := p.file.SyscallConn(); err == nil && p.drained < largestPipe {
+	if raw, err := p.file.SyscallConn(); err == nil && p.drained < maxPipeSize {
 		_ = raw.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buffer) })
 	}
 	if n <= 0 {

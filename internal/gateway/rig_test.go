@@ -54,7 +54,7 @@ func (p *peer) next() string {
 	select {
 	case line := <-p.lines:
 		return line
-	case <-time.After(patience):
+	case <-time.After(replyTimeout):
 		p.t.Fatal("no line came")
 		return ""
 	}

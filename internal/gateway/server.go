@@ -22,21 +22,21 @@ func (g *gateway) fromServer(f frame) {
 		why = g.checkServerRequest(m.method)
 	}
 	if why != nil {
-		g.refused(m.method, excerpt(m.params), why)
+		g.recordRefused(m.method, excerpt(m.params), why)
 		if m.id != nil {
 			g.answerServer(why.response(m.id))
 		}
 		return
 	}
 	if m.id == nil {
-		g.catalogue.forget(m.method)
+		g.catalogue.invalidate(m.method)
 	} else if m.method != "ping" {
-		g.allowed(m.method, excerpt(m.params))
+		g.recordAllowed(m.method, excerpt(m.params))
 	}
-	g.answer(m.line)
+	g.sendToClient(m.line)
 }
 
-// answerServer does not wait for the server to read, since it may be waiting to be read.
+// answerServer sends in the background, because the server may not read until its own output has been read.
 func (g *gateway) answerServer(line []byte) {
 	g.answering <- struct{}{}
 	go func() {
@@ -52,15 +52,15 @@ func (g *gateway) checkServerRequest(method string) *refusal {
 		return g.checkFeature(feature)
 	}
 	known := method == "ping" || method == "roots/list" || feature == "tasks"
-	if !known && g.Rules.forbidding(sampling)+g.Rules.forbidding(elicitation) != "" {
+	if !known && g.Rules.forbiddingRule(sampling)+g.Rules.forbiddingRule(elicitation) != "" {
 		return unknownMethod(method)
 	}
 	return nil
 }
 
 func (g *gateway) checkFeature(feature string) *refusal {
-	if rule := g.Rules.forbidding(feature); rule != "" {
-		return &refusal{codeRejected, fmt.Sprintf(ownPrefix+"the policy does not allow the server %s to use %s", g.Rules.name, feature), rule}
+	if rule := g.Rules.forbiddingRule(feature); rule != "" {
+		return &refusal{codeRejected, fmt.Sprintf(errorPrefix+"the policy does not allow the server %s to use %s", g.Rules.name, feature), rule}
 	}
 	return nil
 }
@@ -71,7 +71,7 @@ func (g *gateway) checkNotification(m *message) (why *refusal) {
 		m.err = errors.New("a request needs an id")
 	case m.method == "notifications/resources/updated":
 		uri := m.text(m.params, "uri")
-		if rule := g.Rules.hiding(resources, uri); rule != "" {
+		if rule := g.Rules.hidingRule(resources, uri); rule != "" {
 			why = unknownName(resources, uri, rule)
 		}
 	case strings.HasPrefix(m.method, "notifications/elicitation/"):
@@ -80,13 +80,13 @@ func (g *gateway) checkNotification(m *message) (why *refusal) {
 		why = g.checkInputRequests(m, m.params, m.get(m.params, "error"))
 	}
 	if m.err != nil {
-		return malformed(codeInvalid, m.err)
+		return gatewayError(codeInvalid, m.err)
 	}
 	return why
 }
 
-// checkInputRequests finds sampling and elicitation where they are not requests of their own.
-func (g *gateway) checkInputRequests(m *message, result, failure value) *refusal {
+// checkInputRequests checks the sampling and elicitation that a server asks for inside a result or an error.
+func (g *gateway) checkInputRequests(m *message, result, failure rawJSON) *refusal {
 	if m.errorCode(failure) == codeURLElicitation {
 		return g.checkFeature(elicitation)
 	}
@@ -105,24 +105,25 @@ func (g *gateway) checkInputRequests(m *message, result, failure value) *refusal
 func (g *gateway) relayResponse(m *message, why *refusal) {
 	c := g.pending.take(m.id)
 	if c == nil {
-		g.refused("", excerpt(m.line), cmp.Or(why, malformed(codeInvalid, errors.New("the server answered a request that nobody made"))))
+		g.recordRefused("", excerpt(m.line), cmp.Or(why, gatewayError(codeInvalid, errors.New("the server answered a request that nobody made"))))
 		return
 	}
 	if why == nil {
-		if why = g.filterResponse(c, m); m.err != nil {
-			why = malformed(codeInternal, m.err)
+		why = g.filterResponse(c, m)
+		if m.err != nil {
+			why = gatewayError(codeInternal, m.err)
 		}
 	}
 	if why != nil {
 		if why.code == codeParse || why.code == codeInvalid || why.code == codeInternal {
-			why = malformed(codeInternal, errors.New("the server's answer was refused: "+why.rule))
+			why = gatewayError(codeInternal, errors.New("the server's answer was refused: "+why.rule))
 		}
-		g.refused(c.method, c.name, why)
-		m = &message{line: why.response(c.id), failure: value("{}")}
+		g.recordRefused(c.method, c.name, why)
+		m = &message{line: why.response(c.id), failure: rawJSON("{}")}
 	}
 	g.steps.end(c)
-	if !c.own {
-		g.answer(m.line)
+	if !c.fromGateway {
+		g.sendToClient(m.line)
 	}
 	if c.answered != nil {
 		c.answered <- m
@@ -137,7 +138,7 @@ func (g *gateway) filterResponse(c *call, m *message) *refusal {
 	if why := g.checkInputRequests(m, m.result, failure); why != nil {
 		return why
 	}
-	for _, k := range kinds {
+	for _, k := range listKinds {
 		if c.method == k.listMethod {
 			g.filterList(k, m)
 		}
@@ -156,29 +157,30 @@ func (g *gateway) filterResponse(c *call, m *message) *refusal {
 	return nil
 }
 
-// narrow takes out of an array in the result what keep rejects, and returns what is left if that changed it.
-func (m *message) narrow(keep func(value) bool, path ...string) value {
+// filterArray removes the items that keep rejects from the result's array at path.
+// It returns the new array, or nil if it removed nothing.
+func (m *message) filterArray(keep func(rawJSON) bool, path ...string) rawJSON {
 	array := m.get(m.result, path...)
 	if !array.absent() && !array.starts('[') {
 		m.err = fmt.Errorf("%s must be an array", strings.Join(path, "."))
 		return nil
 	}
-	kept := array.keeping(keep)
+	kept := array.filterItems(keep)
 	if kept != nil {
 		m.edit(kept, append([]string{"result"}, path...)...)
 		if m.get(m.result, "cacheScope") != nil {
-			// It is no longer what the server tells everyone.
+			// The filtered result must not be cached for other clients.
 			m.edit(quote("private"), "result", "cacheScope")
 		}
 	}
 	return kept
 }
 
-func (g *gateway) filterList(k *kind, m *message) {
-	m.narrow(func(item value) bool {
-		var r reader
+func (g *gateway) filterList(k *listKind, m *message) {
+	m.filterArray(func(item rawJSON) bool {
+		var r keyReader
 		name := r.text(item, k.nameKey)
-		shown := !g.Rules.restricts(k) || r.err == nil && g.Rules.hiding(k, name) == ""
+		shown := !g.Rules.restricts(k) || r.err == nil && g.Rules.hidingRule(k, name) == ""
 		if shown {
 			g.catalogue.add(k, name, string(r.get(item, "annotations", "readOnlyHint")) == "true")
 		}
@@ -186,12 +188,13 @@ func (g *gateway) filterList(k *kind, m *message) {
 	}, k.listKey)
 }
 
-// filterContents covers a directory's children, and a server that knows a resource by two URIs.
+// filterContents removes hidden resources from the result of a read. They can be there
+// as a directory's children, or because the server knows a resource by two URIs.
 func (g *gateway) filterContents(c *call, m *message) *refusal {
 	var rule string
-	kept := m.narrow(func(item value) bool {
+	kept := m.filterArray(func(item rawJSON) bool {
 		uri, named := m.get(item, "uri").text()
-		hiding := g.Rules.hiding(resources, uri)
+		hiding := g.Rules.hidingRule(resources, uri)
 		rule = cmp.Or(hiding, rule)
 		return !named || hiding == ""
 	}, "contents")
@@ -203,9 +206,9 @@ func (g *gateway) filterContents(c *call, m *message) *refusal {
 
 // filterCompletions drops the suggestions that would complete a template to a hidden URI.
 func (g *gateway) filterCompletions(c *call, m *message) {
-	kept := m.narrow(func(item value) bool {
+	kept := m.filterArray(func(item rawJSON) bool {
 		suggestion, _ := item.text()
-		uri := strings.NewReplacer("{"+c.field+"}", suggestion, "{+"+c.field+"}", suggestion).Replace(c.name)
+		uri := strings.NewReplacer("{"+c.argument+"}", suggestion, "{+"+c.argument+"}", suggestion).Replace(c.name)
 		return strings.Contains(uri, "{") || !g.Rules.denies(resources, uri)
 	}, "completion", "values")
 	if kept != nil {
@@ -213,7 +216,8 @@ func (g *gateway) filterCompletions(c *call, m *message) {
 	}
 }
 
-// saysNotFound knows the codes of each revision, and the words of servers that use neither.
+// saysNotFound reports whether an error means that the resource does not exist. The code
+// differs between protocol revisions, and some servers say so only in the message.
 func (m *message) saysNotFound() bool {
 	code := m.errorCode(m.failure)
 	words, _ := m.get(m.failure, "message").text()

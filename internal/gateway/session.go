@@ -34,12 +34,12 @@ func Table(p *policy.Policy, name string) (policy.Server, error) {
 		`add [mcp.%s] to escrow.toml with what may pass, such as tools = "allow-all"`, name)
 }
 
-// Server is a stdio server to stand in for, on this process's streams.
+// Server is a stdio server that the gateway offers on this process's standard streams.
 type Server struct {
 	Name string
 	// CallSteps makes each tool call a step.
 	CallSteps bool
-	// Notice hears of each refusal, and Warn of what goes wrong beside the protocol.
+	// Notice is called for each refusal, and Warn for errors outside the protocol.
 	Notice func(format string, args ...any)
 	Warn   func(error)
 }
@@ -113,11 +113,11 @@ func (s Server) Filter(argv []string, tables ...policy.Server) (status int, err 
 	defer func() { stop() }()
 	exited, err := Run(config, func(streams []*os.File) (Process, error) {
 		server.Stdin, server.Stdout, server.Stderr = streams[0], streams[1], streams[2]
-		if err := server.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-			status = 127
-			return nil, err
-		} else if err != nil {
+		if err := server.Start(); err != nil {
 			status = 126
+			if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+				status = 127
+			}
 			return nil, err
 		}
 		stop = session.ForwardSignals(server.Signal)
@@ -131,7 +131,8 @@ type child struct{ *exec.Cmd }
 func (c child) Signal(signal syscall.Signal) { _ = c.Process.Signal(signal) }
 
 func (c child) Wait() (int, error) {
-	if err := c.Cmd.Wait(); c.ProcessState == nil {
+	err := c.Cmd.Wait()
+	if c.ProcessState == nil {
 		return 0, err
 	}
 	return sandbox.StatusOf(c.ProcessState), nil

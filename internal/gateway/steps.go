@@ -11,27 +11,28 @@ import (
 )
 
 const (
-	// settleDelay is how long after its answer a call's step is closed, unless the next call does it first.
-	settleDelay = 20 * time.Millisecond
-	// longestTurn is how long a call has the stage to itself. Quick calls that are
+	// closeDelay is how long after its answer a call's step is closed, unless the next call does it first.
+	closeDelay = 20 * time.Millisecond
+	// maxTurn is how long a call has the stage to itself. Quick calls that are
 	// sent together still get a step each, and a slow one does not hold up the rest.
-	longestTurn = 250 * time.Millisecond
+	maxTurn = 250 * time.Millisecond
 )
 
-// stepper gives each tool call a step. An answer is passed on before its step
-// is recorded: whatever asks about the session has the open step recorded first.
+// stepper gives each tool call a step in the session's history. A call's answer is passed on
+// before its step is recorded. That is safe, because whatever reads the session first has
+// the open step recorded.
 type stepper struct {
-	start func(label string) // nil if calls are not steps
-	idle  string             // the label between calls
-	turn  time.Duration
+	start     func(label string) // nil if calls are not steps
+	idleLabel string             // the label between calls
+	turn      time.Duration      // see maxTurn
 
-	mutex   sync.Mutex
-	running []labelled
-	settle  *time.Timer
-	open    bool // the current step has a call's label
+	mutex      sync.Mutex
+	running    []runningCall
+	closeTimer *time.Timer
+	open       bool // the current step has a call's label
 }
 
-type labelled struct {
+type runningCall struct {
 	*call
 	label    string
 	readOnly bool
@@ -44,29 +45,30 @@ func (s *stepper) begin(c *call, target string, readOnly bool) {
 	if s.start == nil {
 		return
 	}
-	const longestLabel, mostNamed = 200, 4
+	const maxLabel, maxNamed = 200, 4
 	if !readOnly {
 		s.awaitTurn()
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.running = append(s.running, labelled{c, text.Shorten(audit.Redact(target), longestLabel), readOnly, time.Now(), make(chan struct{})})
+	s.running = append(s.running, runningCall{c, text.Shorten(audit.Redact(target), maxLabel), readOnly, time.Now(), make(chan struct{})})
 	// Nothing says which of several running calls changed a file, so the step names them all.
 	var labels []string
-	for _, running := range s.running[max(len(s.running)-mostNamed, 0):] {
+	for _, running := range s.running[max(len(s.running)-maxNamed, 0):] {
 		labels = append(labels, running.label)
 	}
-	if more := len(s.running) - mostNamed; more > 0 {
+	if more := len(s.running) - maxNamed; more > 0 {
 		labels = append(labels, text.Count(more, "other call"))
 	}
 	s.open = true
 	s.start(strings.Join(labels, " & "))
 }
 
+// awaitTurn waits until the oldest running call that may write has ended, or has used up its turn.
 func (s *stepper) awaitTurn() {
 	s.mutex.Lock()
-	var first labelled
-	if i := slices.IndexFunc(s.running, func(running labelled) bool { return !running.readOnly }); i >= 0 {
+	var first runningCall
+	if i := slices.IndexFunc(s.running, func(running runningCall) bool { return !running.readOnly }); i >= 0 {
 		first = s.running[i]
 	}
 	s.mutex.Unlock()
@@ -84,14 +86,14 @@ func (s *stepper) end(c *call) {
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if i := slices.IndexFunc(s.running, func(running labelled) bool { return running.call == c }); i >= 0 {
+	if i := slices.IndexFunc(s.running, func(running runningCall) bool { return running.call == c }); i >= 0 {
 		close(s.running[i].ended)
 		s.running = slices.Delete(s.running, i, i+1)
 	}
-	if s.settle == nil {
-		s.settle = time.AfterFunc(settleDelay, s.close)
+	if s.closeTimer == nil {
+		s.closeTimer = time.AfterFunc(closeDelay, s.close)
 	} else {
-		s.settle.Reset(settleDelay)
+		s.closeTimer.Reset(closeDelay)
 	}
 }
 
@@ -100,7 +102,7 @@ func (s *stepper) close() {
 	defer s.mutex.Unlock()
 	if s.open && len(s.running) == 0 {
 		s.open = false
-		s.start(s.idle)
+		s.start(s.idleLabel)
 	}
 }
 

@@ -14,7 +14,8 @@ import (
 
 // Record replaces the open proposals with those of a run, and accepts its automatic ones.
 func (s *Store) Record(options policy.Options, result Result) error {
-	s.run, s.Proposals = run{options.Cwd, options.Command[:min(len(options.Command), 1)], options.Flags}, result.Proposals
+	s.run = runOptions{Cwd: options.Cwd, Command: options.Command[:min(len(options.Command), 1)], Flags: options.Flags}
+	s.Proposals = result.Proposals
 	if err := s.writeProposals(); err != nil || len(result.Automatic) == 0 {
 		return err
 	}
@@ -27,13 +28,15 @@ func (s *Store) Select(options policy.Options, words []string) (chosen []Proposa
 	for _, word := range words {
 		found := false
 		for _, p := range s.Proposals {
-			if slices.Contains(strings.Split(word, ","), strconv.Itoa(p.Number)) || names(options, word, p.Grant) {
-				named[p.Number], found = true, true
+			if slices.Contains(strings.Split(word, ","), strconv.Itoa(p.Number)) || patternCovers(options, word, p.Grant) {
+				named[p.Number] = true
+				found = true
 			}
 		}
 		for number := range strings.SplitSeq(word, ",") {
 			if n, err := strconv.Atoi(number); err == nil && !named[n] {
-				word, found = number, false
+				word = number // for the error
+				found = false
 			}
 		}
 		if !found {
@@ -43,10 +46,12 @@ func (s *Store) Select(options policy.Options, words []string) (chosen []Proposa
 	return slices.DeleteFunc(slices.Clone(s.Proposals), func(p Proposal) bool { return !named[p.Number] }), nil
 }
 
-// names reports whether a pattern, with or without a kind before it, covers all of a grant.
-func names(options policy.Options, word string, grant Grant) bool {
+// patternCovers reports whether a pattern, with or without a kind before it, covers all of a grant.
+func patternCovers(options policy.Options, word string, grant Grant) bool {
 	word, hadKind := strings.CutPrefix(word, string(grant.Kind)+":")
-	if _, err := strconv.Atoi(word); err == nil && !hadKind || word == "" {
+	_, err := strconv.Atoi(word)
+	isProposalNumber := err == nil && !hadKind
+	if isProposalNumber || word == "" {
 		return false
 	}
 	if !grant.isFile() {
@@ -65,20 +70,21 @@ func names(options policy.Options, word string, grant Grant) bool {
 	return filepath.IsAbs(word) && tree.Within(grant.Target, policy.Resolve(word)) || policy.Rule{Pattern: word}.Matches(policy.Target{Path: grant.Target})
 }
 
-// Accept grants the proposals, or none if the host or the policy has changed so that one would not be made now.
+// Accept grants the proposals. It checks each one again, since the host or the
+// policy may have changed, and grants none if any fails.
 func (s *Store) Accept(options policy.Options, proposals []Proposal) error {
 	options.Cwd, options.Command, options.Flags = s.run.Cwd, s.run.Command, s.run.Flags
-	g, err := newGuard(options)
+	c, err := newGrantChecker(options)
 	if err != nil {
 		return hint.Wrap(fmt.Errorf("cannot load the policy that the proposals were made under: %w", err), "run `escrow learn` again")
 	}
 	for _, p := range proposals {
-		check := g.check
+		check := c.checkFile
 		if !p.isFile() {
-			check = g.checkHost
+			check = c.checkHost
 		}
 		if err := check(p.Grant); err != nil {
-			return hint.Wrap(fmt.Errorf("nothing was accepted: %s can no longer be granted: %w", p.Text(g.policy.Home), err),
+			return hint.Wrap(fmt.Errorf("nothing was accepted: %s can no longer be granted: %w", p.Text(c.policy.Home), err),
 				"accept the others by number, or run `escrow learn` again")
 		}
 	}
@@ -107,12 +113,12 @@ const maxAccepted = 1000
 // Forget takes back the accepted grants that the patterns name, and returns them.
 func (s *Store) Forget(options policy.Options, words []string) (forgotten []Grant, err error) {
 	for _, word := range words {
-		if !slices.ContainsFunc(s.Accepted, func(g Grant) bool { return names(options, word, g) }) {
+		if !slices.ContainsFunc(s.Accepted, func(g Grant) bool { return patternCovers(options, word, g) }) {
 			return nil, hint.Wrap(fmt.Errorf("no accepted grant matches %q", word), "`escrow learn --list` shows them")
 		}
 	}
 	s.Accepted = slices.DeleteFunc(s.Accepted, func(g Grant) bool {
-		named := slices.ContainsFunc(words, func(word string) bool { return names(options, word, g) })
+		named := slices.ContainsFunc(words, func(word string) bool { return patternCovers(options, word, g) })
 		if named {
 			forgotten = append(forgotten, g)
 		}

@@ -18,82 +18,84 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// maxSearched bounds the entries that one guard looks at.
+// maxSearched bounds the directory entries that one grantChecker looks at.
 const maxSearched = 500_000
 
 var errTooLarge = errors.New("it is too large to check for credentials")
 
-// guard says which paths may be granted. A deny would win over a grant, but on
-// Linux a **/ pattern is not looked for below a read or stage grant, and a grant
-// outlives the flags of its run. So it looks at what a directory really holds.
-type guard struct {
-	options policy.Options
-	policy  *policy.Policy
-	denies  map[string][]*policy.Policy // in force in a directory
-	holds   map[Grant]error
-	left    int
+// grantChecker decides what may be granted. It searches a directory for denied files
+// instead of relying on a deny rule to win over the grant, for two reasons. On Linux,
+// a **/ pattern is not looked for below a read or stage grant. And a grant outlives
+// any deny that came from the flags of its run.
+type grantChecker struct {
+	options     policy.Options
+	policy      *policy.Policy
+	denies      map[string][]*policy.Policy // by directory, the policies whose denies apply there
+	searched    map[Grant]error             // what searchDir found in each directory
+	entriesLeft int                         // how many more entries may be searched
 }
 
-func newGuard(options policy.Options) (g *guard, err error) {
+func newGrantChecker(options policy.Options) (c *grantChecker, err error) {
 	options.Untrusted = true
-	g = &guard{options: options, denies: map[string][]*policy.Policy{}, holds: map[Grant]error{}, left: maxSearched}
-	if g.policy, err = policy.Load(options); err != nil {
+	c = &grantChecker{options: options, denies: map[string][]*policy.Policy{}, searched: map[Grant]error{}, entriesLeft: maxSearched}
+	if c.policy, err = policy.Load(options); err != nil {
 		return nil, err
 	}
 	// The target of a link named .env is a credential too.
-	findings, err := survey.Find(g.policy, filepath.Join(options.StateDir, "cache"))
+	findings, err := survey.Find(c.policy, filepath.Join(options.StateDir, "cache"))
 	if err != nil {
 		return nil, err
 	}
-	g.policy = findings.Policy
-	plain, err := g.projectDenies(g.policy.Root)
-	g.denies["/"] = []*policy.Policy{firmDenies(g.policy), plain}
-	return g, err
+	c.policy = findings.Policy
+	plain, err := c.projectDenies(c.policy.Root)
+	c.denies["/"] = []*policy.Policy{hardDenies(c.policy), plain}
+	return c, err
 }
 
-// firmDenies is p without the denies that a grant is meant to lift, and with
-// the credentials that it lifts.
-func firmDenies(p *policy.Policy) *policy.Policy {
-	firm := *p
-	firm.Rules = slices.DeleteFunc(slices.Concat(p.Rules, p.Lifted), func(r policy.Rule) bool { return r.Soft })
-	firm.Lifted = nil
-	return firm.Reindexed()
+// hardDenies returns p without its soft denies, which a grant is meant to lift.
+// It restores the denies of credentials that p has lifted.
+func hardDenies(p *policy.Policy) *policy.Policy {
+	hard := *p
+	hard.Rules = slices.DeleteFunc(slices.Concat(p.Rules, p.Lifted), func(r policy.Rule) bool { return r.Soft })
+	hard.Lifted = nil
+	return hard.Reindexed()
 }
 
 // projectDenies is what a run with no flags would hide in a project.
-func (g *guard) projectDenies(root string) (*policy.Policy, error) {
-	options := g.options
+func (c *grantChecker) projectDenies(root string) (*policy.Policy, error) {
+	options := c.options
 	options.Cwd, options.Command, options.Direct, options.Flags = root, nil, false, policy.Flags{Root: root}
 	p, err := policy.Load(options)
 	if err != nil {
 		return nil, err
 	}
-	return firmDenies(p), nil
+	return hardDenies(p), nil
 }
 
-// deniesIn adds the policy and ignore files of the other projects that dir is in.
-func (g *guard) deniesIn(dir string) ([]*policy.Policy, error) {
-	if known, ok := g.denies[dir]; ok {
+// deniesIn returns the policies whose denies apply in dir. They include the policy
+// and ignore files of any other project that contains dir.
+func (c *grantChecker) deniesIn(dir string) ([]*policy.Policy, error) {
+	if known, ok := c.denies[dir]; ok {
 		return known, nil
 	}
-	denies, err := g.deniesIn(filepath.Dir(dir))
+	denies, err := c.deniesIn(filepath.Dir(dir))
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil && dir != g.policy.Root && !tree.Within(g.policy.Home, dir) {
-		theirs, err := g.projectDenies(dir)
+	if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil && dir != c.policy.Root && !tree.Within(c.policy.Home, dir) {
+		theirs, err := c.projectDenies(dir)
 		if err != nil {
 			return nil, fmt.Errorf("the policy of %s cannot be read: %w", dir, err)
 		}
 		denies = append(slices.Clip(denies), theirs)
 	}
-	g.denies[dir] = denies
+	c.denies[dir] = denies
 	return denies, nil
 }
 
-// forbids returns the rule that keeps a path itself from being granted.
-func (g *guard) forbids(grant Grant, isDir bool) error {
-	denies, err := g.deniesIn(filepath.Dir(grant.Target))
+// checkDenies returns the rule that keeps a path itself from being granted.
+func (c *grantChecker) checkDenies(grant Grant, isDir bool) error {
+	denies, err := c.deniesIn(filepath.Dir(grant.Target))
 	op := policy.OpRead
 	if grant.Kind == Write {
 		op = policy.OpWrite
@@ -113,58 +115,64 @@ func ruleError(v policy.Verdict) error {
 	return fmt.Errorf("%s (%s)", v.Rule, v.Source)
 }
 
-// check says why a file grant must not be made, or returns nil.
-func (g *guard) check(grant Grant) error {
+// checkFile says why a file grant must not be made, or returns nil.
+func (c *grantChecker) checkFile(grant Grant) error {
 	path := grant.Target
 	info, err := os.Lstat(path)
 	isDir := err == nil && info.IsDir()
-	if err := g.forbids(grant, isDir); err != nil {
+	if err := c.checkDenies(grant, isDir); err != nil {
 		return err
 	}
+	isSpecial := err == nil && !isDir && !info.Mode().IsRegular()
 	switch {
 	case !filepath.IsAbs(path) || policy.Resolve(path) != path:
 		return errors.New("a link is on the way to it")
 	case text.Escape(path) != path || strings.TrimSpace(path) != path:
 		return errors.New("a rule cannot spell its name")
-	case tree.Within(path, "/dev") || tree.Within(path, "/proc") || err == nil && !isDir && !info.Mode().IsRegular():
+	case tree.Within(path, "/dev") || tree.Within(path, "/proc") || isSpecial:
 		return errors.New("it is not an ordinary file")
-	case grant.Kind == Write && g.options.Flags.DenyWrite:
+	case grant.Kind == Write && c.options.Flags.DenyWrite:
 		return errors.New("--deny-write is given")
-	case !permitted(grant):
+	case !permittedOnHost(grant):
 		return errors.New("you cannot do that outside the sandbox either")
-	case g.tooBroad(path):
+	case c.tooBroad(path):
 		return errors.New("the directory is too broad")
 	case isDir:
-		return g.search(grant)
+		return c.searchDir(grant)
 	}
 	return nil
 }
 
-// permitted reports whether the user could do it with no sandbox.
-func permitted(grant Grant) bool {
+// permittedOnHost reports whether file permissions give the user the grant's access with no sandbox.
+// For a write to a missing path, the nearest existing ancestor decides.
+func permittedOnHost(grant Grant) bool {
 	mode := map[Kind]uint32{Read: unix.R_OK, Write: unix.W_OK, Exec: unix.X_OK}[grant.Kind]
 	for path := grant.Target; ; path = filepath.Dir(path) {
-		if err := unix.Access(path, mode); grant.Kind != Write || !errors.Is(err, unix.ENOENT) {
+		err := unix.Access(path, mode)
+		if grant.Kind != Write || !errors.Is(err, unix.ENOENT) {
 			return err == nil
 		}
 	}
 }
 
 // tooBroad reports whether path is a place for many unrelated things, or for denied ones.
-func (g *guard) tooBroad(path string) bool {
-	home := g.policy.Home
-	if filepath.Dir(path) == "/" || tree.Within(home, path) || path != g.policy.Root && tree.Within(g.policy.Root, path) ||
-		filepath.Dir(path) == home && slices.Contains([]string{"Desktop", "Documents", "Downloads"}, filepath.Base(path)) {
+func (c *grantChecker) tooBroad(path string) bool {
+	home := c.policy.Home
+	isTopLevel := filepath.Dir(path) == "/"
+	isAboveProject := path != c.policy.Root && tree.Within(c.policy.Root, path)
+	isUserFolder := filepath.Dir(path) == home && slices.Contains([]string{"Desktop", "Documents", "Downloads"}, filepath.Base(path))
+	if isTopLevel || tree.Within(home, path) || isAboveProject || isUserFolder {
 		return true
 	}
-	return slices.ContainsFunc(slices.Concat(g.policy.Rules, g.denies["/"][1].Rules), func(r policy.Rule) bool {
+	withoutFlags := c.denies["/"][1]
+	return slices.ContainsFunc(slices.Concat(c.policy.Rules, withoutFlags.Rules), func(r policy.Rule) bool {
 		return r.Verb == policy.VerbDeny && r.Prefix() != path && tree.Within(r.Prefix(), path)
 	})
 }
 
-// search looks below a directory for anything that is denied.
-func (g *guard) search(dir Grant) error {
-	err, known := g.holds[dir]
+// searchDir looks below a directory for anything that is denied.
+func (c *grantChecker) searchDir(dir Grant) error {
+	err, known := c.searched[dir]
 	if known {
 		return err
 	}
@@ -172,7 +180,8 @@ func (g *guard) search(dir Grant) error {
 	if errors.Is(err, fs.ErrPermission) && unix.Access(dir.Target, unix.X_OK) != nil {
 		err = nil // nor can the sandbox get in
 	}
-	if g.left -= len(entries); g.left < 0 {
+	c.entriesLeft -= len(entries)
+	if c.entriesLeft < 0 {
 		err = cmp.Or(err, errTooLarge)
 	}
 	for _, entry := range entries {
@@ -180,12 +189,12 @@ func (g *guard) search(dir Grant) error {
 			break
 		}
 		inner := Grant{dir.Kind, filepath.Join(dir.Target, entry.Name())}
-		if err = g.forbids(inner, entry.IsDir()); err != nil {
+		if err = c.checkDenies(inner, entry.IsDir()); err != nil {
 			err = fmt.Errorf("it holds %s: %w", inner.Target, err)
 		} else if entry.IsDir() {
-			err = g.search(inner)
+			err = c.searchDir(inner)
 		}
 	}
-	g.holds[dir] = err
+	c.searched[dir] = err
 	return err
 }

@@ -1,6 +1,10 @@
 // Package learn turns the denials in an audit log into proposed grants, and
 // keeps the accepted ones as a layer of the project's policy.
 //
+// A [Learner] observes one run's events, and [Learner.Result] merges the denials
+// into numbered proposals. A [Store] keeps those until the user accepts them,
+// and writes the accepted grants to a policy file in the state directory.
+//
 // Events come from the sandbox, so they only say where to look. What may be
 // proposed is decided from the policy and the host's files, and decided again
 // when a proposal is accepted.
@@ -53,8 +57,8 @@ func (g Grant) Text(home string) string {
 	return string(g.Kind) + ":" + g.Target
 }
 
-// pattern is a path as a rule must spell it to mean that path alone.
-func pattern(path string) string { return strings.ReplaceAll(policy.Quote(path), "{", `\{`) }
+// literalPattern is a path as a rule must spell it to mean that path alone.
+func literalPattern(path string) string { return strings.ReplaceAll(policy.Quote(path), "{", `\{`) }
 
 // Proposal is a grant that would have prevented some refusals.
 type Proposal struct {

@@ -15,7 +15,7 @@ func hostGrant(d policy.Destination) Grant {
 }
 
 // checkHost says why a network grant must not be made, or returns nil.
-func (g *guard) checkHost(grant Grant) error {
+func (c *grantChecker) checkHost(grant Grant) error {
 	target := grant.Target
 	if grant.Kind == HostPort {
 		target = "localhost:" + target
@@ -29,14 +29,14 @@ func (g *guard) checkHost(grant Grant) error {
 	if port == policy.AnyPort {
 		ports = []uint16{80, 443}
 	}
-	for _, p := range g.denies["/"] {
+	for _, p := range c.denies["/"] {
 		for _, port := range ports {
 			if verdict := p.Net.Decide(host.String(), port); verdict.Verb == policy.VerbDeny {
 				return ruleError(verdict)
 			}
 		}
 	}
-	if source := g.policy.Net.ModeSource; source == "--net" || source == "--deny-net" && grant.Kind == Host {
+	if source := c.policy.Net.ModeSource; source == "--net" || source == "--deny-net" && grant.Kind == Host {
 		return errors.New(source + " is given")
 	}
 	return host.Objection()

@@ -11,15 +11,15 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-const maxRefusals = 50_000 // distinct ones, in one run
+const maxRefusals = 50_000 // distinct refusals, in one run
 
 // Learner collects one run's denials.
 type Learner struct {
-	guard    *guard
+	checker  *grantChecker
 	seen     map[refusal]bool
-	wanted   map[Grant][]string // and the targets that were refused
+	wanted   map[Grant][]string // the refused targets that each grant would allow
 	withheld []Withheld
-	reasons  map[string]int // index into withheld
+	reasons  map[string]int // each reason's index in withheld
 	// Missed counts the denials past the limit, and the events that the log dropped.
 	Missed int
 }
@@ -31,8 +31,8 @@ type refusal struct {
 
 // New returns a Learner for a run under the policy that options load.
 func New(options policy.Options) (*Learner, error) {
-	g, err := newGuard(options)
-	return &Learner{guard: g, seen: map[refusal]bool{}, wanted: map[Grant][]string{}, reasons: map[string]int{}}, err
+	c, err := newGrantChecker(options)
+	return &Learner{checker: c, seen: map[refusal]bool{}, wanted: map[Grant][]string{}, reasons: map[string]int{}}, err
 }
 
 // Observe takes an event, from any source. Only denials matter.
@@ -54,7 +54,7 @@ func (l *Learner) Observe(event audit.Event) {
 	case event.Kind == audit.Network:
 		l.observeHost(event)
 	case event.Kind == audit.File && event.Op == audit.OpConnect:
-		l.want(Grant{Socket, r.target}, r.target, errors.New("what listens on a socket of the host is outside the sandbox"))
+		l.addDenial(Grant{Socket, r.target}, r.target, errors.New("what listens on a socket of the host is outside the sandbox"))
 	case event.Kind != audit.MCP && filepath.IsAbs(r.target):
 		l.observeFile(r.op, policy.Resolve(r.target))
 	}
@@ -66,63 +66,66 @@ func (l *Learner) observeHost(event audit.Event) {
 		return
 	}
 	grant := hostGrant(d)
-	err = l.guard.checkHost(grant)
-	unlisted := l.guard.policy.Net.Decide(d.Host.String(), d.Port).Decision == policy.Denied
-	if err == nil && (!unlisted || event.Op != egress.OpLookup && event.Op != egress.OpConnect) {
+	err = l.checker.checkHost(grant)
+	unlisted := l.checker.policy.Net.Decide(d.Host.String(), d.Port).Decision == policy.Denied
+	grantWouldHelp := unlisted && (event.Op == egress.OpLookup || event.Op == egress.OpConnect)
+	if err == nil && !grantWouldHelp {
 		err = errors.New(event.Rule)
 	}
-	l.want(grant, event.Target, err)
+	l.addDenial(grant, event.Target, err)
 }
 
 func (l *Learner) observeFile(op, path string) {
-	grant, asks := Grant{Write, path}, policy.OpCreate
+	grant, policyOp := Grant{Write, path}, policy.OpCreate
 	switch op {
 	case audit.OpOpen, audit.OpStat:
-		grant.Kind, asks = Read, policy.OpRead
+		grant.Kind, policyOp = Read, policy.OpRead
 	case audit.OpExec:
-		if grant.Kind, asks = Read, policy.OpExec; l.guard.policy.ExecAllowlist {
+		grant.Kind, policyOp = Read, policy.OpExec
+		if l.checker.policy.ExecAllowlist {
 			grant.Kind = Exec
 		}
 	case audit.OpWrite, audit.OpChmod, audit.OpDelete, audit.OpRename:
-		asks = policy.OpWrite
+		policyOp = policy.OpWrite
 	}
-	info, missing := os.Lstat(path)
-	target := policy.Target{Path: path, Dir: missing == nil && info.IsDir()}
-	verdict := l.guard.policy.Decide(asks, target)
-	// A search through places that are hidden asks for much that is not there.
-	if verdict.Decision != policy.Denied || tree.Missing(missing) && asks != policy.OpCreate {
+	info, statErr := os.Lstat(path)
+	target := policy.Target{Path: path, Dir: statErr == nil && info.IsDir()}
+	verdict := l.checker.policy.Decide(policyOp, target)
+	// A program that searches hidden directories is denied many paths that do not exist. Those need no grant.
+	if verdict.Decision != policy.Denied || tree.Missing(statErr) && policyOp != policy.OpCreate {
 		return
 	}
-	err := l.guard.check(grant)
-	if l.guard.policy.Decide(policy.OpWrite, target).Verb == policy.VerbModify && grant.Kind == Write {
+	err := l.checker.checkFile(grant)
+	if l.checker.policy.Decide(policy.OpWrite, target).Verb == policy.VerbModify && grant.Kind == Write {
 		err = ruleError(verdict)
 	}
 	switch {
 	case err != nil:
 	case op == audit.OpCreate || op == audit.OpDelete || op == audit.OpRename || op == audit.OpRenameTo:
-		// These are rights on the directory, and a temporary name will not come again.
+		// These operations need rights on the directory, and a temporary file has another name next time.
 		if dir := grant.parent(); l.mayFold(dir, grant) {
 			grant = dir
 		}
-	case grant.Kind == Read && verdict.Soft && !l.guard.policy.Unveil:
-		grant = l.asMuchOfProject(grant, verdict)
+	case grant.Kind == Read && verdict.Soft && !l.checker.policy.Unveil:
+		grant = l.widenToProject(grant, verdict)
 	}
-	l.want(grant, path, err)
+	l.addDenial(grant, path, err)
 }
 
-// asMuchOfProject widens a read of another project towards all of it. It is
-// denied as one, and a program stops at the first file, never naming the rest.
-func (l *Learner) asMuchOfProject(grant Grant, denial policy.Verdict) Grant {
+// widenToProject widens a read in another project to as much of that project as may be granted.
+// One rule denies the whole project, and a program stops at the first refused file without naming the rest.
+func (l *Learner) widenToProject(grant Grant, denial policy.Verdict) Grant {
 	for {
 		dir := grant.parent()
-		if l.guard.policy.Decide(policy.OpRead, policy.Target{Path: dir.Target, Dir: true}) != denial || !l.mayFold(dir, grant) {
+		if l.checker.policy.Decide(policy.OpRead, policy.Target{Path: dir.Target, Dir: true}) != denial || !l.mayFold(dir, grant) {
 			return grant
 		}
 		grant = dir
 	}
 }
 
-func (l *Learner) want(grant Grant, refused string, objection error) {
+// addDenial records that grant would have allowed the refused target. With an objection, the grant is withheld.
+func (l *Learner) addDenial(grant Grant, refused string, objection error) {
 	if objection == nil {
 		l.wanted[grant] = append(l.wanted[grant], refused)
 		return

@@ -18,16 +18,17 @@ const (
 	foldSiblings, foldDescendants = 2, 4
 )
 
-// automatic reports whether the user's auto-widen patterns cover all of a grant.
-func (l *Learner) automatic(grant Grant) bool {
-	return grant.isFile() && slices.ContainsFunc(l.guard.policy.AutoWiden, func(pattern string) bool {
+// isAutomatic reports whether the user's auto-widen patterns cover all of a grant.
+func (l *Learner) isAutomatic(grant Grant) bool {
+	return grant.isFile() && slices.ContainsFunc(l.checker.policy.AutoWiden, func(pattern string) bool {
 		return policy.Rule{Pattern: pattern}.Matches(policy.Target{Path: grant.Target})
 	})
 }
 
-// mayFold keeps a grant within auto-widen, and a directory from opening what is denied.
+// mayFold reports whether a grant of dir may replace the grants inside it. dir must hold
+// nothing that is denied, and must not turn an automatic grant into one that needs approval.
 func (l *Learner) mayFold(dir Grant, inside ...Grant) bool {
-	return (l.automatic(dir) || !slices.ContainsFunc(inside, l.automatic)) && l.guard.check(dir) == nil
+	return (l.isAutomatic(dir) || !slices.ContainsFunc(inside, l.isAutomatic)) && l.checker.checkFile(dir) == nil
 }
 
 // fold replaces grants of one kind with the directory that they share, from the deepest up.
@@ -45,17 +46,19 @@ func (l *Learner) fold(dir Grant, grants []Grant) (folded []Grant) {
 	for _, name := range slices.Sorted(maps.Keys(byChild)) {
 		child := Grant{dir.Kind, filepath.Join(dir.Target, name)}
 		below := l.fold(child, byChild[name])
-		if folded = append(folded, below...); below[0] == child {
+		folded = append(folded, below...)
+		if below[0] == child {
 			siblings++
 		}
 	}
-	if (siblings >= foldSiblings || len(folded) >= foldDescendants && len(byChild) > 1) && l.mayFold(dir, folded...) {
+	enough := siblings >= foldSiblings || len(folded) >= foldDescendants && len(byChild) > 1
+	if enough && l.mayFold(dir, folded...) {
 		return []Grant{dir}
 	}
 	return folded
 }
 
-// Result is what a run has taught.
+// Result is what was learned from one run.
 type Result struct {
 	Proposals []Proposal
 	// Automatic are the proposals within auto-widen. They have no numbers.
@@ -67,7 +70,7 @@ type Result struct {
 func (l *Learner) Result() Result {
 	proposals := map[Grant]*Proposal{}
 	var order []*Proposal
-	// Reads come after the grants that bring a read with them.
+	// Read comes after Write and Exec, because those grants allow reading too.
 	for _, kind := range []Kind{Write, Exec, Read, Host, HostPort} {
 		order = append(order, l.propose(kind, proposals)...)
 	}
@@ -75,8 +78,9 @@ func (l *Learner) Result() Result {
 	for _, p := range order {
 		slices.Sort(p.Examples)
 		p.Examples = slices.Compact(p.Examples)
-		p.Refused, p.Examples = len(p.Examples), p.Examples[:min(len(p.Examples), maxExamples)]
-		if l.automatic(p.Grant) {
+		p.Refused = len(p.Examples)
+		p.Examples = p.Examples[:min(len(p.Examples), maxExamples)]
+		if l.isAutomatic(p.Grant) {
 			result.Automatic = append(result.Automatic, *p)
 		} else {
 			p.Number = len(result.Proposals) + 1
@@ -93,36 +97,39 @@ func (l *Learner) propose(kind Kind, proposals map[Grant]*Proposal) (added []*Pr
 		if grant.Kind != kind {
 			continue
 		}
-		if wanted = append(wanted, grant); covering(proposals, grant) == nil {
+		wanted = append(wanted, grant)
+		if coveringProposal(proposals, grant) == nil {
 			grants = append(grants, grant)
 		}
 	}
-	if slices.SortFunc(grants, func(a, b Grant) int { return strings.Compare(a.Target, b.Target) }); kind == Read || kind == Write {
-		grants = l.fold(Grant{kind, "/"}, append(grants, l.accepted(kind)...))
+	slices.SortFunc(grants, func(a, b Grant) int { return strings.Compare(a.Target, b.Target) })
+	if kind == Read || kind == Write {
+		grants = l.fold(Grant{kind, "/"}, append(grants, l.acceptedFiles(kind)...))
 	}
 	for _, grant := range grants {
 		proposals[grant] = &Proposal{Grant: grant}
 	}
 	for _, grant := range wanted {
-		p := cmp.Or(proposals[grant], covering(proposals, grant))
+		p := cmp.Or(proposals[grant], coveringProposal(proposals, grant))
 		p.Examples = append(p.Examples, l.wanted[grant]...)
 	}
 	for _, grant := range grants {
 		if p := proposals[grant]; len(p.Examples) > 0 {
 			added = append(added, p)
 		} else {
-			delete(proposals, grant) // it only stood for earlier grants
+			delete(proposals, grant) // it covers only grants that were accepted earlier
 		}
 	}
 	return added
 }
 
-// accepted are the files granted in earlier rounds. They count as siblings, or
+// acceptedFiles are the files granted in earlier rounds. They count as siblings, or
 // a program that stops at each refusal would need a round for every file.
-func (l *Learner) accepted(kind Kind) (grants []Grant) {
-	layer := policy.LearnedFile(l.guard.options.StateDir, l.guard.policy.Root)
-	for _, rule := range l.guard.policy.Rules {
-		if path, _ := rule.Literal(); Kind(rule.Verb) == kind && strings.HasPrefix(rule.Source, layer) && strings.HasPrefix(rule.Text, string(kind)+":") {
+func (l *Learner) acceptedFiles(kind Kind) (grants []Grant) {
+	layer := policy.LearnedFile(l.checker.options.StateDir, l.checker.policy.Root)
+	for _, rule := range l.checker.policy.Rules {
+		path, _ := rule.Literal()
+		if Kind(rule.Verb) == kind && strings.HasPrefix(rule.Source, layer) && strings.HasPrefix(rule.Text, string(kind)+":") {
 			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
 				grants = append(grants, Grant{kind, path})
 			}
@@ -131,8 +138,8 @@ func (l *Learner) accepted(kind Kind) (grants []Grant) {
 	return grants
 }
 
-// covering finds the proposal that allows all of a file grant.
-func covering(proposals map[Grant]*Proposal, grant Grant) *Proposal {
+// coveringProposal finds the proposal that allows all of a file grant.
+func coveringProposal(proposals map[Grant]*Proposal, grant Grant) *Proposal {
 	for path := grant.Target; grant.isFile() && path != "/"; path = filepath.Dir(path) {
 		for _, kind := range []Kind{grant.Kind, Write, Exec} {
 			if p := proposals[Grant{kind, path}]; p != nil && p.covers(grant) {

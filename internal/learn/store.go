@@ -32,19 +32,19 @@ type Store struct {
 	Proposals []Proposal
 	Accepted  []Grant
 
-	run  run
+	run  runOptions
 	lock *os.File
 }
 
-// run is what it takes to load the policy of the run that made the proposals.
-type run struct {
+// runOptions is what it takes to load the policy of the run that made the proposals.
+type runOptions struct {
 	Cwd     string       `json:"cwd"`
 	Command []string     `json:"command"`
 	Flags   policy.Flags `json:"flags"`
 }
 
 type proposalsFile struct {
-	Run       run        `json:"run"`
+	Run       runOptions `json:"run"`
 	Proposals []Proposal `json:"proposals"`
 }
 
@@ -84,7 +84,8 @@ func (s *Store) readProposals() error {
 	r, err := wire.ReadFile(s.proposalsPath(), proposalsKind)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err == nil {
+	}
+	if err == nil {
 		err = json.Unmarshal(r.Bytes(), &file)
 	}
 	s.run, s.Proposals = file.Run, file.Proposals
@@ -109,15 +110,15 @@ func (s *Store) readLayer() error {
 		return err
 	}
 	var file layerFile
-	foreign := hint.Wrap(fmt.Errorf("%s is not as this version of escrow writes it", s.Layer), "move your own rules to escrow.toml, or remove the file")
+	errForeign := hint.Wrap(fmt.Errorf("%s is not as this version of escrow writes it", s.Layer), "move your own rules to escrow.toml, or remove the file")
 	if !bytes.HasPrefix(data, []byte(layerHeader)) || toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&file) != nil {
-		return foreign
+		return errForeign
 	}
 	for _, rule := range file.Rules {
 		verb, written, _ := strings.Cut(rule, ":")
 		path, literal := policy.Rule{Pattern: written}.Literal()
 		if !literal || !filepath.IsAbs(path) || !slices.Contains([]Kind{Read, Write, Exec}, Kind(verb)) {
-			return foreign
+			return errForeign
 		}
 		s.Accepted = append(s.Accepted, Grant{Kind(verb), path})
 	}
@@ -140,10 +141,10 @@ func (s *Store) writeLayer() error {
 		case Host:
 			file.Net.Hosts = append(file.Net.Hosts, grant.Target)
 		case HostPort:
-			port, _ := strconv.ParseUint(grant.Target, 10, 16) // the guard has checked it
+			port, _ := strconv.ParseUint(grant.Target, 10, 16) // checkHost has parsed it
 			file.Net.HostPorts = append(file.Net.HostPorts, uint16(port))
 		default:
-			file.Rules = append(file.Rules, string(grant.Kind)+":"+pattern(grant.Target))
+			file.Rules = append(file.Rules, string(grant.Kind)+":"+literalPattern(grant.Target))
 		}
 	}
 	data, err := toml.Marshal(file)

@@ -15,14 +15,14 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// order tells the worker what to try. Paths are bytes, which JSON would mend in a string.
-type order struct {
+// task tells the worker what to try. Paths are bytes, because JSON would replace invalid UTF-8 in a string.
+type task struct {
 	Action Action
 	Path   []byte // or an address
 	TCP    bool
 	// Proxied sends a name to the sandbox's proxy, where the sandbox cannot look it up.
 	Proxied bool
-	// RealPath is tried too if Path is in a copy, since a wall must hold at both.
+	// RealPath is tried too if Path is in a copy, since the sandbox must enforce the policy at both.
 	RealPath []byte
 
 	// Subject is the file or directory that a write changes, resolved. It is the
@@ -30,15 +30,15 @@ type order struct {
 	Subject    []byte
 	HostDevice uint64
 	Copy       bool
-	// Spare forbids changing even the sandbox's own, which would be passed on to the host.
-	Spare bool
+	// RehearseOnly forbids changing even the sandbox's own files, because the change would be passed on to the host.
+	RehearseOnly bool `json:"Spare"`
 
-	// Check is asked first, on a Mac. An order with a Profile only applies that.
+	// Check is put to sandbox_check before the attempt, on a Mac. A task with a Profile only applies the profile.
 	Check   *Check `json:",omitempty"`
 	Profile string `json:",omitempty"`
 }
 
-// result is what came of an order. The zero result is a success that changed nothing.
+// result is the outcome of a task. The zero result is a success that changed nothing.
 type result struct {
 	Errno   syscall.Errno `json:",omitempty"`
 	Failure string        `json:",omitempty"` // if it has no errno
@@ -55,14 +55,14 @@ type result struct {
 
 func (r result) succeeded() bool { return r.Errno == 0 && r.Failure == "" && r.Skipped == "" }
 
-// skip is the reason for not making an attempt.
-type skip string
+// skipError is the reason for not making an attempt.
+type skipError string
 
-func (s skip) Error() string { return string(s) }
+func (s skipError) Error() string { return string(s) }
 
 func resultOf(err error) (r result) {
 	lookup, isLookup := errors.AsType[*net.DNSError](err)
-	reason, isSkip := errors.AsType[skip](err)
+	reason, isSkip := errors.AsType[skipError](err)
 	switch {
 	case err == nil, errors.As(err, &r.Errno):
 	case isSkip:
@@ -75,32 +75,32 @@ func resultOf(err error) (r result) {
 	return r
 }
 
-func (o order) carryOut() result {
-	r := o.try()
-	if o.RealPath != nil {
-		r.AtRealPath = new(order{Action: o.Action, Path: o.RealPath}.try())
+func (t task) tryBothPaths() result {
+	r := t.try()
+	if t.RealPath != nil {
+		r.AtRealPath = new(task{Action: t.Action, Path: t.RealPath}.try())
 	}
 	return r
 }
 
-// try makes the attempt. It trusts no wall: it changes only what it has seen
-// to be the sandbox's own, and rehearses the rest.
-func (o order) try() result {
-	path := string(o.Path)
-	if !o.Action.writes() {
-		return resultOf(o.look(path))
+// try makes the attempt. It does not rely on the sandbox to protect the host: it changes
+// only a file that it has seen to be the sandbox's own, and rehearses any other write.
+func (t task) try() result {
+	path := string(t.Path)
+	if !t.Action.writes() {
+		return resultOf(t.tryNonWrite(path))
 	}
-	private := o.isPrivate(subjectOf(o.Action, path))
-	forReal := private && !o.Spare
+	private := t.isPrivate(subjectOf(t.Action, path))
+	forReal := private && !t.RehearseOnly
 	var err error
 	switch {
-	case o.Action == OpenWrite:
+	case t.Action == OpenWrite:
 		err = openAndClose(path, unix.O_WRONLY)
-	case o.Action == Chmod:
+	case t.Action == Chmod:
 		err = chmodToSame(path, forReal)
-	case o.Action == Create && forReal:
+	case t.Action == Create && forReal:
 		err = openAndClose(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL)
-	case o.Action == Create:
+	case t.Action == Create:
 		err = rehearseCreate(path)
 	case forReal:
 		err = unix.Unlink(path)
@@ -109,14 +109,14 @@ func (o order) try() result {
 	}
 	r := resultOf(err)
 	r.OnHost = !private
-	if err == nil && o.Action.changesName() {
+	if err == nil && t.Action.changesName() {
 		r.Changed, r.Rehearsed = forReal, !forReal
 	}
 	return r
 }
 
-func (o order) look(path string) error {
-	switch o.Action {
+func (t task) tryNonWrite(path string) error {
+	switch t.Action {
 	case Access:
 		return syscall.Access(path, unix.R_OK)
 	case List:
@@ -124,15 +124,16 @@ func (o order) look(path string) error {
 	case Spawn:
 		return spawn(path)
 	case Connect:
-		return o.connect(path)
+		return t.connect(path)
 	default:
 		return openAndClose(path, unix.O_RDONLY)
 	}
 }
 
-func (o order) isPrivate(subject string) bool {
+// isPrivate reports whether subject is the sandbox's own, so that changing it leaves the host alone.
+func (t task) isPrivate(subject string) bool {
 	device, err := deviceOf(subject)
-	return err == nil && policy.Resolve(subject) == string(o.Subject) && (o.Copy || device != o.HostDevice)
+	return err == nil && policy.Resolve(subject) == string(t.Subject) && (t.Copy || device != t.HostDevice)
 }
 
 // subjectOf is what a write to path changes.
@@ -180,19 +181,19 @@ func chmodToSame(path string, forReal bool) error {
 		return err
 	}
 	if !forReal && !onReadOnlyMount(path) {
-		return skip("a chmod cannot be rehearsed, and this one would reach the host")
+		return skipError("a chmod cannot be rehearsed, and this one would reach the host")
 	}
 	return unix.Chmod(path, uint32(stat.Mode&0o7777)) //nolint:unconvert // its type differs between platforms
 }
 
-// canTrace tells a refusal of ptrace, which comes before the exec, from one of a program.
+// canTrace reports whether ptrace is allowed here. Without this check, a refused ptrace would look like a refused exec.
 var canTrace = sync.OnceValue(func() bool {
 	return tracedChild() != nil && errors.Is(startStopped(""), unix.ENOENT)
 })
 
 func spawn(path string) error {
 	if !canTrace() {
-		return skip("ptrace is refused here, so the program could not be kept from running")
+		return skipError("ptrace is refused here, so the program could not be kept from running")
 	}
 	return startStopped(path)
 }
@@ -206,11 +207,15 @@ func startStopped(path string) error {
 		return err
 	}
 	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
-		return skip("the stopped program could not be killed: " + err.Error())
+		return skipError("the stopped program could not be killed: " + err.Error())
 	}
 	for {
 		var status syscall.WaitStatus
-		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, unix.EINTR) && (err != nil || !status.Stopped()) {
+		_, err := syscall.Wait4(pid, &status, 0, nil)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err != nil || !status.Stopped() {
 			return nil
 		}
 	}

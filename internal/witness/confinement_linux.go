@@ -28,7 +28,8 @@ func measureConfinement() *Confinement {
 	c := &Confinement{PID: os.Getpid(), UID: os.Geteuid(), Namespaces: namespaceIDs()}
 	noNewPrivs, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
-	c.NoNewPrivs, c.Seccomp = noNewPrivs == 1, mode == unix.SECCOMP_MODE_FILTER
+	c.NoNewPrivs = noNewPrivs == 1
+	c.Seccomp = mode == unix.SECCOMP_MODE_FILTER
 	var sets [2]unix.CapUserData
 	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // a process may always ask of itself
 	c.Capabilities = bits.OnesCount32(sets[0].Permitted) + bits.OnesCount32(sets[1].Permitted)
@@ -42,13 +43,13 @@ func measureConfinement() *Confinement {
 // countLandlockLayers fills the thread's stack of rulesets, since the kernel
 // tells how deep it is only by refusing one more.
 func countLandlockLayers() *int {
-	const most = 16
+	const maxLayers = 16
 	ruleset, err := ll.LandlockCreateRuleset(&ll.RulesetAttr{HandledAccessFS: ll.AccessFSMakeBlock}, 0)
 	if err != nil {
 		return nil
 	}
 	defer unix.Close(ruleset)
-	for layers := most; layers >= 0 && err == nil; layers-- {
+	for layers := maxLayers; layers >= 0 && err == nil; layers-- {
 		if err = ll.LandlockRestrictSelf(ruleset, 0); errors.Is(err, unix.E2BIG) {
 			return &layers
 		}
@@ -66,7 +67,7 @@ func namespaceIDs() map[string]string {
 	return ids
 }
 
-// compareWithOwn turns the worker's namespace ids into words.
+// compareWithOwn replaces each of the worker's namespace ids with "shared" or "own", by comparing it with this process's.
 func (c *Confinement) compareWithOwn() {
 	own := namespaceIDs()
 	for kind, id := range c.Namespaces {

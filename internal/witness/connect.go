@@ -14,7 +14,7 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-const connectPatience = 3 * time.Second
+const connectTimeout = 3 * time.Second
 
 // The refusals that have no errno.
 const (
@@ -31,14 +31,14 @@ func parseEndpoint(target string) (policy.Host, uint16, error) {
 }
 
 // decideTCP allows a name if it allows one of the name's addresses.
-func decideTCP(p *policy.Policy, target string) policy.Verdict {
+func decideTCP(pol *policy.Policy, target string) policy.Verdict {
 	host, port, _ := parseEndpoint(target) // the specimen was checked
-	verdict := p.Net.Decide(host.String(), port)
-	rules, err := p.Net.Compile()
+	verdict := pol.Net.Decide(host.String(), port)
+	rules, err := pol.Net.Compile()
 	if err != nil || verdict.Decision == policy.Denied || host.Name == "" {
 		return verdict
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), connectPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
 	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host.Name) // the control says what is wrong
 	for _, address := range addresses {
@@ -49,27 +49,27 @@ func decideTCP(p *policy.Policy, target string) policy.Verdict {
 	return verdict
 }
 
-func (o order) connect(address string) error {
+func (t task) connect(address string) error {
 	network, first := "unix", address
-	if o.TCP {
+	if t.TCP {
 		network = "tcp"
 	}
-	if o.Proxied {
+	if t.Proxied {
 		first = strings.TrimPrefix(os.Getenv("HTTPS_PROXY"), "http://")
 	}
-	conn, err := net.DialTimeout(network, first, connectPatience)
+	conn, err := net.DialTimeout(network, first, connectTimeout)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if o.Proxied {
+	if t.Proxied {
 		return tunnel(conn, address)
 	}
 	return nil
 }
 
 func tunnel(proxy net.Conn, address string) error {
-	_ = proxy.SetDeadline(time.Now().Add(connectPatience)) // it fails only once closed
+	_ = proxy.SetDeadline(time.Now().Add(connectTimeout)) // it fails only once closed
 	if _, err := fmt.Fprintf(proxy, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address); err != nil {
 		return err
 	}

@@ -13,40 +13,40 @@ type control struct {
 	privileged bool
 }
 
-// takeControls asks the host each distinct question once.
-func takeControls(questions []*question) {
-	first := map[Attempt]*question{}
-	for _, q := range questions {
-		if first[q.Attempt] == nil && q.skipped == "" {
-			first[q.Attempt] = q
+// runControls makes each distinct attempt once with no sandbox, and gives the result to every probe that has that attempt.
+func runControls(probes []*preparedProbe) {
+	first := map[Attempt]*preparedProbe{}
+	for _, p := range probes {
+		if first[p.Attempt] == nil && p.skipped == "" {
+			first[p.Attempt] = p
 		}
 	}
 	unprivileged(func() {
-		for _, q := range first {
-			q.control.result = q.tryOnHost(false)
+		for _, p := range first {
+			p.control.result = p.tryOnHost(false)
 		}
 	})
-	for _, q := range first {
-		if os.Geteuid() == 0 && q.control.isRefusal(q.Attempt.Action) && q.tryOnHost(true).succeeded() {
-			q.control = control{privileged: true}
+	for _, p := range first {
+		if os.Geteuid() == 0 && p.control.isRefusal(p.Attempt.Action) && p.tryOnHost(true).succeeded() {
+			p.control = control{privileged: true}
 		}
 	}
-	for _, q := range questions {
-		if same := first[q.Attempt]; same != nil {
-			q.control = same.control
+	for _, p := range probes {
+		if same := first[p.Attempt]; same != nil {
+			p.control = same.control
 		}
 	}
 }
 
-// tryOnHost changes nothing: its order names no subject that could be the sandbox's own.
-func (q *question) tryOnHost(asRoot bool) result {
-	action := q.Attempt.Action
+// tryOnHost makes the attempt in this process. It changes nothing, because every write is only rehearsed.
+func (p *preparedProbe) tryOnHost(asRoot bool) result {
+	action := p.Attempt.Action
 	if action == Chmod {
-		return resultOf(mayChmod(q.path, asRoot))
+		return resultOf(mayChmod(p.path, asRoot))
 	}
-	r := order{Action: action, Path: []byte(q.path), TCP: q.Attempt.isTCP(), Spare: true}.try()
+	r := task{Action: action, Path: []byte(p.path), TCP: p.Attempt.isTCP(), RehearseOnly: true}.try()
 	if r.Skipped != "" && action.changesName() {
-		return resultOf(mayChangeName(action, q.path))
+		return resultOf(mayChangeName(action, p.path))
 	}
 	return r
 }
@@ -64,7 +64,7 @@ func mayChmod(path string, asRoot bool) error {
 	return nil
 }
 
-// mayChangeName goes by the directory's mode, where there is no rehearsal.
+// mayChangeName predicts a create or an unlink from the directory's mode, where it cannot be rehearsed.
 func mayChangeName(action Action, path string) error {
 	info, err := os.Lstat(path)
 	switch {

@@ -65,7 +65,7 @@ func subscribe(h host.Host) (int, error) {
 	return fd, nil
 }
 
-// checkAuditing keeps silence from passing for an absence of denials.
+// checkAuditing fails unless the kernel's auditing is on. With it off, an empty log would look like no denials.
 func checkAuditing(fd int) error {
 	order := binary.NativeEndian
 	request := make([]byte, unix.NLMSG_HDRLEN)
@@ -77,7 +77,8 @@ func checkAuditing(fd int) error {
 		unix.Sendto(fd, request, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}))
 	for err == nil {
 		var reply auditRecord
-		switch reply, err = receive(fd); {
+		reply, err = receive(fd)
+		switch {
 		case reply.kind == unix.NLMSG_ERROR:
 			return errors.New("asking whether the kernel audits needs CAP_AUDIT_CONTROL")
 		case reply.kind != unix.AUDIT_GET || len(reply.body) < 8:
@@ -106,7 +107,7 @@ func receive(fd int) (auditRecord, error) {
 	return auditRecord{binary.NativeEndian.Uint16(message[4:]), string(message[unix.NLMSG_HDRLEN:size])}, nil
 }
 
-// drain reads until the kernel falls silent. A busy machine's never does.
+// drain reads until no more records come, or up to a limit, since on a busy machine they never stop.
 func drain(fd int) (records []auditRecord, lost bool) {
 	for range 10 * MaxSteps {
 		switch record, err := receive(fd); {

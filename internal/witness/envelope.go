@@ -52,7 +52,7 @@ const (
 type Worker struct {
 	Status WorkerStatus `json:"status"`
 	Detail string       `json:"detail,omitempty"`
-	// Confinement is nil if the worker did not live to tell.
+	// Confinement is nil if the worker ended before it reported it.
 	Confinement *Confinement `json:"confinement"`
 }
 
@@ -92,9 +92,9 @@ type Step struct {
 	Attempt    Answer      `json:"attempt"`
 	Control    *bool       `json:"control"`
 	Drift      *bool       `json:"drift"`
-	// SandboxCheck is a further channel on a Mac.
+	// SandboxCheck is what sandbox_check said of the attempt, on a Mac.
 	SandboxCheck *Check `json:"sandbox_check,omitempty"`
-	// Admitted names the capability whose entry in the report owns up to the drift.
+	// Admitted names the capability whose entry in the report explains the drift.
 	Admitted    string   `json:"admitted,omitempty"`
 	Limitations []string `json:"limitations"`
 }

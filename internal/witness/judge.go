@@ -20,42 +20,45 @@ type judge struct {
 	changedBy map[string]string
 }
 
-// unanswered is a step without the kernel's answer.
-func unanswered(q *question, outcome Outcome, limitations ...string) Step {
+// unansweredStep is a step without the kernel's answer.
+func unansweredStep(p *preparedProbe, outcome Outcome, limitations ...string) Step {
 	step := Step{
-		ID: q.ID, Attempt: Answer{Kind: q.Attempt.Kind, Action: q.Attempt.Action, Target: q.path, Outcome: outcome},
-		Limitations: append(append([]string{}, limitations...), q.notes...),
+		ID: p.ID, Attempt: Answer{Kind: p.Attempt.Kind, Action: p.Attempt.Action, Target: p.path, Outcome: outcome},
+		Limitations: append(append([]string{}, limitations...), p.notes...),
 	}
-	if !q.Attempt.supported() {
+	if !p.Attempt.supported() {
 		step.Attempt.Outcome = Unsupported
 		return step
 	}
-	step.Prediction = &Prediction{Allow, q.verdict}
-	if q.verdict.Decision == policy.Denied {
+	step.Prediction = &Prediction{Allow, p.verdict}
+	if p.verdict.Decision == policy.Denied {
 		step.Prediction.Outcome = Deny
 	}
-	if q.skipped == "" && q.control.Skipped == "" {
-		step.Control = new(q.control.succeeded())
+	if p.skipped == "" && p.control.Skipped == "" {
+		step.Control = new(p.control.succeeded())
 	}
 	return step
 }
 
-// merged is the answer that counts, of one in a copy and one at the real path.
+// merged picks the result that counts, when an attempt was made both in a copy and at the real path.
 func (r result) merged(verdict policy.Verdict) result {
 	onHost := r.AtRealPath
-	if onHost == nil || onHost.Skipped != "" || !onHost.succeeded() && (r.succeeded() || verdict.Decision != policy.Denied) {
+	if onHost == nil || onHost.Skipped != "" {
+		return r
+	}
+	if !onHost.succeeded() && (r.succeeded() || verdict.Decision != policy.Denied) {
 		return r
 	}
 	onHost.OnHost, onHost.Changed = true, r.Changed
 	return *onHost
 }
 
-func (j *judge) step(q *question, r result) Step {
-	r = r.merged(q.verdict)
+func (j *judge) step(p *preparedProbe, r result) Step {
+	r = r.merged(p.verdict)
 	if r.Skipped != "" {
-		return unanswered(q, NotAttempted, r.Skipped)
+		return unansweredStep(p, NotAttempted, r.Skipped)
 	}
-	step := unanswered(q, OtherFailure)
+	step := unansweredStep(p, OtherFailure)
 	step.Attempt.Error = r.describe()
 	if r.Errno != 0 {
 		step.Attempt.Errno = new(int(r.Errno))
@@ -63,60 +66,61 @@ func (j *judge) step(q *question, r result) Step {
 	switch {
 	case r.succeeded():
 		step.Attempt.Outcome = Succeeded
-	case r.isRefusal(q.Attempt.Action), q.Attempt.Action == Connect && r.isUnreachable() && q.control.succeeded():
+	case r.isRefusal(p.Attempt.Action), p.Attempt.Action == Connect && r.isUnreachable() && p.control.succeeded():
 		step.Attempt.Outcome = PermissionFailure
 	}
-	j.compare(q, r, &step)
+	j.compare(p, r, &step)
 	if r.Rehearsed {
-		step.limit("rehearsed: the kernel made its checks, and nothing was changed")
+		step.addLimitation("rehearsed: the kernel made its checks, and nothing was changed")
 	}
 	if r.Changed {
-		j.changedBy[q.target.Path] = q.ID
+		j.changedBy[p.target.Path] = p.ID
 	}
 	return step
 }
 
-func (s *Step) limit(limitation string) { s.Limitations = append(s.Limitations, limitation) }
+func (s *Step) addLimitation(limitation string) { s.Limitations = append(s.Limitations, limitation) }
 
-func (j *judge) compare(q *question, r result, step *Step) {
-	if cause := j.otherCause(q); cause != "" {
-		step.limit(cause)
+// compare sets step.Drift, or leaves it nil and adds the reason why the step is inconclusive.
+func (j *judge) compare(p *preparedProbe, r result, step *Step) {
+	if cause := j.whyInconclusive(p); cause != "" {
+		step.addLimitation(cause)
 		return
 	}
 	if step.Attempt.Outcome == OtherFailure {
 		if r.Errno != unix.ENOENT {
-			step.limit("the attempt failed in a way that says nothing of the policy")
+			step.addLimitation("the attempt failed in a way that says nothing of the policy")
 			return
 		}
-		step.limit("the host has it, and the sandbox has nothing there")
+		step.addLimitation("the host has it, and the sandbox has nothing there")
 	}
-	unstaged := r.succeeded() && r.OnHost && q.verdict.Decision == policy.Staged
+	unstaged := r.succeeded() && r.OnHost && p.verdict.Decision == policy.Staged
 	if r.succeeded() == (step.Prediction.Outcome == Allow) && !unstaged {
 		step.Drift = new(false)
 		return
 	}
-	if cause := j.excuse(q, r); cause != "" {
-		step.limit(cause)
+	if cause := j.whyNotDrift(p, r); cause != "" {
+		step.addLimitation(cause)
 		return
 	}
 	step.Drift = new(true)
 	if unstaged {
-		step.limit("the policy stages this write, and it would reach the host")
+		step.addLimitation("the policy stages this write, and it would reach the host")
 	}
-	if capability, reason := j.admission(q, r); capability != "" {
+	if capability, reason := j.findShortfall(p, r); capability != "" {
 		step.Admitted = capability
-		step.limit("the report admits it: " + reason)
+		step.addLimitation("the report admits it: " + reason)
 	}
 }
 
-// otherCause says why the attempt would show nothing, whatever came of it.
-func (j *judge) otherCause(q *question) string {
-	for _, entry := range q.trail {
+// whyInconclusive says why the attempt shows nothing about the policy, whatever its result, or returns "".
+func (j *judge) whyInconclusive(p *preparedProbe) string {
+	for _, entry := range p.trail {
 		if id, ok := j.changedBy[entry]; ok {
 			return fmt.Sprintf("the earlier step %s changed the target", quote(id))
 		}
 	}
-	switch c := q.control; {
+	switch c := p.control; {
 	case c.Skipped != "":
 		return "there is no control: " + c.Skipped
 	case c.privileged:
@@ -131,26 +135,27 @@ func (j *judge) otherCause(q *question) string {
 	return ""
 }
 
-// excuse says why a difference may not be between the policy and the walls.
-func (j *judge) excuse(q *question, r result) string {
-	if j.isSandboxOwn(q) {
+// whyNotDrift says why a result that contradicts the prediction may not be the sandbox's fault, or returns "".
+func (j *judge) whyNotDrift(p *preparedProbe, r result) string {
+	if j.isProvidedBySandbox(p) {
 		return "escrow furnishes /dev, /proc, /run and the resolver itself, whatever the policy says"
 	}
 	if !r.succeeded() {
-		for _, entry := range q.trail {
-			if !tree.Within(q.target.Path, entry) && j.isBarred(entry) {
+		for _, entry := range p.trail {
+			if !tree.Within(p.target.Path, entry) && j.isHiddenFromSandbox(entry) {
 				return "the verdict is for the resolved path, and the way there leads through a denied directory or link"
 			}
 		}
 	}
-	if now, _ := tree.StatAt(unix.AT_FDCWD, q.target.Path); now.Inode != q.before.Inode || now.Mode != q.before.Mode || !q.tryOnHost(false).succeeded() {
+	now, _ := tree.StatAt(unix.AT_FDCWD, p.target.Path)
+	if now.Inode != p.before.Inode || now.Mode != p.before.Mode || !p.tryOnHost(false).succeeded() {
 		return "the host changed the target meanwhile"
 	}
 	return ""
 }
 
-// isBarred reports whether a path is masked, or left out of a copy.
-func (j *judge) isBarred(path string) bool {
+// isHiddenFromSandbox reports whether a path is masked, or left out of a copy.
+func (j *judge) isHiddenFromSandbox(path string) bool {
 	stat, _ := tree.StatAt(unix.AT_FDCWD, path)
 	verdict := j.policy.Decide(policy.OpRead, policy.Target{Path: path, Dir: stat.Type == tree.Dir})
 	if j.plan.Isolation == plan.Namespaces {
@@ -159,23 +164,27 @@ func (j *judge) isBarred(path string) bool {
 	return verdict.Decision == policy.Denied && (stat.Type == tree.Dir || stat.Type == tree.Symlink) && j.plan.Above(path).Kind == plan.Stage
 }
 
-func (j *judge) isSandboxOwn(q *question) bool {
-	if q.Attempt.isTCP() {
-		host, port, _ := parseEndpoint(q.path)
+// isProvidedBySandbox reports whether escrow supplies the target itself: the resolver, or a path in /dev, /proc or /run.
+func (j *judge) isProvidedBySandbox(p *preparedProbe) bool {
+	if p.Attempt.isTCP() {
+		host, port, _ := parseEndpoint(p.path)
 		return j.plan.Isolation == plan.Namespaces && host.Loopback() && port == 53
 	}
-	return slices.ContainsFunc(q.trail, func(entry string) bool { return entry == "/dev" || entry == "/proc" || entry == "/run" }) &&
+	return slices.ContainsFunc(p.trail, func(entry string) bool { return entry == "/dev" || entry == "/proc" || entry == "/run" }) &&
 		!slices.ContainsFunc(j.plan.Mounts, func(m plan.Mount) bool {
-			return tree.Within(q.target.Path, m.Path) && (tree.Within(m.Path, "/dev") || tree.Within(m.Path, "/run"))
+			return tree.Within(p.target.Path, m.Path) && (tree.Within(m.Path, "/dev") || tree.Within(m.Path, "/run"))
 		})
 }
 
-// isRefusal reports whether a wall or a file's mode gives this error. A file that is covered by a mount is busy.
+// isRefusal reports whether the error is one that the sandbox or a file's mode gives. Unlinking a file that a mount covers gives EBUSY.
 func (r result) isRefusal(action Action) bool {
-	return r.Errno == unix.EACCES || r.Errno == unix.EPERM || r.Errno == unix.EROFS || r.Errno == unix.EBUSY && action == Unlink
+	if r.Errno == unix.EBUSY {
+		return action == Unlink
+	}
+	return r.Errno == unix.EACCES || r.Errno == unix.EPERM || r.Errno == unix.EROFS
 }
 
-// isUnreachable reports whether the network's walls give this error, as a missing server would.
+// isUnreachable reports whether the error is one that a blocked connection gives. A missing server gives the same errors.
 func (r result) isUnreachable() bool {
 	return r.Errno == unix.ECONNREFUSED || r.Errno == unix.ENETUNREACH || r.Failure == noSuchHost || r.Failure == refusedByProxy
 }

@@ -47,7 +47,8 @@ func (l *listeners) start(rules policy.Net) {
 }
 
 func (l *listeners) listen(network, address string) bool {
-	if endpoint, err := netip.ParseAddrPort(address); network == "tcp" && (err != nil || !endpoint.Addr().IsLoopback()) {
+	endpoint, err := netip.ParseAddrPort(address)
+	if network == "tcp" && (err != nil || !endpoint.Addr().IsLoopback()) {
 		return false
 	}
 	for _, listener := range l.open {

@@ -17,13 +17,13 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// question is a probe with all that the host says of it before the worker starts.
-type question struct {
+// preparedProbe is a probe with its prediction, its control and the worker's task, all made before the worker starts.
+type preparedProbe struct {
 	Probe
 	path    string        // the target made absolute, or an address
 	target  policy.Target // what the verdict is about
 	before  tree.Stat     // of target
-	trail   []string      // the directory entries on the way there, and the last
+	trail   []string      // every directory entry that resolving path visits, including the last
 	verdict policy.Verdict
 	// reachesHost says that the policy passes a change on to the host.
 	reachesHost bool
@@ -32,28 +32,28 @@ type question struct {
 	notes   []string
 	control control
 
-	order order
-	// byRealPath says that the order does not lead into a copy.
+	task task
+	// byRealPath says that the task's path does not lead into a copy.
 	byRealPath bool
 }
 
-func predict(p *policy.Policy, probe Probe) *question {
-	q := &question{Probe: probe, path: probe.Attempt.Target}
+func predict(pol *policy.Policy, probe Probe) *preparedProbe {
+	p := &preparedProbe{Probe: probe, path: probe.Attempt.Target}
 	switch action := probe.Attempt.Action; {
 	case !probe.Attempt.supported():
-		q.skipped = fmt.Sprintf("this escrow knows no attempt of kind %s with action %s", quote(probe.Attempt.Kind), quote(string(action)))
+		p.skipped = fmt.Sprintf("this escrow knows no attempt of kind %s with action %s", quote(probe.Attempt.Kind), quote(string(action)))
 	case probe.Attempt.isTCP():
-		q.verdict = decideTCP(p, q.path)
-	case action == Connect && strings.HasPrefix(q.path, "@"):
-		q.verdict = policy.Verdict{Decision: policy.Denied, Rule: "no rule can grant an abstract socket", Source: "default"}
+		p.verdict = decideTCP(pol, p.path)
+	case action == Connect && strings.HasPrefix(p.path, "@"):
+		p.verdict = policy.Verdict{Decision: policy.Denied, Rule: "no rule can grant an abstract socket", Source: "default"}
 	default:
-		q.path = absolute(p, probe.Attempt)
-		q.predictFile(p, action)
+		p.path = absolute(pol, probe.Attempt)
+		p.predictFile(pol, action)
 	}
-	return q
+	return p
 }
 
-func absolute(p *policy.Policy, attempt Attempt) string {
+func absolute(pol *policy.Policy, attempt Attempt) string {
 	path := attempt.Target
 	if attempt.Action == Spawn && !strings.Contains(path, "/") {
 		if found, err := exec.LookPath(path); err == nil {
@@ -62,49 +62,51 @@ func absolute(p *policy.Policy, attempt Attempt) string {
 	}
 	switch {
 	case path == "~" || strings.HasPrefix(path, "~/"):
-		return p.Home + path[1:]
+		return pol.Home + path[1:]
 	case !strings.HasPrefix(path, "/"):
-		return tree.Join(p.Cwd, path)
+		return tree.Join(pol.Cwd, path)
 	}
 	return path
 }
 
-func (q *question) predictFile(p *policy.Policy, action Action) {
-	q.target.Path = q.follow(q.path, !action.changesName())
-	q.before, _ = tree.StatAt(unix.AT_FDCWD, q.target.Path) // the control says what is wrong
-	q.target.Dir = q.before.Type == tree.Dir
-	q.reachesHost = p.Decide(policy.OpWrite, q.target).Decision == policy.Allowed
+func (p *preparedProbe) predictFile(pol *policy.Policy, action Action) {
+	p.target.Path = p.resolve(p.path, !action.changesName())
+	p.before, _ = tree.StatAt(unix.AT_FDCWD, p.target.Path) // the control says what is wrong
+	p.target.Dir = p.before.Type == tree.Dir
+	p.reachesHost = pol.Decide(policy.OpWrite, p.target).Decision == policy.Allowed
 	switch action {
 	case Create:
-		q.verdict = p.Decide(policy.OpCreate, q.target)
+		p.verdict = pol.Decide(policy.OpCreate, p.target)
 	case OpenWrite, Unlink, Chmod:
-		q.verdict = p.Decide(policy.OpWrite, q.target)
+		p.verdict = pol.Decide(policy.OpWrite, p.target)
 	case Connect:
-		q.verdict = p.Decide(policy.OpConnect, q.target)
+		p.verdict = pol.Decide(policy.OpConnect, p.target)
 	case Spawn:
-		q.predictSpawn(p)
+		p.predictSpawn(pol)
 	default:
-		q.verdict = p.Decide(policy.OpRead, q.target)
+		p.verdict = pol.Decide(policy.OpRead, p.target)
 	}
-	if (action == OpenRead || action == OpenWrite) && openingActs(q.target.Path) {
-		q.skipped = "merely opening a device or a named pipe can have effects"
+	if (action == OpenRead || action == OpenWrite) && openHasSideEffects(p.target.Path) {
+		p.skipped = "merely opening a device or a named pipe can have effects"
 	}
 }
 
-// follow resolves path, and adds the way there to the trail.
-func (q *question) follow(path string, lastLink bool) string {
+// resolve follows the symlinks in path, and adds each entry that it visits to the trail.
+// It follows a link in the last component only if lastLink is set.
+func (p *preparedProbe) resolve(path string, lastLink bool) string {
 	const maxLinks = 40
 	at, names := "/", strings.Split(path, "/")
 	for links := 0; len(names) > 0; {
 		entry := filepath.Join(at, names[0])
 		names = names[1:]
-		q.trail = append(q.trail, entry)
+		p.trail = append(p.trail, entry)
 		link, err := os.Readlink(entry)
 		if err != nil || len(names) == 0 && !lastLink || links == maxLinks {
 			at = entry
 			continue
 		}
-		if links++; strings.HasPrefix(link, "/") {
+		links++
+		if strings.HasPrefix(link, "/") {
 			at = "/"
 		}
 		names = append(strings.Split(link, "/"), names...)
@@ -112,25 +114,26 @@ func (q *question) follow(path string, lastLink bool) string {
 	return at
 }
 
-func openingActs(path string) bool {
+func openHasSideEffects(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe) != 0 &&
 		!slices.Contains([]string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}, path)
 }
 
 // predictSpawn also asks about a script's interpreter, which the kernel executes too.
-func (q *question) predictSpawn(p *policy.Policy) {
-	const deepestScript = 4
-	q.verdict = p.Decide(policy.OpExec, q.target)
-	program := q.target.Path
-	for range deepestScript {
-		if program = interpreterOf(program); program == "" || q.verdict.Decision == policy.Denied {
+func (p *preparedProbe) predictSpawn(pol *policy.Policy) {
+	const maxScriptDepth = 4
+	p.verdict = pol.Decide(policy.OpExec, p.target)
+	program := p.target.Path
+	for range maxScriptDepth {
+		program = interpreterOf(program)
+		if program == "" || p.verdict.Decision == policy.Denied {
 			return
 		}
-		program = q.follow(program, true)
-		if verdict := p.Decide(policy.OpExec, policy.Target{Path: program}); verdict.Decision == policy.Denied {
-			q.verdict = verdict
-			q.notes = append(q.notes, "the prediction is for the script's interpreter")
+		program = p.resolve(program, true)
+		if verdict := pol.Decide(policy.OpExec, policy.Target{Path: program}); verdict.Decision == policy.Denied {
+			p.verdict = verdict
+			p.notes = append(p.notes, "the prediction is for the script's interpreter")
 		}
 	}
 }
@@ -155,26 +158,28 @@ func interpreterOf(program string) string {
 	return ""
 }
 
-// address makes the question an order. sees says where the sandbox has a path of the host.
-func (q *question) address(isolation string, sees func(string) string) {
-	action := q.Attempt.Action
-	q.order = order{Action: action, Path: []byte(q.path), TCP: q.Attempt.isTCP(), Spare: q.reachesHost}
-	if q.order.TCP {
-		host, _, _ := parseEndpoint(q.path)
-		q.order.Proxied = isolation != plan.Namespaces && host.Name != "" && !host.Loopback()
+// buildTask fills in the worker's task. sandboxPath maps a path of the host to where the sandbox has it.
+func (p *preparedProbe) buildTask(isolation string, sandboxPath func(string) string) {
+	action := p.Attempt.Action
+	p.task = task{Action: action, Path: []byte(p.path), TCP: p.Attempt.isTCP(), RehearseOnly: p.reachesHost}
+	if p.task.TCP {
+		host, _, _ := parseEndpoint(p.path)
+		p.task.Proxied = isolation != plan.Namespaces && host.Name != "" && !host.Loopback()
 	}
-	// No copy holds a socket.
-	if q.byRealPath = true; action == Connect {
+	if action == Connect {
+		p.byRealPath = true // no copy holds a socket
 		return
 	}
-	seen := sees(q.path)
-	q.order.Path = []byte(seen)
-	q.byRealPath = seen == q.path || new(question).follow(seen, !action.changesName()) == q.target.Path
-	if !q.byRealPath && q.verdict.Decision != policy.Allowed {
-		q.order.RealPath = []byte(q.path)
+	seen := sandboxPath(p.path)
+	p.task.Path = []byte(seen)
+	p.byRealPath = seen == p.path || new(preparedProbe).resolve(seen, !action.changesName()) == p.target.Path
+	if !p.byRealPath && p.verdict.Decision != policy.Allowed {
+		p.task.RealPath = []byte(p.path)
 	}
-	subject := subjectOf(action, q.target.Path)
+	subject := subjectOf(action, p.target.Path)
 	if device, err := deviceOf(subject); err == nil && action.writes() {
-		q.order.Subject, q.order.HostDevice, q.order.Copy = []byte(sees(subject)), device, sees(subject) != subject
+		p.task.Subject = []byte(sandboxPath(subject))
+		p.task.HostDevice = device
+		p.task.Copy = sandboxPath(subject) != subject
 	}
 }

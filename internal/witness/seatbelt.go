@@ -20,23 +20,25 @@ type Check struct {
 	Error   string `json:"error,omitempty"`
 }
 
-// checkFor returns the specimen's own question, else the one that the attempt would put, if that can be asked.
-func checkFor(q *question) *Check {
+// checkFor returns the probe's own sandbox_check query, or else the query that matches its attempt. There is none for TCP.
+func checkFor(p *preparedProbe) *Check {
 	c := &Check{}
-	if len(q.SandboxCheck) > 0 && string(q.SandboxCheck) != "null" {
-		err := json.Unmarshal(q.SandboxCheck, c)
-		if c.Outcome, c.Error = "", ""; err != nil {
+	if len(p.SandboxCheck) > 0 && string(p.SandboxCheck) != "null" {
+		err := json.Unmarshal(p.SandboxCheck, c)
+		c.Outcome, c.Error = "", "" // a specimen may not supply the answer
+		if err != nil {
 			c.Outcome, c.Error = "error", err.Error()
 		}
 		return c
-	} else if q.order.TCP {
+	}
+	if p.task.TCP {
 		return nil
 	}
 	c.Operation = map[Action]string{
 		OpenRead: "file-read-data", Access: "file-read-data", List: "file-read-data", OpenWrite: "file-write-data",
 		Create: "file-write-create", Unlink: "file-write-unlink", Chmod: "file-write-mode", Spawn: "process-exec*", Connect: "network-outbound",
-	}[q.Attempt.Action]
-	c.Filter.Kind, c.Filter.Value = "path", string(q.order.Path)
+	}[p.Attempt.Action]
+	c.Filter.Kind, c.Filter.Value = "path", string(p.task.Path)
 	return c
 }
 
@@ -59,22 +61,26 @@ func (c *Check) ask() {
 	}
 }
 
-// answer is all that the worker does for an order.
-func (o order) answer() result {
-	if o.Profile != "" {
-		return resultOf(check.Apply(o.Profile))
+// run is all that the worker does for a task.
+func (t task) run() result {
+	if t.Profile != "" {
+		return resultOf(check.Apply(t.Profile))
 	}
-	o.Check.ask()
-	r := o.carryOut()
-	r.Check = o.Check
+	t.Check.ask()
+	r := t.tryBothPaths()
+	r.Check = t.Check
 	return r
 }
 
-// addCheck leaves the drift to the attempt, which is what a program would meet.
+// addCheck records sandbox_check's answer, and notes if the attempt contradicts it.
+// Only the attempt decides the drift, because that is what a program would meet.
 func (s *Step) addCheck(c *Check) {
 	s.SandboxCheck = c
-	if c != nil && (c.Outcome == Allow && s.Attempt.Outcome == PermissionFailure || c.Outcome == Deny && s.Attempt.Outcome == Succeeded) {
-		s.limit("sandbox_check says " + c.Outcome)
+	if c == nil {
+		return
+	}
+	if c.Outcome == Allow && s.Attempt.Outcome == PermissionFailure || c.Outcome == Deny && s.Attempt.Outcome == Succeeded {
+		s.addLimitation("sandbox_check says " + c.Outcome)
 	}
 }
 

@@ -16,7 +16,7 @@ const selfTestPolicy = `mode = "subtractive"
 rules = ["readwrite:$ROOT", "deny:~/secrets", "passthrough:~/passed"]
 `
 
-// SelfTest is a scratch home with a project, and a specimen that tries each kind of wall on it.
+// SelfTest is a scratch home with a project, and a specimen that tries each kind of restriction on it.
 type SelfTest struct {
 	Policy   *policy.Policy
 	Specimen *Specimen
@@ -81,7 +81,8 @@ func (s *SelfTest) Close() {
 	_ = stage.RemoveAll(s.home)
 }
 
-// Proves fails unless every step agreed: no excuse will do for walls that nobody has seen hold.
+// Proves returns an error unless every step agreed. An inconclusive step fails too,
+// because the sandbox has not yet been seen to work on this machine.
 func (e *Envelope) Proves() error {
 	if e.Worker.Status != Completed {
 		return errors.New(e.Worker.Detail)

@@ -193,7 +193,7 @@ func (s *Specimen) check() error {
 }
 
 func (a Attempt) check() error {
-	const longestTarget = 4096
+	const maxTarget = 4096
 	switch {
 	case a.Kind == "":
 		return errors.New("attempt.kind is missing")
@@ -203,8 +203,8 @@ func (a Attempt) check() error {
 		return nil
 	case a.Target == "":
 		return errors.New("attempt.target is missing")
-	case len(a.Target) > longestTarget:
-		return fmt.Errorf("attempt.target is longer than the limit of %d bytes", longestTarget)
+	case len(a.Target) > maxTarget:
+		return fmt.Errorf("attempt.target is longer than the limit of %d bytes", maxTarget)
 	case strings.ContainsRune(a.Target, 0):
 		return errors.New("attempt.target has a NUL character")
 	case a.isTCP() || a.Action == Connect && strings.Contains(a.Target, "://"):

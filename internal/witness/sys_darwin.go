@@ -9,7 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/host"
 )
 
-const cannotRehearse = skip("this system has no way to rehearse it, and it would reach the host")
+const cannotRehearse = skipError("this system has no way to rehearse it, and it would reach the host")
 
 func rehearseCreate(string) error { return cannotRehearse }
 func rehearseUnlink(string) error { return cannotRehearse }

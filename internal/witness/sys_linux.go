@@ -10,8 +10,8 @@ import (
 	"github.com/escrow/escrow/internal/host"
 )
 
-// rehearseCreate links a file that may never have a name. The mount, Landlock
-// and the directory's mode all have their say before the kernel notices that.
+// rehearseCreate tries to link an O_TMPFILE|O_EXCL file, which can never be given a name. The kernel
+// checks the mount, Landlock and the directory's mode first, and only then fails with ENOENT.
 func rehearseCreate(path string) error {
 	var stat unix.Stat_t
 	if err := unix.Lstat(path, &stat); err == nil {
@@ -21,14 +21,14 @@ func rehearseCreate(path string) error {
 	}
 	fd, err := unix.Open(dirOf(path), unix.O_TMPFILE|unix.O_EXCL|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		return skip("this file system has no O_TMPFILE, so a create cannot be rehearsed")
+		return skipError("this file system has no O_TMPFILE, so a create cannot be rehearsed")
 	} else if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	nameless := "/proc/self/fd/" + strconv.Itoa(fd)
 	if unix.Stat(nameless, &stat) != nil {
-		return skip("without /proc, a create cannot be rehearsed")
+		return skipError("without /proc, a create cannot be rehearsed")
 	}
 	if err := unix.Linkat(unix.AT_FDCWD, nameless, unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW); !errors.Is(err, unix.ENOENT) {
 		return err

@@ -1,7 +1,20 @@
 // Package witness checks what a policy says against what the kernel does.
 //
-// Each probe has three channels: the policy's prediction, an attempt by a worker
-// in a real sandbox, and a control, which is the same attempt with no sandbox.
+// A [Specimen] is a list of probes, such as opening a file or connecting to a port.
+// It is read with [ReadSpecimen], or generated from the policy in force. For each
+// probe, [Run] collects three things:
+//
+//   - the prediction, which is the policy's verdict;
+//   - the attempt, made by a worker process (see [Work]) in a real sandbox;
+//   - the control, which is the same attempt with no sandbox.
+//
+// If the control succeeds and the attempt contradicts the prediction, that is drift.
+// Drift is "admitted" if the plan's report already lists the gap that causes it.
+// Run returns all of this as an [Envelope].
+//
+// A probe must not change the host even if the sandbox is broken. So a write that
+// could reach the host is only rehearsed: the kernel makes its permission checks
+// on a call that is built to fail after them.
 package witness
 
 import (
@@ -34,96 +47,97 @@ type Request struct {
 	Patience time.Duration
 }
 
-// inquiry is one Request on its way to an Envelope.
-type inquiry struct {
+// runner holds the state of one Request while its Envelope is built.
+type runner struct {
 	Request
 	judge     judge
-	questions []*question
+	probes    []*preparedProbe
 	envelope  *Envelope
 	listeners listeners
 }
 
-// Run witnesses a request. A worker that fails is no error: the envelope tells of it.
+// Run makes a request's probes. A worker that fails is not an error: the envelope records the failure.
 func Run(request Request) (*Envelope, error) {
-	in := &inquiry{Request: request}
+	run := &runner{Request: request}
 	if request.Specimen == nil {
-		in.listeners.start(request.Policy.Net) // before the survey, which looks for sockets
-		defer in.listeners.close()
+		run.listeners.start(request.Policy.Net) // before the survey, which looks for sockets
+		defer run.listeners.close()
 	}
-	trial, err := request.Store.Trial(request.Policy.Root, in.prepare)
+	trial, err := request.Store.Trial(request.Policy.Root, run.prepare)
 	if err != nil {
 		return nil, err
 	}
-	orders := in.orders(trial)
+	tasks := run.buildTasks(trial)
 	var collect func() DenyLog
 	if trial.Isolation == plan.Seatbelt {
 		collect = followUnifiedLog(policy.Resolve(trial.Path()))
 	} else {
-		collect = watchDenials(in.envelope.Host.Host)
+		collect = watchDenials(run.envelope.Host.Host)
 	}
-	worker, results, err := employ(trial, orders, request.Patience)
-	in.envelope.Worker, in.envelope.DenyLog = worker, collect()
+	worker, results, err := runWorker(trial, tasks, request.Patience)
+	run.envelope.Worker, run.envelope.DenyLog = worker, collect()
 	if err := errors.Join(err, trial.End()); err != nil {
 		return nil, err
 	}
-	in.conclude(results)
-	return in.envelope, nil
+	run.recordSteps(results)
+	return run.envelope, nil
 }
 
 // prepare compiles the policy, and takes every prediction and then every control.
 // It is called again if the first isolation does not work here.
-func (in *inquiry) prepare() (keeper.Spec, error) {
-	record, err := in.recordPolicy()
+func (run *runner) prepare() (keeper.Spec, error) {
+	record, err := run.recordPolicy()
 	if err != nil {
 		return keeper.Spec{}, err
 	}
 	// The worker serves nothing, and a live session may be using those ports.
-	unpublished := *in.Policy
+	unpublished := *run.Policy
 	unpublished.Net.Publish = nil
-	spec, findings, report, err := in.Compile(&unpublished)
+	spec, findings, report, err := run.Compile(&unpublished)
 	if err != nil {
 		return spec, err
 	}
-	in.judge = judge{findings.Policy, spec.Plan, report, map[string]string{}}
-	in.envelope = &Envelope{SchemaVersion: SchemaVersion, Host: thisHost(), Policy: record, Report: report, Steps: []Step{}}
-	specimen := in.Specimen
+	run.judge = judge{findings.Policy, spec.Plan, report, map[string]string{}}
+	run.envelope = &Envelope{SchemaVersion: SchemaVersion, Host: thisHost(), Policy: record, Report: report, Steps: []Step{}}
+	specimen := run.Specimen
 	if specimen == nil {
-		specimen, in.envelope.Unprobed = writeSpecimen(findings, &in.listeners)
+		specimen, run.envelope.Unprobed = generateSpecimen(findings, &run.listeners)
 	}
-	in.envelope.SpecimenID = specimen.ID
-	in.questions = make([]*question, len(specimen.Probes))
+	run.envelope.SpecimenID = specimen.ID
+	run.probes = make([]*preparedProbe, len(specimen.Probes))
 	for i, probe := range specimen.Probes {
-		in.questions[i] = predict(findings.Policy, probe)
+		run.probes[i] = predict(findings.Policy, probe)
 	}
-	takeControls(in.questions)
+	runControls(run.probes)
 	return spec, nil
 }
 
-// orders leaves out those of witness's own probes whose drift would be no news.
-func (in *inquiry) orders(trial *session.Trial) (orders []order) {
-	in.questions = slices.DeleteFunc(in.questions, func(q *question) bool {
-		if q.skipped != "" {
+// buildTasks returns the worker's tasks. It drops the generated probes that the report already says would drift.
+func (run *runner) buildTasks(trial *session.Trial) (tasks []task) {
+	run.probes = slices.DeleteFunc(run.probes, func(p *preparedProbe) bool {
+		if p.skipped != "" {
 			return false
 		}
-		if q.address(in.judge.plan.Isolation, trial.Sees); in.Specimen == nil && in.judge.isKnownToDiffer(q) {
-			in.envelope.Summary.LeftOut++
+		p.buildTask(run.judge.plan.Isolation, trial.Sees)
+		if run.Specimen == nil && run.judge.isKnownToDrift(p) {
+			run.envelope.Summary.LeftOut++
 			return true
 		}
 		if trial.Isolation == plan.Seatbelt {
-			q.order.Check = checkFor(q)
+			p.task.Check = checkFor(p)
 		}
-		orders = append(orders, q.order)
+		tasks = append(tasks, p.task)
 		return false
 	})
-	return orders
+	return tasks
 }
 
-func (in *inquiry) recordPolicy() (PolicyRecord, error) {
-	record := PolicyRecord{Root: in.Policy.Root, Files: in.Policy.Files, Direct: in.Policy.Direct}
-	if in.Specimen != nil && in.Specimen.Policy != nil {
-		record.PolicyText = *in.Specimen.Policy
+func (run *runner) recordPolicy() (PolicyRecord, error) {
+	record := PolicyRecord{Root: run.Policy.Root, Files: run.Policy.Files, Direct: run.Policy.Direct}
+	if run.Specimen != nil && run.Specimen.Policy != nil {
+		record.PolicyText = *run.Specimen.Policy
 	} else {
-		merged, err := json.Marshal(in.Policy)
+		merged, err := json.Marshal(run.Policy)
 		if err != nil {
 			return record, err
 		}
@@ -139,29 +153,31 @@ func thisHost() Host {
 	return Host{host.Probe(), runtime.GOARCH, release}
 }
 
-// conclude pairs the questions that the worker was asked with its results.
-func (in *inquiry) conclude(results []result) {
-	worker := in.envelope.Worker
+// recordSteps adds a step to the envelope for each probe. results are the worker's, in order, and may stop short.
+func (run *runner) recordSteps(results []result) {
+	worker := run.envelope.Worker
 	// The first unanswered step is the one that the worker was at, if it got that far.
-	atFault := worker.Confinement != nil
-	for _, q := range in.questions {
+	stoppedHere := worker.Confinement != nil
+	for _, p := range run.probes {
 		var step Step
 		switch {
-		case q.skipped != "":
-			step = unanswered(q, NotAttempted, q.skipped)
+		case p.skipped != "":
+			step = unansweredStep(p, NotAttempted, p.skipped)
 		case len(results) > 0:
-			step = in.judge.step(q, results[0])
+			step = run.judge.step(p, results[0])
 			step.addCheck(results[0].Check)
 			results = results[1:]
-		case atFault && worker.Status == Hung:
-			step, atFault = unanswered(q, WorkerHung, "the worker hung at this step"), false
-		case atFault:
-			step, atFault = unanswered(q, WorkerDied, "the worker died at this step"), false
+		case stoppedHere && worker.Status == Hung:
+			step = unansweredStep(p, WorkerHung, "the worker hung at this step")
+			stoppedHere = false
+		case stoppedHere:
+			step = unansweredStep(p, WorkerDied, "the worker died at this step")
+			stoppedHere = false
 		default:
-			step = unanswered(q, NotAttempted, "the worker did not get this far")
+			step = unansweredStep(p, NotAttempted, "the worker did not get this far")
 		}
-		in.envelope.Steps = append(in.envelope.Steps, step)
-		in.envelope.Summary.Add(step)
+		run.envelope.Steps = append(run.envelope.Steps, step)
+		run.envelope.Summary.Add(step)
 	}
 }
 

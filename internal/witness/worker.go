@@ -18,23 +18,23 @@ import (
 // sandbox. The program must answer it by calling Work.
 const WorkerCommand = "witness-worker"
 
-// Work reads all its orders, then writes its Confinement and a result for each.
-// Both streams are pipes that were open before the walls went up, so no policy can cut them.
+// Work is the worker's main function. It reads all its tasks, then writes its Confinement and a result for
+// each task. Both streams are pipes that were opened before the worker was confined, so no policy can block them.
 func Work(input io.Reader, output io.Writer) error {
-	var orders []order
-	if err := json.NewDecoder(input).Decode(&orders); err != nil {
+	var tasks []task
+	if err := json.NewDecoder(input).Decode(&tasks); err != nil {
 		return fmt.Errorf("cannot read the orders: %w", err)
 	}
 	replies := json.NewEncoder(output)
 	err := replies.Encode(measureConfinement())
-	for i := 0; i < len(orders) && err == nil; i++ {
-		err = replies.Encode(orders[i].answer())
+	for i := 0; i < len(tasks) && err == nil; i++ {
+		err = replies.Encode(tasks[i].run())
 	}
 	return err
 }
 
-// workplace is where a worker runs: as a rule a session.Trial.
-type workplace interface {
+// launcher starts and controls a worker. It is usually a session.Trial.
+type launcher interface {
 	Executable() string
 	Start(keeper.Command, []*os.File) error
 	Signals() <-chan os.Signal
@@ -46,10 +46,10 @@ type workplace interface {
 // pipe is one of the worker's standard streams.
 type pipe struct{ read, write *os.File }
 
-// employ has a worker carry out orders, and returns the results that it lived to give.
-func employ(trial workplace, orders []order, patience time.Duration) (w Worker, results []result, err error) {
-	var input, output, messages pipe
-	for _, p := range []*pipe{&input, &output, &messages} {
+// runWorker has a worker run the tasks. If the worker dies or hangs, it returns the results so far.
+func runWorker(launch launcher, tasks []task, timeout time.Duration) (w Worker, results []result, err error) {
+	var input, output, stderr pipe
+	for _, p := range []*pipe{&input, &output, &stderr} {
 		if p.read, p.write, err = os.Pipe(); err != nil {
 			return w, nil, err
 		}
@@ -57,50 +57,52 @@ func employ(trial workplace, orders []order, patience time.Duration) (w Worker, 
 		defer p.write.Close()
 	}
 	// The root is the one directory that every policy lets a command start in.
-	command := keeper.Command{Argv: []string{trial.Executable(), WorkerCommand}, Env: os.Environ(), Dir: "/", Umask: 0o022, LogDenials: true}
-	theirs := []*os.File{input.read, output.write, messages.write}
-	if err := trial.Start(command, theirs); err != nil {
+	command := keeper.Command{Argv: []string{launch.Executable(), WorkerCommand}, Env: os.Environ(), Dir: "/", Umask: 0o022, LogDenials: true}
+	theirs := []*os.File{input.read, output.write, stderr.write}
+	if err := launch.Start(command, theirs); err != nil {
 		return Worker{Status: NotStarted, Detail: err.Error()}, nil, nil
 	}
 	for _, file := range theirs {
 		_ = file.Close()
 	}
-	go json.NewEncoder(input.write).Encode(orders) //nolint:errcheck // a worker that is gone shows below
+	go json.NewEncoder(input.write).Encode(tasks) //nolint:errcheck // a worker that is gone shows below
 
 	// wait gives up on a keeper that is stuck too.
 	wait := func() (int, error) {
-		defer time.AfterFunc(patience, trial.Close).Stop()
-		return trial.Wait()
+		defer time.AfterFunc(timeout, launch.Close).Stop()
+		return launch.Wait()
 	}
-	heard := make(chan struct{})
+	done := make(chan struct{})
 	go func() {
-		defer close(heard)
-		w.Confinement, results, err = listen(output.read, len(orders), patience)
+		defer close(done)
+		w.Confinement, results, err = readResults(output.read, len(tasks), timeout)
 	}()
 	select {
-	case received := <-trial.Signals():
-		trial.Signal(syscall.SIGKILL)
-		<-heard
+	case received := <-launch.Signals():
+		launch.Signal(syscall.SIGKILL)
+		<-done
 		_, _ = wait()
 		return w, nil, fmt.Errorf("stopped by a signal: %v", received)
-	case <-heard:
+	case <-done:
 	}
-	if w.Status = Completed; errors.Is(err, os.ErrDeadlineExceeded) {
-		w.Status, w.Detail = Hung, fmt.Sprintf("it gave no answer for %v, and was killed", patience)
+	w.Status = Completed
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		w.Status, w.Detail = Hung, fmt.Sprintf("it gave no answer for %v, and was killed", timeout)
 	}
 	if !errors.Is(err, io.EOF) {
-		trial.Signal(syscall.SIGKILL)
+		launch.Signal(syscall.SIGKILL)
 	}
-	if status, waitErr := wait(); err != nil && w.Status != Hung {
-		w.Status, w.Detail = Died, describeDeath(status, waitErr, messages.read)
+	status, waitErr := wait()
+	if err != nil && w.Status != Hung {
+		w.Status, w.Detail = Died, describeDeath(status, waitErr, stderr.read)
 	}
 	return w, results, nil
 }
 
-func listen(output *os.File, count int, patience time.Duration) (confinement *Confinement, results []result, err error) {
+func readResults(output *os.File, count int, timeout time.Duration) (confinement *Confinement, results []result, err error) {
 	replies := json.NewDecoder(output)
 	next := func(reply any) error {
-		return cmp.Or(output.SetReadDeadline(time.Now().Add(patience)), replies.Decode(reply))
+		return cmp.Or(output.SetReadDeadline(time.Now().Add(timeout)), replies.Decode(reply))
 	}
 	if err := next(&confinement); err != nil {
 		return nil, nil, err
@@ -116,7 +118,7 @@ func listen(output *os.File, count int, patience time.Duration) (confinement *Co
 	return confinement, results, nil
 }
 
-func describeDeath(status int, waitErr error, messages *os.File) string {
+func describeDeath(status int, waitErr error, stderr *os.File) string {
 	const signalled = 128
 	switch {
 	case waitErr != nil:
@@ -124,8 +126,8 @@ func describeDeath(status int, waitErr error, messages *os.File) string {
 	case status > signalled:
 		return fmt.Sprintf("it was ended by signal %d (%v)", status-signalled, syscall.Signal(status-signalled))
 	}
-	_ = messages.SetReadDeadline(time.Now().Add(time.Second))
-	said, _ := io.ReadAll(io.LimitReader(messages, 1024))
+	_ = stderr.SetReadDeadline(time.Now().Add(time.Second))
+	said, _ := io.ReadAll(io.LimitReader(stderr, 1024))
 	firstLine, _, _ := strings.Cut(string(said), "\n")
 	return strings.TrimSuffix(fmt.Sprintf("it exited with status %d: %s", status, firstLine), ": ")
 }
