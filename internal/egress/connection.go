@@ -161,7 +161,7 @@ func (f *forwarder) dial(c *connection, plan dialPlan) error {
 	return err
 }
 
-// copyBothWays copies both ways. Each direction ends by itself, so a half-close
+// copyBothWays runs until the connection ends. Each direction ends by itself, so a half-close
 // passes through; a failure on one side becomes a reset on the other.
 func (f *forwarder) copyBothWays(c *connection) {
 	var failed atomic.Bool
