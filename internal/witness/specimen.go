@@ -128,7 +128,41 @@ func ReadSpecimen(name string, input io.Reader) (*Specimen, error) {
 	return nil, fmt.Errorf("%s: %w", name, err)
 }
 
+// stepCount decodes a probe_plan to its length alone. If the key is repeated, it keeps the greatest length.
+type stepCount int
+
+func (c *stepCount) UnmarshalJSON(data []byte) error {
+	var steps []struct{}             // takes no memory, however long it is
+	_ = json.Unmarshal(data, &steps) // a step of the wrong type is counted too
+	*c = max(*c, stepCount(len(steps)))
+	return nil
+}
+
+// checkStepLimit refuses a specimen with too many steps, without decoding them.
+// A decoded Probe can take thirty times the memory of its text.
+func checkStepLimit(data []byte) error {
+	var outline struct {
+		SchemaVersion int       `json:"schema_version"`
+		Steps         stepCount `json:"probe_plan"`
+	}
+	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&outline) // decodeSpecimen reports malformed JSON
+	switch {
+	case outline.Steps <= MaxSteps:
+		return nil
+	case outline.SchemaVersion > SchemaVersion:
+		return newerSchemaError(outline.SchemaVersion) // its limit may be higher
+	}
+	return hint.Wrap(fmt.Errorf("probe_plan has %d steps, more than the limit of %d", outline.Steps, MaxSteps), "split it into several specimens")
+}
+
+func newerSchemaError(version int) error {
+	return hint.Wrap(fmt.Errorf("schema_version is %d, and this escrow knows %d", version, SchemaVersion), "upgrade escrow")
+}
+
 func decodeSpecimen(data []byte) (*Specimen, error) {
+	if err := checkStepLimit(data); err != nil {
+		return nil, err
+	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	var specimen Specimen
@@ -141,7 +175,7 @@ func decodeSpecimen(data []byte) (*Specimen, error) {
 	}
 	switch {
 	case specimen.SchemaVersion > SchemaVersion:
-		return nil, hint.Wrap(fmt.Errorf("schema_version is %d, and this escrow knows %d", specimen.SchemaVersion, SchemaVersion), "upgrade escrow")
+		return nil, newerSchemaError(specimen.SchemaVersion)
 	case errors.Is(err, io.EOF):
 		return nil, errors.New("the specimen is empty")
 	case errors.Is(err, io.ErrUnexpectedEOF):
@@ -171,8 +205,6 @@ func (s *Specimen) check() error {
 		return errors.New("specimen_id is missing")
 	case s.Probes == nil:
 		return errors.New("probe_plan is missing")
-	case len(s.Probes) > MaxSteps:
-		return hint.Wrap(fmt.Errorf("probe_plan has %d steps, more than the limit of %d", len(s.Probes), MaxSteps), "split it into several specimens")
 	case s.Policy != nil && s.Policy.Format != FormatTOML && (s.Policy.Format != FormatSBPL || host.Best() != host.Seatbelt):
 		return hint.Wrap(fmt.Errorf("policy.format %s is not available", quote(s.Policy.Format)), "use %q, with the text of a policy file as policy.source; %q needs a Mac", FormatTOML, FormatSBPL)
 	}

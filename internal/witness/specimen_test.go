@@ -1,11 +1,34 @@
 package witness
 
 import (
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/escrow/escrow/internal/hint"
 )
+
+func TestTooManyStepsAreRefusedInLittleMemory(t *testing.T) {
+	const tooMany = "2000001 steps, more than the limit of 10000"
+	plan := `"specimen_id":"x","probe_plan":[` + strings.Repeat("{},", 2_000_000) + "{}]"
+	for name, test := range map[string]struct{ specimen, want string }{
+		"alone":                {`{"schema_version":1,` + plan + `}`, tooMany},
+		"before a second plan": {`{"schema_version":1,` + plan + `,"probe_plan":[]}`, tooMany},
+		"before trailing text": {`{"schema_version":1,` + plan + `} x`, tooMany},
+		"in a newer schema":    {`{"schema_version":2,` + plan + `}`, "schema_version is 2"},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := ReadSpecimen("s.json", strings.NewReader(test.specimen))
+		runtime.ReadMemStats(&after)
+		if err == nil || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s: got %v, want %q", name, err, test.want)
+		}
+		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 120 {
+			t.Errorf("%s: refusing a specimen of 6 MB allocated %d MB", name, allocated)
+		}
+	}
+}
 
 func TestMalformedSpecimens(t *testing.T) {
 	const head, step = `{"schema_version": 1, "specimen_id": "x", `, `{"step_id": "a", "attempt": {"kind": "file", "action": "list", "target": "/"}}`
