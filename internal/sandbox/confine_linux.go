@@ -10,7 +10,8 @@ import (
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
 )
 
-const stackFault = unix.SIGSTKFLT
+// platformFaultSignal is the signal that crashes a Go program on this system only. SwallowSignals lists the common ones.
+const platformFaultSignal = unix.SIGSTKFLT
 
 // Trapping is how a command's calls are observed.
 type Trapping struct {
@@ -19,7 +20,7 @@ type Trapping struct {
 	Serve func(*seccomp.Listener)
 }
 
-// Confine takes the calling thread's privileges, and puts it behind rules unless they are nil.
+// Confine drops the calling thread's capabilities, sets no_new_privs, and applies the Landlock rules unless they are nil.
 func Confine(rules *Ruleset, logDenials bool) error {
 	const auditABI = 7
 	if err := DropCapabilities(); err != nil {
@@ -42,14 +43,17 @@ func Confine(rules *Ruleset, logDenials bool) error {
 	return nil
 }
 
-// DropCapabilities acts on the calling thread.
+// DropCapabilities empties the calling thread's capability sets.
 func DropCapabilities() error {
-	// With an empty bounding set, not even uid 0 regains any at exec. Who may not empty it has no_new_privs for that.
+	// With an empty bounding set, not even uid 0 regains a capability at exec.
+	// A thread that may not empty the set (EPERM) relies on no_new_privs instead.
 	for capability := uintptr(0); ; capability++ {
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
-		if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EINVAL) && capability > unix.CAP_SETFCAP {
+		pastLast := errors.Is(err, unix.EINVAL) && capability > unix.CAP_SETFCAP
+		if errors.Is(err, unix.EPERM) || pastLast {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

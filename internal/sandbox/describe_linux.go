@@ -5,9 +5,9 @@ package sandbox
 // OwnTag does nothing: here a sandbox's processes are known by their descent.
 func OwnTag(string) {}
 
-// Describe gives a process's parent; all is zero if it is gone.
-func Describe(pid int) Process {
-	if r, ok := relative(pid); ok {
+// DescribeProcess returns a process's ID and parent, or the zero Process if it is gone.
+func DescribeProcess(pid int) Process {
+	if r, ok := readProcStat(pid); ok {
 		return Process{PID: pid, Parent: r.Parent}
 	}
 	return Process{}

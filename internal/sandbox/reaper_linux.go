@@ -12,24 +12,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Reaper does the waiting of a PID 1 or a subreaper: for commands, for orphans, and for the processes that it holds.
+// Reaper does the waiting of a PID 1 or a subreaper: for commands, for orphans, and for the processes that Hold traces.
 type Reaper struct {
-	requests chan func() // to the thread that waits and traces
-	held     map[int]*hold
-	emptied  chan struct{}
+	requests  chan func() // to the thread that waits and traces
+	tracees   map[int]*tracee
+	childless chan struct{} // signalled when this process has no children left
 
 	mutex   sync.Mutex
 	waiters map[int]chan<- Exit
 }
 
-type hold struct {
+// A tracee is a process that Hold traces.
+type tracee struct {
 	exited   func()
 	released chan struct{} // set once a release is under way
 }
 
 // NewReaper starts reaping.
 func NewReaper() *Reaper {
-	r := &Reaper{requests: make(chan func()), held: map[int]*hold{}, emptied: make(chan struct{}, 1), waiters: map[int]chan<- Exit{}}
+	r := &Reaper{requests: make(chan func()), tracees: map[int]*tracee{}, childless: make(chan struct{}, 1), waiters: map[int]chan<- Exit{}}
 	changed := make(chan os.Signal, 1)
 	signal.Notify(changed, unix.SIGCHLD)
 	go func() {
@@ -81,19 +82,19 @@ func (r *Reaper) Hold(pid int, exited func()) {
 	done := make(chan struct{})
 	r.requests <- func() {
 		if unix.PtraceSeize(pid) == nil {
-			r.held[pid] = &hold{exited: exited}
+			r.tracees[pid] = &tracee{exited: exited}
 		}
 		close(done)
 	}
 	<-done
 }
 
-// Release stops tracing a held process, because a debugger wants to.
+// Release stops tracing a process that was passed to Hold, so that a debugger can attach to it.
 func (r *Reaper) Release(pid int) {
 	released := make(chan struct{})
 	r.requests <- func() {
-		if h := r.held[pid]; h != nil && h.released == nil && unix.PtraceInterrupt(pid) == nil {
-			h.released = released
+		if traced := r.tracees[pid]; traced != nil && traced.released == nil && unix.PtraceInterrupt(pid) == nil {
+			traced.released = released
 		} else {
 			close(released)
 		}
@@ -110,6 +111,8 @@ type childInfo struct {
 	pid           int32
 }
 
+// reap handles every child that has changed state. It first looks with WNOWAIT, so that a tracee's exited
+// function runs before the wait that lets its parent learn of the exit.
 func (r *Reaper) reap() {
 	const trapped = 4 // CLD_TRAPPED
 	for {
@@ -117,7 +120,7 @@ func (r *Reaper) reap() {
 		err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
 		if errors.Is(err, unix.ECHILD) {
 			select {
-			case r.emptied <- struct{}{}:
+			case r.childless <- struct{}{}:
 			default:
 			}
 		}
@@ -126,21 +129,22 @@ func (r *Reaper) reap() {
 		if pid == 0 {
 			return
 		}
-		h := r.held[pid]
-		if h != nil && child.code != trapped {
-			delete(r.held, pid)
-			h.exited()
+		traced := r.tracees[pid]
+		if traced != nil && child.code != trapped {
+			delete(r.tracees, pid)
+			traced.exited()
 		}
 		r.mutex.Lock()
 		var status unix.WaitStatus
 		if reaped, _ := unix.Wait4(pid, &status, unix.WNOHANG|unix.WALL, nil); reaped == pid {
-			r.settle(pid, h, status)
+			r.handleWaitStatus(pid, traced, status)
 		}
 		r.mutex.Unlock()
 	}
 }
 
-func (r *Reaper) settle(pid int, h *hold, status unix.WaitStatus) {
+// handleWaitStatus passes an exit status to its waiter, or resumes a tracee that has stopped.
+func (r *Reaper) handleWaitStatus(pid int, traced *tracee, status unix.WaitStatus) {
 	if status.Exited() || status.Signaled() {
 		if waiter := r.waiters[pid]; waiter != nil {
 			waiter <- exitOf(status)
@@ -156,13 +160,13 @@ func (r *Reaper) settle(pid int, h *hold, status unix.WaitStatus) {
 		}
 		deliver = 0
 	}
-	if h == nil || h.released != nil {
+	if traced == nil || traced.released != nil {
 		request = unix.PTRACE_DETACH
 	}
 	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(pid), 0, uintptr(deliver), 0, 0)
-	if h != nil && h.released != nil {
-		delete(r.held, pid)
-		close(h.released)
+	if traced != nil && traced.released != nil {
+		delete(r.tracees, pid)
+		close(traced.released)
 	}
 }
 
@@ -171,9 +175,9 @@ func (r *Reaper) EndAll() {
 	// A process that keeps forking may take several rounds.
 	const grace, rounds = 500 * time.Millisecond, 20
 	for round := range rounds {
-		end, patience := unix.SIGTERM, grace
+		end, timeout := unix.SIGTERM, grace
 		if round > 0 {
-			end, patience = unix.SIGKILL, grace/10
+			end, timeout = unix.SIGKILL, grace/10
 		}
 		if !SignalAll(end, unix.SIGCONT) {
 			return
@@ -181,16 +185,16 @@ func (r *Reaper) EndAll() {
 		done := make(chan struct{})
 		r.requests <- func() {
 			select {
-			case <-r.emptied:
+			case <-r.childless:
 			default:
 			}
 			close(done)
 		}
 		<-done
 		select {
-		case <-r.emptied:
+		case <-r.childless:
 			return
-		case <-time.After(patience):
+		case <-time.After(timeout):
 		}
 	}
 }

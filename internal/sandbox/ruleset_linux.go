@@ -52,15 +52,15 @@ type Ruleset struct {
 	handled uint64
 }
 
-// NewRuleset makes a Ruleset for files. With no namespaces behind it, it is
-// alone, and also holds what the ABI can of TCP, signals and abstract sockets.
-func NewRuleset(abi int, alone bool) (r *Ruleset, err error) {
+// NewRuleset makes a Ruleset that restricts file access. For a sandbox withoutNamespaces, it also restricts TCP,
+// signals and abstract sockets, as far as the ABI can.
+func NewRuleset(abi int, withoutNamespaces bool) (r *Ruleset, err error) {
 	r = &Ruleset{abi: abi, handled: handledRights(abi)}
 	attributes := ll.RulesetAttr{HandledAccessFS: r.handled}
-	if alone && abi >= plan.PortsABI {
+	if withoutNamespaces && abi >= plan.PortsABI {
 		attributes.HandledAccessNet = ll.AccessNetConnectTCP
 	}
-	if alone && abi >= plan.ScopesABI {
+	if withoutNamespaces && abi >= plan.ScopesABI {
 		attributes.Scoped = ll.ScopeSignal | ll.ScopeAbstractUnixSocket
 	}
 	if r.fd, err = ll.LandlockCreateRuleset(&attributes, 0); err != nil {
@@ -77,7 +77,7 @@ func (r *Ruleset) AllowPort(port uint16) error {
 	return ll.LandlockAddNetPortRule(r.fd, &ll.NetPortAttr{AllowedAccess: ll.AccessNetConnectTCP, Port: uint64(port)}, 0)
 }
 
-// AllowStreams allows opening a command's streams again as they are open now.
+// AllowStreams lets a command reopen its streams, as through /dev/stdout, with the access that they are open with now.
 func (r *Ruleset) AllowStreams(streams []*os.File) (err error) {
 	for _, stream := range streams {
 		fd := wire.Descriptor(stream)
@@ -100,9 +100,11 @@ func (r *Ruleset) Allow(fd int, access plan.Access) error {
 			rights |= row.rights
 		}
 	}
-	if stat, err := tree.StatOpen(fd); err != nil {
+	stat, err := tree.StatOpen(fd)
+	if err != nil {
 		return err
-	} else if stat.Type != tree.Dir {
+	}
+	if stat.Type != tree.Dir {
 		rights &= fileRights
 	}
 	if rights &= r.handled; rights == 0 {

@@ -1,5 +1,16 @@
-// Package sandbox is what the isolations below it share: commands, and the
-// starting, finding and ending of their processes.
+// Package sandbox starts, finds and ends the commands of a sandbox. It is the
+// code that the three isolations below it share: namespaces and landlock on
+// Linux, and seatbelt on macOS.
+//
+// The keeper describes a program as a [Command] and passes it to an isolation's
+// Start. On Linux, Start takes a throw-away thread, restricts it with Confine
+// and a seccomp filter, and calls [Execute] on it, so the child inherits the
+// restrictions and the keeper's other threads have none. A [Starter] runs these
+// starts one at a time.
+//
+// A [Reaper] collects exit statuses and ends whatever is left. On Linux the
+// sandbox's processes are the keeper's descendants. On macOS they are the
+// processes whose Seatbelt profile has the session's tag.
 package sandbox
 
 import (
@@ -11,7 +22,7 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// What a sandbox has of escrow, by the names that it has in the namespaces.
+// The paths of escrow's own files inside a sandbox of the namespaces isolation.
 // The other isolations keep the same files in a directory of the session.
 const (
 	RunDir     = "/run/escrow"
@@ -21,7 +32,7 @@ const (
 	StepSocket = RunDir + "/step.sock"
 )
 
-// Process is what the system says of a thread. Name comes from the sandbox.
+// Process describes a process in the sandbox. Name is untrusted: the process chooses it.
 type Process struct {
 	PID    int
 	Parent int // 1 if that is the keeper
@@ -52,5 +63,5 @@ type Place struct {
 	Path  string // as the host names it: absolute, and free of links up to its last name
 	Seen  string // as the sandbox names it, which differs in a copy
 	Type  tree.Type
-	Mount uint64 // that of its directory
+	Mount uint64 // the ID of the mount that its directory is on
 }

@@ -18,14 +18,15 @@ import (
 	"github.com/escrow/escrow/internal/wire"
 )
 
-// Command is a program to start behind the walls, in a session of its own.
+// Command is a program to start in the sandbox, as the leader of a new session (see setsid(2)).
 type Command struct {
 	Argv, Env []string
 	Dir       string
 	Umask     int
-	Ignored   []syscall.Signal // that it inherits as ignored
+	Ignored   []syscall.Signal // the signals that it inherits as ignored
 	Files     []*os.File       // its descriptors, from 0
-	// CloseBelow has the descriptors from Files up to this one closed before the exec, not by it.
+	// The child closes its descriptors from len(Files) to CloseBelow-1 before the
+	// exec. Close-on-exec is too late for them, because a trapped exec may block.
 	CloseBelow int
 	// Monitor, if set, is the name under which escrow starts itself to run the program.
 	Monitor string
@@ -36,7 +37,7 @@ type Command struct {
 	Trapping
 }
 
-// ExecError reports that the walls went up but the program did not start.
+// ExecError reports that the sandbox was set up but the program did not start.
 type ExecError struct {
 	Name string
 	Err  error
@@ -52,15 +53,15 @@ func (e *ExecError) Error() string {
 // NotFound tells a missing program from one that cannot be executed.
 func (e *ExecError) NotFound() bool { return errors.Is(e.Err, unix.ENOENT) }
 
-// Environment is what a keeper needs added to its own. With the garbage collector
-// off, the first command starts sooner; StartCollecting turns it on.
+// Environment is the variable to add to a keeper's environment. With the garbage collector off, the first
+// command starts sooner; StartCollecting turns the collector on.
 const Environment = "GOGC=off"
 
 // Starter starts commands one at a time.
 type Starter struct {
 	starting   sync.Mutex
 	collecting bool
-	ballast    []byte // never touched; it keeps a small heap far enough from its goal to spare most starts a collection
+	ballast    []byte // never touched; it raises the heap goal, so that most starts need no collection first
 	swallowed  chan os.Signal
 }
 
@@ -86,9 +87,11 @@ func stopCollecting() (percent int) {
 	runtime.ReadMemStats(&before)
 	percent = debug.SetGCPercent(-1)
 	runtime.ReadMemStats(&after)
-	// At this setting the runtime starts one at 90% of its goal or more, or after two minutes without.
-	if after.NumGC != before.NumGC || after.HeapAlloc > before.NextGC*78/100 || time.Since(time.Unix(0, int64(after.LastGC))) > time.Minute {
-		runtime.GC() // one that was just about to start is over after this
+	// At this setting the runtime starts a collection at 90% of the heap goal or more, or after two minutes without one.
+	justRan := after.NumGC != before.NumGC
+	nearGoal := after.HeapAlloc > before.NextGC*78/100
+	if justRan || nearGoal || time.Since(time.Unix(0, int64(after.LastGC))) > time.Minute {
+		runtime.GC() // a collection that was just about to start is over after this
 	}
 	return percent
 }
@@ -102,15 +105,16 @@ func (s *Starter) StartCollecting() {
 	debug.SetGCPercent(50)
 }
 
-// SwallowSignals comes before the first command, which may signal its keeper. Ignoring them would be inherited.
+// SwallowSignals catches and drops the signals that would end the keeper. Call it before the first command,
+// which may signal its keeper. It does not ignore the signals, because commands would inherit that.
 func (s *Starter) SwallowSignals() {
 	s.swallowed = make(chan os.Signal, 1)
 	signal.Notify(s.swallowed, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT,
-		unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGTRAP, unix.SIGSYS, unix.SIGFPE, stackFault)
+		unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGTRAP, unix.SIGSYS, unix.SIGFPE, platformFaultSignal)
 }
 
-// Execute starts command from the calling thread, whose directory it
-// sets. escrow is the program that can be its monitor.
+// Execute starts command from the calling thread, and changes that thread's working directory. escrow is the
+// path of the program to run if the command has a Monitor.
 func Execute(command Command, escrow string) (int, error) {
 	if err := unix.Chdir(command.Dir); err != nil {
 		return 0, fmt.Errorf("the sandbox cannot enter the current directory %s: %w", command.Dir, err)
@@ -124,7 +128,8 @@ func Execute(command Command, escrow string) (int, error) {
 	}
 	program, err := lookPath(command.Argv[0], command.Env)
 	var pid int
-	// The thread may share its umask with those that write escrow's own files, so it has this one as briefly as it can.
+	// The thread may share its umask with the threads that write escrow's own files,
+	// so the command's umask is set for as short a time as possible.
 	defer unix.Umask(unix.Umask(command.Umask))
 	switch {
 	case err != nil:

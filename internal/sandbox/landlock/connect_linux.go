@@ -16,7 +16,7 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// connect makes the caller's connection for it, to a copy of the address.
+// connect makes the connection on the caller's behalf, to a copy of the address that the caller cannot change.
 func (s *Sandbox) connect(r *seccomp.Request) {
 	const longestAddress = 128
 	size := r.Int(2)
@@ -45,25 +45,26 @@ func (s *Sandbox) connect(r *seccomp.Request) {
 	if flags, _ := unix.FcntlInt(uintptr(socket.fd), unix.F_GETFL, 0); flags&unix.O_NONBLOCK != 0 {
 		r.Return(finish())
 	} else {
-		r.Later(finish)
+		r.ReturnAsync(finish)
 	}
 }
 
-// route judges a connection, and returns what makes it or refuses it.
-func (s *Sandbox) route(r *seccomp.Request, fd int, address []byte, by sandbox.Process) (attempt func() error) {
+// route decides whether a connection is allowed, and returns the function that makes it or refuses it.
+func (s *Sandbox) route(r *seccomp.Request, fd int, address []byte, caller sandbox.Process) (attempt func() error) {
 	domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
+	allowedUDP := domain != unix.AF_UNIX && kind == unix.SOCK_DGRAM && s.Plan.UDP
 	switch family := int(binary.NativeEndian.Uint16(address)); {
-	case family == unix.AF_UNSPEC, domain == unix.AF_NETLINK, domain != unix.AF_UNIX && kind == unix.SOCK_DGRAM && s.Plan.UDP:
+	case family == unix.AF_UNSPEC, domain == unix.AF_NETLINK, allowedUDP:
 		return func() error { return connectRaw(fd, address) }
 	case family != domain:
 		return refusal(unix.EAFNOSUPPORT)
 	case domain == unix.AF_UNIX:
 		return s.routeUnix(r, fd, address)
 	case kind == unix.SOCK_STREAM && domain == unix.AF_INET && len(address) >= unix.SizeofSockaddrInet4:
-		return s.routeTCP(fd, netip.AddrFrom4([4]byte(address[4:])), binary.BigEndian.Uint16(address[2:]), by)
+		return s.routeTCP(fd, netip.AddrFrom4([4]byte(address[4:])), binary.BigEndian.Uint16(address[2:]), caller)
 	case kind == unix.SOCK_STREAM && domain == unix.AF_INET6 && len(address) >= 24:
-		return s.routeTCP(fd, netip.AddrFrom16([16]byte(address[8:])), binary.BigEndian.Uint16(address[2:]), by)
+		return s.routeTCP(fd, netip.AddrFrom16([16]byte(address[8:])), binary.BigEndian.Uint16(address[2:]), caller)
 	}
 	return refusal(unix.EINVAL)
 }
@@ -82,54 +83,59 @@ func connectRaw(fd int, address []byte) error {
 	}
 }
 
+// routeUnix allows a Unix socket that the sandbox made, one of escrow's own, or one that the plan grants.
 func (s *Sandbox) routeUnix(r *seccomp.Request, fd int, address []byte) func() error {
 	name := address[2:]
 	switch {
 	case len(name) == 0:
 		return refusal(unix.EINVAL)
-	case name[0] == 0 && !s.allOwn(abstractListeners(name)):
+	case name[0] == 0 && !s.ownsListeners(abstractListeners(name)):
 		return refusal(unix.ECONNREFUSED)
 	case name[0] == 0:
 		return func() error { return connectRaw(fd, address) }
 	}
 	name, _, _ = bytes.Cut(name, []byte{0})
-	target, err := open(r, seccomp.Path{DirFD: unix.AT_FDCWD, Name: string(name)})
+	target, err := openPathArgument(r, seccomp.Path{DirFD: unix.AT_FDCWD, Name: string(name)})
 	if err != nil {
 		return refusal(err)
 	}
-	path, _ := sandbox.Readlink(unix.AT_FDCWD, ownPath(target))
+	path, _ := sandbox.ReadProcLink(unix.AT_FDCWD, selfFDPath(target))
 	granted := slices.ContainsFunc(s.Plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Socket && m.Path == path })
 	return func() error {
 		defer unix.Close(target)
-		if !granted && !s.owns(path) && !tree.Within(path, s.Own) {
+		if !granted && !s.ownsPath(path) && !tree.Within(path, s.Own) {
 			return unix.EACCES
 		}
-		return connectRaw(fd, append(address[:2:2], ownPath(target)...))
+		return connectRaw(fd, append(address[:2:2], selfFDPath(target)...))
 	}
 }
 
-func (s *Sandbox) allOwn(listeners []uint64) bool {
-	return len(listeners) > 0 && !slices.ContainsFunc(listeners, func(inode uint64) bool { return !s.sockets.own(inode) })
+// ownsListeners reports whether there are listening sockets, and the sandbox made all of them.
+func (s *Sandbox) ownsListeners(listeners []uint64) bool {
+	return len(listeners) > 0 && !slices.ContainsFunc(listeners, func(inode uint64) bool { return !s.sockets.madeBySandbox(inode) })
 }
 
-func (s *Sandbox) routeTCP(fd int, asked netip.Addr, port uint16, by sandbox.Process) func() error {
+// routeTCP connects directly to the proxy or to a loopback listener of the sandbox. For any other destination,
+// Network.Admit refuses the connection or says where to make it.
+func (s *Sandbox) routeTCP(fd int, asked netip.Addr, port uint16, caller sandbox.Process) func() error {
 	to := netip.AddrPortFrom(asked.Unmap(), port)
 	if to.Addr() == netip.IPv4Unspecified() {
 		to = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port)
 	} else if to.Addr().IsUnspecified() {
 		to = netip.AddrPortFrom(netip.IPv6Loopback(), port)
 	}
-	toProxy, direct := to == s.Network.Addr(), false
+	toProxy := to == s.Network.Addr()
+	direct := false
 	if to.Addr().IsLoopback() && !toProxy {
 		listeners, err := tcpListeners(to)
 		if err == nil && len(listeners) == 0 {
 			return refusal(unix.ECONNREFUSED)
 		}
-		direct = s.allOwn(listeners)
+		direct = s.ownsListeners(listeners)
 	}
 	if !toProxy && !direct {
 		var err error
-		if to, err = s.Network.Admit(by.PID, by.Name, to); err != nil {
+		if to, err = s.Network.Admit(caller.PID, caller.Name, to); err != nil {
 			return refusal(err)
 		}
 	}
@@ -145,16 +151,17 @@ func (s *Sandbox) routeTCP(fd int, asked netip.Addr, port uint16, by sandbox.Pro
 		err := connectRaw(fd, address)
 		switch local, _ := unix.Getsockname(fd); local := local.(type) {
 		case *unix.SockaddrInet4:
-			s.introduce(toProxy, local.Port, by)
+			s.identifyToProxy(toProxy, local.Port, caller)
 		case *unix.SockaddrInet6:
-			s.introduce(toProxy, local.Port, by)
+			s.identifyToProxy(toProxy, local.Port, caller)
 		}
 		return err
 	}
 }
 
-func (s *Sandbox) introduce(toProxy bool, port int, by sandbox.Process) {
+// identifyToProxy tells the proxy which process is connecting from a local port.
+func (s *Sandbox) identifyToProxy(toProxy bool, port int, caller sandbox.Process) {
 	if toProxy {
-		s.Network.Introduce(uint16(port), by.PID, by.Name)
+		s.Network.Introduce(uint16(port), caller.PID, caller.Name)
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func (s *Sandbox) grant(rules *sandbox.Ruleset) (err error) {
-	for _, grant := range slices.Concat(s.Plan.Grants, s.ownGrants()) {
+	for _, grant := range slices.Concat(s.Plan.Grants, s.builtinGrants()) {
 		err = errors.Join(err, s.allow(rules, grant, s.Plan.Holes))
 	}
 	for _, grant := range s.Plan.CopyGrants {
@@ -25,8 +25,8 @@ func (s *Sandbox) grant(rules *sandbox.Ruleset) (err error) {
 	return err
 }
 
-// ownGrants are what every sandbox has. /dev/pts is not among them: the user's terminals are there.
-func (s *Sandbox) ownGrants() []plan.Grant {
+// builtinGrants are the grants that every sandbox has. /dev/pts is not among them: the user's terminals are there.
+func (s *Sandbox) builtinGrants() []plan.Grant {
 	grants := []plan.Grant{
 		{Path: "/proc", Access: plan.Read}, {Path: "/dev", Access: plan.List},
 		{Path: s.Executable, Access: plan.Read | plan.Execute},
@@ -42,26 +42,28 @@ func (s *Sandbox) ownGrants() []plan.Grant {
 	return grants
 }
 
-// allow follows no link: in the copy, the sandbox may have put one on the way.
+// allow adds one grant to the rules. It follows no symbolic link, because the sandbox may have put one on a path
+// in the copy.
 func (s *Sandbox) allow(rules *sandbox.Ruleset, grant plan.Grant, holes []plan.Hole) error {
-	fd, err := unix.Openat2(s.processes.Root, "."+grant.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	fd, err := unix.Openat2(s.procFS.Root, "."+grant.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err == nil {
 		err = allowAround(rules, fd, grant, holes)
 		_ = unix.Close(fd)
 	}
-	if err != nil && !outOfReach(err) {
+	if err != nil && !isInaccessible(err) {
 		return fmt.Errorf("grant %s: %w", grant.Path, err)
 	}
 	return nil
 }
 
-// outOfReach reports whether a path needs no grant, because not even escrow can get to it.
-func outOfReach(err error) bool {
+// isInaccessible reports whether a path needs no grant, because not even escrow can get to it.
+func isInaccessible(err error) bool {
 	return tree.Missing(err) || errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.EBADFD)
 }
 
-// allowAround leaves the holes out of a grant. Landlock can only add rights, so
-// a directory with a hole below it gets none to read, and each of its other entries a grant of its own.
+// allowAround adds a grant without the holes below it. Landlock can only grant access, so a directory with a
+// hole below it gets no right to read or execute files. Each of its other entries gets a grant of its own
+// instead.
 func allowAround(rules *sandbox.Ruleset, fd int, grant plan.Grant, holes []plan.Hole) error {
 	const withheld = plan.Read | plan.Execute
 	var below []plan.Hole
@@ -70,9 +72,11 @@ func allowAround(rules *sandbox.Ruleset, fd int, grant plan.Grant, holes []plan.
 			below = append(below, hole)
 		}
 	}
-	if stat, err := tree.StatOpen(fd); err != nil || stat.Type == tree.Symlink {
+	stat, err := tree.StatOpen(fd)
+	if err != nil || stat.Type == tree.Symlink {
 		return err
-	} else if len(below) == 0 || grant.Access&withheld == 0 || stat.Type != tree.Dir {
+	}
+	if len(below) == 0 || grant.Access&withheld == 0 || stat.Type != tree.Dir {
 		return rules.Allow(fd, grant.Access)
 	}
 	whole := grant.Access &^ withheld
@@ -92,7 +96,7 @@ func allowAround(rules *sandbox.Ruleset, fd int, grant plan.Grant, holes []plan.
 			err = allowAround(rules, child, entry, below)
 			_ = unix.Close(child)
 		}
-		if err != nil && !outOfReach(err) {
+		if err != nil && !isInaccessible(err) {
 			return err
 		}
 	}
@@ -104,7 +108,7 @@ func namesIn(fd int, dir string, holes []plan.Hole) (names []string) {
 	if listed, err := tree.OpenDirAt(fd, "."); err == nil {
 		file := os.NewFile(uintptr(listed), dir)
 		defer file.Close()
-		names, _ = file.Readdirnames(0) // what is missed is only not granted
+		names, _ = file.Readdirnames(0) // an entry that is missed gets no grant, which is safe
 		return names
 	}
 	for _, hole := range holes {

@@ -16,7 +16,8 @@ import (
 func abstractListeners(name []byte) (inodes []uint64) {
 	const listening = "00010000"
 	table, _ := os.ReadFile("/proc/net/unix")
-	// A name can hold a line of its own making, which only adds to the sockets that must be the sandbox's.
+	// A socket name with a newline can forge a line of the table. That is safe: it
+	// only adds to the sockets that the caller requires to be the sandbox's.
 	suffix := " " + string(bytes.ReplaceAll(name, []byte{0}, []byte("@"))) + "\n"
 	for line := range strings.Lines(string(table)) {
 		if head, ok := strings.CutSuffix(line, suffix); ok {

@@ -20,43 +20,44 @@ type Config struct {
 	Plan *plan.Plan
 	// Copy holds the host's paths as the sandbox may change them.
 	Copy string
-	// Own stands for sandbox.RunDir, and Runtime, below it, is the sandbox's to write.
+	// Own is the directory of escrow's files, in place of sandbox.RunDir.
+	// Runtime is a directory below it that the sandbox may write.
 	Own, Runtime string
 	Executable   string
 
 	Network Network
-	// Ports returns those to allow if there is no supervisor; with none there is no TCP.
+	// Ports returns the TCP ports to allow if there is no supervisor. With no ports, TCP is refused.
 	Ports func() []uint16
 }
 
-// Network judges and carries the connections that leave the sandbox.
+// Network checks and relays the connections that leave the sandbox.
 type Network interface {
 	Addr() netip.AddrPort
 	Introduce(port uint16, pid int, process string)
 	Admit(pid int, process string, to netip.AddrPort) (netip.AddrPort, error)
 }
 
-// Sandbox starts any number of commands, each behind walls of its own.
+// Sandbox starts any number of commands, each with its own Landlock ruleset and seccomp filter.
 type Sandbox struct {
 	Config
 	sandbox.Starter
-	processes sandbox.Processes
-	sockets   sockets
+	procFS  sandbox.ProcFS
+	sockets socketTable
 }
 
-// New prepares the calling process to keep a sandbox.
+// New prepares the calling process to be a sandbox's keeper.
 func New(config Config) (s *Sandbox, err error) {
 	if config.Plan.LandlockABI == 0 {
 		return nil, errors.New("the kernel has no Landlock")
 	}
-	// The thread that starts a command is behind the same walls, which would let the command trace it.
+	// The thread that starts a command is in the command's Landlock domain, so without this the command could trace it.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return nil, os.NewSyscallError("prctl", err)
 	}
 	s = &Sandbox{Config: config}
 	s.SwallowSignals()
-	if s.processes.Root, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
-		s.processes.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if s.procFS.Root, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
+		s.procFS.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
 	}
 	return s, errors.Join(os.NewSyscallError("open /proc", err), sandbox.AdoptOrphans())
 }
@@ -92,7 +93,8 @@ func (s *Sandbox) confineThread(command *sandbox.Command) error {
 	}
 	if s.Plan.Unsupervised {
 		ports := s.Ports()
-		guard.TCP, command.Traps = len(ports) > 0 && abi >= plan.PortsABI, 0
+		guard.TCP = len(ports) > 0 && abi >= plan.PortsABI
+		command.Traps = 0
 		for i := 0; guard.TCP && i < len(ports); i++ {
 			err = errors.Join(err, rules.AllowPort(ports[i]))
 		}
@@ -115,9 +117,9 @@ func (s *Sandbox) confineThread(command *sandbox.Command) error {
 // OpenTerminal returns the master of a new pseudo-terminal.
 func (*Sandbox) OpenTerminal() (*os.File, error) { return sandbox.OpenTerminal() }
 
-// Process describes the process of a thread; all is zero if it is gone.
+// Process describes the process that a thread belongs to, or returns the zero Process if the thread is gone.
 func (s *Sandbox) Process(thread int) sandbox.Process {
-	p := s.processes.Process(thread)
+	p := s.procFS.Process(thread)
 	if p.Parent == os.Getpid() {
 		p.Parent = 1
 	}
@@ -125,12 +127,12 @@ func (s *Sandbox) Process(thread int) sandbox.Process {
 }
 
 // Started returns a time at or just before a process's start, or 0 if it is gone.
-func (s *Sandbox) Started(pid int) int64 { return s.processes.Started(pid) }
+func (s *Sandbox) Started(pid int) int64 { return s.procFS.Started(pid) }
 
-// Resolve follows a path argument as the calling thread would, and names the
-// place as the host does. Nothing may be enforced by it.
+// Resolve follows a path argument as the thread that passed it would, and names the place as the host does. No
+// security decision may depend on the result.
 func (s *Sandbox) Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool) {
-	place, ok := s.processes.Resolve(thread, arg)
+	place, ok := s.procFS.Resolve(thread, arg)
 	switch {
 	case place.Path == s.Executable:
 		place.Path = sandbox.Executable
@@ -150,7 +152,8 @@ func (s *Sandbox) OpenFile(path string) (file *os.File, err error) {
 			return nil, err
 		}
 		file, _, err = files.OpenFile(path)
-		if files.Close(); !tree.Missing(err) {
+		files.Close()
+		if !tree.Missing(err) {
 			break
 		}
 	}

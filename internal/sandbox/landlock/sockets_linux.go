@@ -12,35 +12,35 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// sockets remembers those that the supervisor made for the sandbox, by inode.
+// socketTable records, by inode, the sockets that the supervisor made for the sandbox.
 //
-// To connect one it needs a descriptor of its own, and containers forbid taking
-// the caller's. So it keeps each from its making until it is bound or connected,
-// after which a second descriptor would keep it from closing.
-type sockets struct {
+// To connect a socket the supervisor needs its own descriptor for it, and containers
+// forbid taking the caller's. So it keeps a descriptor until the socket is bound or
+// connected. After that, a second descriptor would keep the socket from closing.
+type socketTable struct {
 	mutex sync.Mutex
-	held  []heldSocket // oldest first
+	kept  []keptSocket // oldest first
 
-	bound, connected generations
+	bound, connected boundedSet
 }
 
-type heldSocket struct {
+type keptSocket struct {
 	inode uint64
 	fd    int
 }
 
-// generations is a set that forgets its older half when it is full.
-type generations struct{ recent, older map[uint64]bool }
+// boundedSet is a set that forgets its older half when it is full.
+type boundedSet struct{ recent, older map[uint64]bool }
 
-func (g *generations) add(inode uint64) {
-	const most = 1 << 16
-	if g.recent == nil || len(g.recent) >= most {
-		g.older, g.recent = g.recent, map[uint64]bool{}
+func (set *boundedSet) add(inode uint64) {
+	const limit = 1 << 16
+	if set.recent == nil || len(set.recent) >= limit {
+		set.older, set.recent = set.recent, map[uint64]bool{}
 	}
-	g.recent[inode] = true
+	set.recent[inode] = true
 }
 
-func (g *generations) has(inode uint64) bool { return g.recent[inode] || g.older[inode] }
+func (set *boundedSet) has(inode uint64) bool { return set.recent[inode] || set.older[inode] }
 
 func (s *Sandbox) makeSocket(r *seccomp.Request) {
 	family, kind := r.Int(0), r.Int(1)
@@ -49,7 +49,8 @@ func (s *Sandbox) makeSocket(r *seccomp.Request) {
 		r.Return(err)
 		return
 	}
-	// Only a capability undoes this, so whatever the socket listens on is not open to the network.
+	// Bound to the loopback device, the socket cannot be reached from the network,
+	// whatever address it listens on. Undoing that takes a capability.
 	if family != unix.AF_UNIX && kind&0xf == unix.SOCK_STREAM {
 		if err := unix.BindToDevice(fd, "lo"); err != nil {
 			_ = unix.Close(fd)
@@ -60,17 +61,18 @@ func (s *Sandbox) makeSocket(r *seccomp.Request) {
 	s.sockets.mutex.Lock()
 	defer s.sockets.mutex.Unlock()
 	r.ReturnFile(fd, kind&unix.SOCK_CLOEXEC != 0)
-	s.sockets.hold(fd)
+	s.sockets.keep(fd)
 }
 
-func (s *sockets) hold(fd int) {
-	const most = 256
-	if len(s.held) >= most {
-		_ = unix.Close(s.held[0].fd)
-		s.held = slices.Delete(s.held, 0, 1)
+// keep keeps a descriptor for a later connect. At the limit it closes the oldest.
+func (s *socketTable) keep(fd int) {
+	const limit = 256
+	if len(s.kept) >= limit {
+		_ = unix.Close(s.kept[0].fd)
+		s.kept = slices.Delete(s.kept, 0, 1)
 	}
 	stat, _ := tree.StatOpen(fd)
-	s.held = append(s.held, heldSocket{stat.Inode, fd})
+	s.kept = append(s.kept, keptSocket{stat.Inode, fd})
 }
 
 // inodeOf identifies the socket that a call is made on.
@@ -86,52 +88,54 @@ func inodeOf(r *seccomp.Request) (uint64, error) {
 	}
 }
 
-// release returns the descriptor that was kept for a socket, or -1.
-func (s *sockets) release(inode uint64) int {
-	i := slices.IndexFunc(s.held, func(h heldSocket) bool { return h.inode == inode })
+// takeKept removes and returns the descriptor that was kept for a socket, or -1.
+func (s *socketTable) takeKept(inode uint64) int {
+	i := slices.IndexFunc(s.kept, func(k keptSocket) bool { return k.inode == inode })
 	if i < 0 {
 		return -1
 	}
-	fd := s.held[i].fd
-	s.held = slices.Delete(s.held, i, i+1)
+	fd := s.kept[i].fd
+	s.kept = slices.Delete(s.kept, i, i+1)
 	return fd
 }
 
-func (s *sockets) binding(r *seccomp.Request) {
+// recordBind records that the caller is binding a socket, and closes the descriptor that was kept for it.
+func (s *socketTable) recordBind(r *seccomp.Request) {
 	inode, _ := inodeOf(r)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if fd := s.release(inode); fd >= 0 {
+	if fd := s.takeKept(inode); fd >= 0 {
 		_ = unix.Close(fd)
 		s.bound.add(inode)
 	}
 }
 
-// own reports whether the sandbox made a socket that is listening.
-func (s *sockets) own(inode uint64) bool {
+// madeBySandbox reports whether the sandbox made the listening socket with this inode.
+func (s *socketTable) madeBySandbox(inode uint64) bool {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	return s.bound.has(inode) || slices.ContainsFunc(s.held, func(h heldSocket) bool { return h.inode == inode })
+	return s.bound.has(inode) || slices.ContainsFunc(s.kept, func(k keptSocket) bool { return k.inode == inode })
 }
 
 // borrow returns a descriptor for the socket that a call is made on. giveBack must follow.
-func (s *sockets) borrow(r *seccomp.Request, process int) (loan, error) {
+func (s *socketTable) borrow(r *seccomp.Request, process int) (borrowedSocket, error) {
 	inode, err := inodeOf(r)
 	if err != nil {
-		return loan{}, err
+		return borrowedSocket{}, err
 	}
 	s.mutex.Lock()
-	fd, connected := s.release(inode), s.connected.has(inode)
+	fd, connected := s.takeKept(inode), s.connected.has(inode)
 	s.mutex.Unlock()
 	if fd >= 0 {
-		return loan{s, heldSocket{inode, fd}, true}, nil
+		return borrowedSocket{s, keptSocket{inode, fd}, true}, nil
 	}
 	if fd, err = takeDescriptor(r, process); err != nil && connected {
 		err = unix.EISCONN // the caller only asks how its first call went
 	}
-	return loan{s, heldSocket{inode, fd}, false}, err
+	return borrowedSocket{s, keptSocket{inode, fd}, false}, err
 }
 
+// takeDescriptor duplicates the caller's socket with pidfd_getfd.
 func takeDescriptor(r *seccomp.Request, process int) (int, error) {
 	handle, err := unix.PidfdOpen(process, 0)
 	if err != nil {
@@ -144,22 +148,23 @@ func takeDescriptor(r *seccomp.Request, process int) (int, error) {
 	return unix.PidfdGetfd(handle, r.Int(0), 0)
 }
 
-type loan struct {
-	from *sockets
-	heldSocket
-	wasHeld bool
+// A borrowedSocket is a descriptor that borrow returned.
+type borrowedSocket struct {
+	from *socketTable
+	keptSocket
+	wasKept bool
 }
 
-// giveBack goes on holding a socket whose connect failed: it may be tried again.
-func (l loan) giveBack(connected bool) {
-	l.from.mutex.Lock()
-	defer l.from.mutex.Unlock()
+// giveBack closes the descriptor, unless it was a kept one and the connect failed: the caller may try again.
+func (b borrowedSocket) giveBack(connected bool) {
+	b.from.mutex.Lock()
+	defer b.from.mutex.Unlock()
 	if connected {
-		l.from.connected.add(l.inode)
+		b.from.connected.add(b.inode)
 	}
-	if l.wasHeld && !connected {
-		l.from.hold(l.fd)
+	if b.wasKept && !connected {
+		b.from.keep(b.fd)
 	} else {
-		_ = unix.Close(l.fd)
+		_ = unix.Close(b.fd)
 	}
 }

@@ -15,24 +15,25 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
+// supervise answers one call that the seccomp guard handed over.
 func (s *Sandbox) supervise(r *seccomp.Request) {
 	defer lowerCapabilities()()
-	switch r.Duty {
+	switch r.Operation {
 	case seccomp.MakeSocket:
 		s.makeSocket(r)
 	case seccomp.Bind:
-		s.sockets.binding(r)
-		r.Continue() // Landlock judges a path, and any address is only on the loopback
+		s.sockets.recordBind(r)
+		r.Continue() // Landlock checks a Unix socket's path, and makeSocket tied a TCP socket to the loopback
 	case seccomp.Connect:
 		s.connect(r)
-	case seccomp.Reach:
-		if err := checkReach(r.Process()); err != nil {
+	case seccomp.ActOnProcess:
+		if err := checkTargetProcess(r.TargetPID()); err != nil {
 			r.Return(err)
 		} else {
 			r.Continue()
 		}
 	case seccomp.Open, seccomp.Link, seccomp.Unlink:
-		s.shareMemory(r)
+		s.redirectSharedMemory(r)
 	case seccomp.OpenPeer:
 		openPeer(r)
 	default:
@@ -40,25 +41,27 @@ func (s *Sandbox) supervise(r *seccomp.Request) {
 	}
 }
 
-// lowerCapabilities keeps root's from being lent to the sandbox, until restore is called.
+// lowerCapabilities clears the thread's effective capabilities until restore is called, so that a keeper run by
+// root does not use them on the sandbox's behalf.
 func lowerCapabilities() (restore func()) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var held [2]unix.CapUserData
-	if _ = unix.Capget(&header, &held[0]); held[0].Effective|held[1].Effective == 0 {
+	var original [2]unix.CapUserData
+	_ = unix.Capget(&header, &original[0])
+	if original[0].Effective|original[1].Effective == 0 {
 		return func() {}
 	}
 	runtime.LockOSThread()
-	lowered := held
+	lowered := original
 	lowered[0].Effective, lowered[1].Effective = 0, 0
 	_ = unix.Capset(&header, &lowered[0]) // a subset is always allowed
 	return func() {
-		_ = unix.Capset(&header, &held[0])
+		_ = unix.Capset(&header, &original[0])
 		runtime.UnlockOSThread()
 	}
 }
 
-// checkReach allows acting on a process, or on a group by its negated number, that is the sandbox's.
-func checkReach(target int) error {
+// checkTargetProcess fails unless the process, or for a negative target the process group, is in the sandbox.
+func checkTargetProcess(target int) error {
 	switch {
 	case target == 0:
 		return nil
@@ -66,14 +69,16 @@ func checkReach(target int) error {
 		return unix.EPERM
 	case target < 0:
 		// Each command has a session of its own, and a group cannot span sessions.
-		if slices.ContainsFunc(sandbox.Descendants(), func(r sandbox.Relative) bool { return r.Group == -target }) {
+		if slices.ContainsFunc(sandbox.Descendants(), func(r sandbox.ProcStat) bool { return r.Group == -target }) {
 			return nil
 		}
 		return unix.ESRCH
 	}
-	if descends, exists := sandbox.Descends(target); !exists {
+	descends, exists := sandbox.IsDescendant(target)
+	if !exists {
 		return unix.ESRCH
-	} else if !descends {
+	}
+	if !descends {
 		return unix.EPERM
 	}
 	return nil
@@ -81,10 +86,11 @@ func checkReach(target int) error {
 
 func procPath(thread int, rest string) string { return "/proc/" + strconv.Itoa(thread) + "/" + rest }
 
-func ownPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+func selfFDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// open returns a handle on what a path argument names. Whatever is judged is judged of that handle.
-func open(r *seccomp.Request, file seccomp.Path) (fd int, err error) {
+// openPathArgument returns an O_PATH descriptor for the file that a path argument names. Callers check and use the
+// descriptor, never the path, which the sandbox could redirect in between.
+func openPathArgument(r *seccomp.Request, file seccomp.Path) (fd int, err error) {
 	name := file.Name
 	for _, alias := range [][2]string{{"/proc/self/", ""}, {"/proc/thread-self/", ""}, {"/dev/fd/", "fd/"}} {
 		if rest, ok := strings.CutPrefix(name, alias[0]); ok {
@@ -97,18 +103,22 @@ func open(r *seccomp.Request, file seccomp.Path) (fd int, err error) {
 		if file.DirFD != unix.AT_FDCWD {
 			start = "fd/" + strconv.Itoa(file.DirFD)
 		}
-		if dir, err = unix.Open(procPath(r.PID, start), unix.O_PATH|unix.O_CLOEXEC, 0); tree.Missing(err) {
+		dir, err = unix.Open(procPath(r.PID, start), unix.O_PATH|unix.O_CLOEXEC, 0)
+		if tree.Missing(err) {
 			return -1, unix.EBADF
-		} else if err != nil {
+		}
+		if err != nil {
 			return -1, err
 		}
 	}
-	if fd = dir; name != "" {
+	fd = dir
+	if name != "" {
 		flags := unix.O_PATH | unix.O_CLOEXEC
 		if file.NoFollow {
 			flags |= unix.O_NOFOLLOW
 		}
-		if fd, err = unix.Openat(dir, name, flags, 0); dir != unix.AT_FDCWD {
+		fd, err = unix.Openat(dir, name, flags, 0)
+		if dir != unix.AT_FDCWD {
 			_ = unix.Close(dir)
 		}
 	}
@@ -119,29 +129,32 @@ func open(r *seccomp.Request, file seccomp.Path) (fd int, err error) {
 	return fd, err
 }
 
-// owns reports whether a path is the sandbox's own. Landlock lets no host file be linked or moved there.
-func (s *Sandbox) owns(path string) bool {
+// ownsPath reports whether a path is the sandbox's own. Landlock lets no host file be linked or moved there.
+func (s *Sandbox) ownsPath(path string) bool {
 	return tree.Within(path, s.Copy) && path != s.Copy || tree.Within(path, s.Runtime)
 }
 
+// mayChange reports whether the sandbox may change the metadata or the length of an open file.
 func (s *Sandbox) mayChange(fd int) bool {
 	var st unix.Stat_t
-	path, named := sandbox.Readlink(unix.AT_FDCWD, ownPath(fd))
+	path, named := sandbox.ReadProcLink(unix.AT_FDCWD, selfFDPath(fd))
 	if unix.Fstat(fd, &st) != nil {
 		return false
 	}
-	if st.Nlink == 0 && strings.HasSuffix(path, " (deleted)") || strings.HasPrefix(path, "pipe:") || strings.HasPrefix(path, "socket:") {
+	deleted := st.Nlink == 0 && strings.HasSuffix(path, " (deleted)")
+	if deleted || strings.HasPrefix(path, "pipe:") || strings.HasPrefix(path, "socket:") {
 		return true // it has no name on the host
 	}
-	return named && (s.owns(path) || s.Plan.Above(path).Kind == plan.Pass)
+	return named && (s.ownsPath(path) || s.Plan.Above(path).Kind == plan.Pass)
 }
 
+// changeFile makes a chmod, chown, utimes, truncate or xattr call on the caller's behalf.
 func (s *Sandbox) changeFile(r *seccomp.Request) error {
 	file, next, err := r.File()
 	if err != nil {
 		return err
 	}
-	fd, err := open(r, file)
+	fd, err := openPathArgument(r, file)
 	if err != nil {
 		return err
 	}
@@ -149,12 +162,12 @@ func (s *Sandbox) changeFile(r *seccomp.Request) error {
 	if !s.mayChange(fd) {
 		return unix.EACCES
 	}
-	switch r.Duty {
+	switch r.Operation {
 	case seccomp.Chmod:
 		if stat, _ := tree.StatOpen(fd); stat.Type == tree.Symlink {
 			return unix.EOPNOTSUPP
 		}
-		return unix.Chmod(ownPath(fd), uint32(r.Int(next))&0o7777)
+		return unix.Chmod(selfFDPath(fd), uint32(r.Int(next))&0o7777)
 	case seccomp.Chown:
 		return unix.Fchownat(fd, "", r.Int(next), r.Int(next+1), unix.AT_EMPTY_PATH)
 	case seccomp.SetTimes:
@@ -162,24 +175,24 @@ func (s *Sandbox) changeFile(r *seccomp.Request) error {
 		if err != nil {
 			return err
 		}
-		return unix.UtimesNanoAt(unix.AT_FDCWD, ownPath(fd), times, 0)
+		return unix.UtimesNanoAt(unix.AT_FDCWD, selfFDPath(fd), times, 0)
 	case seccomp.Truncate:
-		return unix.Truncate(ownPath(fd), r.Length(next))
+		return unix.Truncate(selfFDPath(fd), r.Long(next))
 	default:
-		return changeAttribute(r, ownPath(fd), next)
+		return changeXattr(r, selfFDPath(fd), next)
 	}
 }
 
-func changeAttribute(r *seccomp.Request, path string, next int) error {
+func changeXattr(r *seccomp.Request, path string, next int) error {
 	const largest = 64 << 10
-	name, err := r.Text(next)
+	name, err := r.CString(next)
 	if err != nil {
 		return err
 	}
-	if r.Duty == seccomp.RemoveAttribute {
+	if r.Operation == seccomp.RemoveXattr {
 		return unix.Removexattr(path, name)
 	}
-	size := r.Length(next + 2)
+	size := r.Long(next + 2)
 	if size < 0 || size > largest {
 		return unix.E2BIG
 	}

@@ -8,12 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Set brands this process and all that it will start.
+// Set marks this process and every process that it will start.
 func Set() error {
 	return os.NewSyscallError("setrlimit", unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{}))
 }
 
-// On reports whether a process has the brand.
+// On reports whether a process has the mark.
 func On(pid int) (bool, error) {
 	limits, err := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
 	if err != nil {

@@ -25,7 +25,7 @@ type Overlay struct {
 type Contents struct {
 	Plan     *plan.Plan
 	Overlays []Overlay // in place of the plan's Stage mounts, parents first
-	// Files gives those that replace the host's at their paths, or are made below RunDir.
+	// Files returns contents by path. Each replaces the host's file, or is made below RunDir.
 	Files func() map[string][]byte
 	// RuntimeDir, if it is below /run, is made empty and writable.
 	RuntimeDir string
@@ -38,8 +38,8 @@ type OverlayError struct{ error }
 
 func (e OverlayError) Unwrap() error { return e.error }
 
-// piece is a mount of the plan, with its source if that had to be taken from the host.
-type piece struct {
+// pendingMount is a mount that is yet to be attached. source is a detached mount, or -1 for a mask, protection or pin.
+type pendingMount struct {
 	plan.Mount
 	source int
 }
@@ -47,52 +47,52 @@ type piece struct {
 // Build turns the sandbox's copy of the host's mounts into what contents describes.
 func (s *Sandbox) Build(contents Contents) error {
 	s.plan = contents.Plan
-	// Every source comes first: afterwards the host is read-only and partly covered.
-	var system system
+	// Every source mount is made before any is attached: afterwards the host is read-only and partly covered.
+	var system systemMounts
 	prepared := make(chan error, 1)
 	go func() {
 		err := host.OnSpareThread(func() (err error) {
-			if err = s.enterMounts(); err == nil {
-				system, err = s.systemMounts(contents)
+			if err = s.enterMountNamespace(); err == nil {
+				system, err = s.prepareSystemMounts(contents)
 			}
 			return err
 		})
 		s.SwallowSignals()
 		prepared <- err
 	}()
-	return s.inMounts(func() (err error) {
+	return s.inMountNamespace(func() (err error) {
 		if s.root, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
 			return mountError("open", "/", err)
 		}
-		pieces, err := s.sources(contents)
+		pending, err := s.prepareMounts(contents)
 		if err = errors.Join(err, <-prepared); err != nil {
 			return err
 		}
-		s.grantOwnSockets(pieces)
+		s.grantOwnSockets(pending)
 		if err := unix.MountSetattr(s.root, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: readOnly}); err != nil {
 			return mountError("make read-only", "/", err)
 		}
 		if err := s.attachSystem(system); err != nil {
 			return err
 		}
-		for _, p := range pieces {
-			if err := s.place(p); err != nil {
+		for _, p := range pending {
+			if err := s.attachOrCover(p); err != nil {
 				return err
 			}
 		}
 		if err := s.replaceFiles(system.replaced); err != nil {
 			return err
 		}
-		s.holdFileGrants()
+		s.keepGrantedFilesOpen()
 		s.View, err = tree.Open("/")
 		return err
 	})
 }
 
-// holdFileGrants keeps single granted files open for good. A Landlock rule is on
-// an inode, and an overlay that has dropped a name from its cache makes a new
-// one if the file was copied up or has another name.
-func (s *Sandbox) holdFileGrants() {
+// keepGrantedFilesOpen keeps each granted regular file open for the life of the sandbox. A Landlock rule is tied to an
+// inode. An overlay that has dropped a name from its cache makes a new inode if the file was copied up or has
+// another name, and the rule would not apply to that one.
+func (s *Sandbox) keepGrantedFilesOpen() {
 	for _, grant := range s.plan.Grants {
 		var st unix.Stat_t
 		if unix.Lstat(grant.Path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
@@ -101,23 +101,23 @@ func (s *Sandbox) holdFileGrants() {
 	}
 }
 
-// sources returns the plan's mounts and the stage's, parents first.
-func (s *Sandbox) sources(contents Contents) (pieces []piece, err error) {
+// prepareMounts returns the plan's mounts and the stage's, parents first.
+func (s *Sandbox) prepareMounts(contents Contents) (pending []pendingMount, err error) {
 	// Deepest first, or the kernel logs that each upper layer lies in one that is in use.
 	for _, overlay := range slices.Backward(contents.Overlays) {
 		p, err := s.overlaySource(overlay)
 		if err != nil {
 			return nil, err
 		}
-		pieces = append(pieces, p)
+		pending = append(pending, p)
 	}
 	for _, mount := range contents.Plan.Mounts {
-		p := piece{mount, -1}
+		p := pendingMount{mount, -1}
 		switch mount.Kind {
 		case plan.Stage:
 			continue
 		case plan.Pass:
-			p.source, err = s.cloneHost(mount.Path, inert)
+			p.source, err = s.cloneHost(mount.Path, noSuidNoDev)
 		case plan.Share, plan.Socket:
 			p.source, err = s.cloneHost(mount.Path, readOnly)
 		case plan.Device:
@@ -127,19 +127,21 @@ func (s *Sandbox) sources(contents Contents) (pieces []piece, err error) {
 		if err != nil {
 			return nil, err
 		}
-		pieces = append(pieces, p)
+		pending = append(pending, p)
 	}
-	slices.SortStableFunc(pieces, func(a, b piece) int { return tree.Compare(a.Path, b.Path) })
-	return pieces, nil
+	slices.SortStableFunc(pending, func(a, b pendingMount) int { return tree.Compare(a.Path, b.Path) })
+	return pending, nil
 }
 
-func (s *Sandbox) overlaySource(overlay Overlay) (p piece, err error) {
+func (s *Sandbox) overlaySource(overlay Overlay) (p pendingMount, err error) {
 	p.Mount = plan.Mount{Kind: plan.Stage, Path: overlay.Path, Dir: true}
 	if overlay.Upper != "" {
-		if p.source, err = newOverlay(overlay); err == nil {
+		p.source, err = newOverlay(overlay)
+		if err == nil {
 			s.overlays[overlay.Path] = p.source
 			return p, nil
-		} else if !overlay.Split || errors.Is(err, unix.ENOSPC) {
+		}
+		if !overlay.Split || errors.Is(err, unix.ENOSPC) {
 			return p, OverlayError{fmt.Errorf("staging %s: %w", overlay.Path, err)}
 		}
 	}
@@ -160,7 +162,7 @@ func newOverlay(overlay Overlay) (int, error) {
 		defer unix.Close(fd)
 		options = append(options, dir[0]+"=/proc/thread-self/fd/"+strconv.Itoa(fd))
 	}
-	mount, err := newMount("overlay", inert, options...)
+	mount, err := newMount("overlay", noSuidNoDev, options...)
 	if err != nil {
 		return -1, err
 	}
@@ -172,20 +174,22 @@ func newOverlay(overlay Overlay) (int, error) {
 	return mount, nil
 }
 
-// grantOwnSockets lets one command reach the sockets of another. No host socket
-// is reachable through an overlay, but a right covers the mounts below it too.
-func (s *Sandbox) grantOwnSockets(pieces []piece) {
-	for _, staged := range pieces {
-		showsHost := func(p piece) bool {
+// grantOwnSockets lets one command connect to the sockets of another in staged directories. No host socket is
+// reachable through an overlay. But a Landlock right also covers the mounts below its directory, so an overlay
+// with a host mount below it gets no grant.
+func (s *Sandbox) grantOwnSockets(pending []pendingMount) {
+	for _, staged := range pending {
+		showsHost := func(p pendingMount) bool {
 			return (p.Kind == plan.Pass || p.Kind == plan.Share) && tree.Within(p.Path, staged.Path)
 		}
-		if staged.Kind == plan.Stage && !slices.ContainsFunc(pieces, showsHost) {
-			s.own = append(s.own, plan.Grant{Path: staged.Path, Access: plan.Connect})
+		if staged.Kind == plan.Stage && !slices.ContainsFunc(pending, showsHost) {
+			s.builtinGrants = append(s.builtinGrants, plan.Grant{Path: staged.Path, Access: plan.Connect})
 		}
 	}
 }
 
-func (s *Sandbox) place(p piece) error {
+// attachOrCover attaches a mount at its path, or covers the path if the mount has no source.
+func (s *Sandbox) attachOrCover(p pendingMount) error {
 	if p.source < 0 {
 		return s.cover(p.Mount)
 	}
@@ -201,7 +205,7 @@ func (s *Sandbox) place(p piece) error {
 
 // Cover adds masks, protections and pins to a running sandbox.
 func (s *Sandbox) Cover(mounts []plan.Mount) error {
-	return s.inMounts(func() error {
+	return s.inMountNamespace(func() error {
 		// The overlay may remember that a name did not exist.
 		failures := s.refresh()
 		for _, mount := range mounts {
@@ -213,6 +217,7 @@ func (s *Sandbox) Cover(mounts []plan.Mount) error {
 	})
 }
 
+// cover applies one mask, protection or pin, unless it is already in place.
 func (s *Sandbox) cover(mount plan.Mount) error {
 	target, err := s.open(mount.Path, unix.O_PATH)
 	if tree.Missing(err) {
@@ -225,9 +230,14 @@ func (s *Sandbox) cover(mount plan.Mount) error {
 	if err := unix.Statx(target, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_MODE, &st); err != nil {
 		return mountError("examine", mount.Path, err)
 	}
+	isMountPoint := st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+	protectsAfterBuild := mount.Kind == plan.Protect && s.View != nil
+	hasMaskMode := st.Mode&0o7777 == 0
 	var source int
-	switch covered := st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0; {
-	case covered && (mount.Kind == plan.Pin || isReadOnly(target) && (mount.Kind == plan.Protect && s.View != nil || st.Mode&0o7777 == 0)):
+	switch {
+	case isMountPoint && mount.Kind == plan.Pin:
+		return nil
+	case isMountPoint && isReadOnly(target) && (protectsAfterBuild || hasMaskMode):
 		return nil
 	case mount.Kind == plan.Pin:
 		return mountError("pin", mount.Path, s.pin(target))
@@ -261,7 +271,8 @@ func (s *Sandbox) pin(dir int) error {
 			return err
 		}
 		err = s.attach(mount, "/run/"+pinStack)
-		if _ = unix.Close(mount); err != nil {
+		_ = unix.Close(mount)
+		if err != nil {
 			return err
 		}
 	}
@@ -275,7 +286,7 @@ func isReadOnly(fd int) bool {
 
 // Detach takes away the overlay at path, so that the directory under it can be removed.
 func (s *Sandbox) Detach(path string) error {
-	return s.inMounts(func() error {
+	return s.inMountNamespace(func() error {
 		overlay, ok := s.overlays[path]
 		if !ok {
 			return nil
@@ -287,9 +298,9 @@ func (s *Sandbox) Detach(path string) error {
 }
 
 // Refresh makes the sandbox look up the host's names again.
-func (s *Sandbox) Refresh() error { return s.inMounts(s.refresh) }
+func (s *Sandbox) Refresh() error { return s.inMountNamespace(s.refresh) }
 
-// Reconfiguring an overlay, even with no change, drops the names that it has cached.
+// refresh reconfigures each overlay. Even with no change, that drops the names that the overlay has cached.
 func (s *Sandbox) refresh() error {
 	for _, overlay := range s.overlays {
 		context, err := unix.Fspick(overlay, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)

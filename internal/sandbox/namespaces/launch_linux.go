@@ -9,22 +9,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Launch returns what starts a process as the PID 1 that New needs: its
-// attributes, and the arguments for it to give New.
+// Launch returns the attributes with which to start the sandbox's PID 1, and the arguments that it must pass to New.
 func Launch() (attributes *syscall.SysProcAttr, args []string) {
 	attributes = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWIPC}
 	// Ambient capabilities survive the exec although the user keeps their own uid.
 	attributes.AmbientCaps = []uintptr{
-		unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP, // to build the walls
+		unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP, // to set up the sandbox
 		unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_CHOWN, // to copy up and record
 		unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SYS_PTRACE,
 	}
 	uid, gid := os.Geteuid(), os.Getegid()
 	if uid == 0 {
-		attributes.UidMappings, attributes.GidMappings = rootsMap(uid, "/proc/self/uid_map"), rootsMap(gid, "/proc/self/gid_map")
+		attributes.UidMappings, attributes.GidMappings = idMapForRoot(uid, "/proc/self/uid_map"), idMapForRoot(gid, "/proc/self/gid_map")
 		return attributes, nil
 	}
-	// A child that maps itself needs nothing of its parent before the exec, so it need not copy its memory.
+	// The child writes its own ID maps, in New. It needs nothing from its parent
+	// before the exec, so it can be started with vfork, which copies no memory.
 	attributes.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 	return attributes, []string{strconv.Itoa(uid), strconv.Itoa(gid)}
 }
@@ -42,9 +42,9 @@ func mapOwnIDs(args []string) error {
 	return nil
 }
 
-// rootsMap maps every id that root has to itself, so that any file can be
+// idMapForRoot maps every id that root has to itself, so that any file can be
 // staged. A root without the capabilities for that maps only its own.
-func rootsMap(own int, mapFile string) (ranges []syscall.SysProcIDMap) {
+func idMapForRoot(own int, mapFile string) (ranges []syscall.SysProcIDMap) {
 	const needed = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
 	var sets [2]unix.CapUserData
 	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])

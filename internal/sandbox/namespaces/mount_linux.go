@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	inert    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	readOnly = unix.MOUNT_ATTR_RDONLY | inert
+	noSuidNoDev = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly    = unix.MOUNT_ATTR_RDONLY | noSuidNoDev
 )
 
 func mountError(op, path string, err error) error {
@@ -57,7 +57,7 @@ func clone(dir int, path string, attributes uint64) (int, error) {
 	return mount, err
 }
 
-// cloneHost clones a path of the host that the plan found to hold no link.
+// cloneHost clones the mount at a host path. The plan found no symbolic link in the path, and none is followed.
 func (s *Sandbox) cloneHost(path string, attributes uint64) (int, error) {
 	source, err := s.open(path, unix.O_PATH)
 	if err != nil {

@@ -20,23 +20,23 @@ type Sandbox struct {
 	// View is the sandbox's file system, once it is built.
 	View *tree.Tree
 
-	network  func() (int, error)
+	network  func() (int, error) // waits for the network namespace, and returns its descriptor
 	mountNS  int
 	requests chan func() // to the thread that lives in the mount namespace
 
-	plan     *plan.Plan
-	root     int
-	proc     int
-	run      int
-	overlays map[string]int
-	own      []plan.Grant
+	plan          *plan.Plan
+	root          int            // the sandbox's /
+	proc          int            // its /proc mount
+	run           int            // its /run mount
+	overlays      map[string]int // the overlay mounts, by path
+	builtinGrants []plan.Grant   // the grants that the sandbox needs beside the plan's
 
 	sandbox.Starter
 }
 
 // New creates the namespaces. The caller is a PID 1 that was started as Launch says, and args are Launch's.
 func New(args []string) (*Sandbox, error) {
-	// This comes first: the next step takes the maps out of reach.
+	// This comes first: a process that is not dumpable cannot write its own ID maps.
 	if err := mapOwnIDs(args); err != nil {
 		return nil, fmt.Errorf("map the user into the namespace: %w", err)
 	}
@@ -44,7 +44,7 @@ func New(args []string) (*Sandbox, error) {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return nil, os.NewSyscallError("prctl", err)
 	}
-	sandbox.OwnNamespace()
+	sandbox.ClaimPIDNamespace()
 	s := &Sandbox{overlays: map[string]int{}, requests: make(chan func())}
 	s.network = sync.OnceValues(func() (fd int, err error) {
 		err = host.OnSpareThread(func() error {
@@ -60,7 +60,7 @@ func New(args []string) (*Sandbox, error) {
 			request()
 		}
 	}()
-	return s, s.inMounts(func() (err error) {
+	return s, s.inMountNamespace(func() (err error) {
 		if s.mountNS, err = unshare(unix.CLONE_NEWNS, "mnt"); err != nil {
 			return err
 		}
@@ -77,8 +77,8 @@ func unshare(flag int, name string) (int, error) {
 	return fd, os.NewSyscallError("open the "+name+" namespace", err)
 }
 
-// enterMounts moves the calling thread into the sandbox's mount namespace.
-func (s *Sandbox) enterMounts() error {
+// enterMountNamespace moves the calling thread into the sandbox's mount namespace.
+func (s *Sandbox) enterMountNamespace() error {
 	// Threads share their root and working directory, and setns refuses that.
 	if err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(s.mountNS, unix.CLONE_NEWNS)); err != nil {
 		return fmt.Errorf("enter the mount namespace: %w", err)
@@ -86,7 +86,8 @@ func (s *Sandbox) enterMounts() error {
 	return nil
 }
 
-func (s *Sandbox) inMounts(work func() error) error {
+// inMountNamespace runs work on the thread that lives in the sandbox's mount namespace.
+func (s *Sandbox) inMountNamespace(work func() error) error {
 	done := make(chan error, 1)
 	s.requests <- func() { done <- work() }
 	return <-done

@@ -26,14 +26,14 @@ func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 	return pid, err
 }
 
-// confineThread puts every wall up around the calling thread, for its children to inherit.
+// confineThread applies every restriction to the calling thread, for its children to inherit.
 func (s *Sandbox) confineThread(command sandbox.Command) (err error) {
-	if err := s.enterMounts(); err != nil {
+	if err := s.enterMountNamespace(); err != nil {
 		return err
 	}
 	// The grants are opened while capabilities still open every directory.
 	var rules *sandbox.Ruleset
-	if s.plan.LandlockABI > 0 { // else the user has accepted the gap
+	if s.plan.LandlockABI > 0 { // otherwise the user has agreed to run without Landlock
 		if rules, err = sandbox.NewRuleset(s.plan.LandlockABI, false); err != nil {
 			return err
 		}
@@ -54,7 +54,7 @@ func (s *Sandbox) confineThread(command sandbox.Command) (err error) {
 
 // grant allows the plan's grants and the sandbox's own.
 func (s *Sandbox) grant(rules *sandbox.Ruleset) (failures error) {
-	for _, grant := range slices.Concat(s.plan.Grants, s.own) {
+	for _, grant := range slices.Concat(s.plan.Grants, s.builtinGrants) {
 		fd, err := s.open(grant.Path, unix.O_PATH)
 		if err == nil {
 			err = rules.Allow(fd, grant.Access)
@@ -67,19 +67,19 @@ func (s *Sandbox) grant(rules *sandbox.Ruleset) (failures error) {
 	return failures
 }
 
-// Process describes the process of a thread in the sandbox; all is zero if it is gone.
+// Process describes the process that a thread belongs to, or returns the zero Process if the thread is gone.
 func (s *Sandbox) Process(thread int) sandbox.Process {
-	return sandbox.Processes{Root: s.root, Proc: s.proc}.Process(thread)
+	return sandbox.ProcFS{Root: s.root, Proc: s.proc}.Process(thread)
 }
 
 // Started returns a time at or just before a process's start, or 0 if it is gone.
 func (s *Sandbox) Started(pid int) int64 {
-	return sandbox.Processes{Root: s.root, Proc: s.proc}.Started(pid)
+	return sandbox.ProcFS{Root: s.root, Proc: s.proc}.Started(pid)
 }
 
-// Resolve follows a path argument as the calling thread would. Nothing may be enforced by it.
+// Resolve follows a path argument as the thread that passed it would. No security decision may depend on the result.
 func (s *Sandbox) Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool) {
-	return sandbox.Processes{Root: s.root, Proc: s.proc}.Resolve(thread, arg)
+	return sandbox.ProcFS{Root: s.root, Proc: s.proc}.Resolve(thread, arg)
 }
 
 // OpenFile opens a regular file as the sandbox has it.

@@ -13,10 +13,9 @@ import (
 	"github.com/escrow/escrow/internal/wire"
 )
 
-// GuardStreams replaces each stream that is an input file, or a device of root's
-// when root runs the sandbox, with the same one on a read-only mount. Through
-// the caller's descriptor a command could change its mode and times, which
-// Landlock does not govern. Call done when the command has ended.
+// GuardStreams reopens some streams on a read-only mount: input files, and /dev/null when root runs the sandbox.
+// Through the original descriptor a command could change the file's mode and times, which Landlock does not
+// restrict. Call done when the command has ended.
 func (s *Sandbox) GuardStreams(streams []*os.File) (guarded []*os.File, done func()) {
 	guarded = slices.Clone(streams)
 	var finishers []func()
@@ -50,9 +49,10 @@ func (s *Sandbox) GuardStreams(streams []*os.File) (guarded []*os.File, done fun
 	}
 }
 
-// reopenReadOnly returns nil for a file that has no name any more, whose mode matters to nobody.
+// reopenReadOnly opens a file again through a read-only mount. It returns nil if it cannot, as for a deleted
+// file, whose mode matters to nobody.
 func reopenReadOnly(fd int, st unix.Stat_t) (file *os.File) {
-	path, ok := sandbox.Readlink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
+	path, ok := sandbox.ReadProcLink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
 	if !ok || st.Nlink == 0 {
 		return nil
 	}
@@ -76,7 +76,7 @@ func reopenReadOnly(fd int, st unix.Stat_t) (file *os.File) {
 	return file
 }
 
-// shareOffset starts file where original is, and returns what moves original to where file ended.
+// shareOffset seeks file to the offset of original. The function that it returns copies the offset back and closes file.
 func shareOffset(original int, file *os.File) func() {
 	kept, err := unix.FcntlInt(uintptr(original), unix.F_DUPFD_CLOEXEC, 3)
 	if offset, err := unix.Seek(original, 0, io.SeekCurrent); err == nil {

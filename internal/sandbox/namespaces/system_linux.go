@@ -15,7 +15,8 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// Below /run. A mask is one of these, on a read-only mount so that its mode stays 0.
+// Paths below /run. A mask is a bind mount of deniedFile or deniedDir, read-only so
+// that its mode stays 0. Pins are stacked on pinStack.
 const (
 	deniedFile = "escrow/denied"
 	deniedDir  = "escrow/denied.d"
@@ -26,124 +27,126 @@ const (
 // Read-only keeps root from changing the host's node; the device itself stays writable.
 const deviceAttributes = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC
 
-// system is the sandbox's own /dev, /proc and /run, before they are attached.
-type system struct {
-	mounts   []piece
+// systemMounts is the sandbox's own /dev, /proc and /run, before they are attached.
+type systemMounts struct {
+	mounts   []pendingMount
 	replaced map[string]string // host files, and the names below /run that replace them
 }
 
-func (y *system) add(path string, source int, err error) error {
-	y.mounts = append(y.mounts, piece{plan.Mount{Path: path}, source})
+func (sys *systemMounts) add(path string, source int, err error) error {
+	sys.mounts = append(sys.mounts, pendingMount{plan.Mount{Path: path}, source})
 	return err
 }
 
-// fresh is a new tmpfs that is being filled. It keeps the first error.
-type fresh struct {
+// tmpfsBuilder is a new tmpfs that is being filled. It keeps the first error.
+type tmpfsBuilder struct {
 	mount int
 	path  string
 	err   error
 }
 
-func newFresh(path string) *fresh {
-	mount, err := newMount("tmpfs", inert, "mode=755")
-	return &fresh{mount, path, err}
+func newTmpfsBuilder(path string) *tmpfsBuilder {
+	mount, err := newMount("tmpfs", noSuidNoDev, "mode=755")
+	return &tmpfsBuilder{mount, path, err}
 }
 
-func (f *fresh) check(name string, err error) {
-	if f.err == nil && !errors.Is(err, unix.EEXIST) {
-		f.err = mountError("create", filepath.Join(f.path, name), err)
+func (b *tmpfsBuilder) check(name string, err error) {
+	if b.err == nil && !errors.Is(err, unix.EEXIST) {
+		b.err = mountError("create", filepath.Join(b.path, name), err)
 	}
 }
 
-func (f *fresh) dir(name string, mode uint32) {
+func (b *tmpfsBuilder) dir(name string, mode uint32) {
 	if parent := filepath.Dir(name); parent != "." {
-		f.dir(parent, 0o755)
+		b.dir(parent, 0o755)
 	}
-	f.check(name, unix.Mkdirat(f.mount, name, mode))
+	b.check(name, unix.Mkdirat(b.mount, name, mode))
 }
 
-func (f *fresh) file(name string, mode uint32, data []byte) {
+func (b *tmpfsBuilder) file(name string, mode uint32, data []byte) {
 	if parent := filepath.Dir(name); parent != "." {
-		f.dir(parent, 0o755)
+		b.dir(parent, 0o755)
 	}
-	fd, err := unix.Openat(f.mount, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+	fd, err := unix.Openat(b.mount, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	if err == nil {
 		if len(data) > 0 {
 			_, err = unix.Write(fd, data)
 		}
 		_ = unix.Close(fd)
 	}
-	f.check(name, err)
+	b.check(name, err)
 }
 
-func (f *fresh) link(name, target string) { f.check(name, unix.Symlinkat(target, f.mount, name)) }
+func (b *tmpfsBuilder) symlink(name, target string) {
+	b.check(name, unix.Symlinkat(target, b.mount, name))
+}
 
-// mountPoints makes room for the host's paths that belong in f.
-func (f *fresh) mountPoints(mounts []plan.Mount) {
+// makeMountPoints creates a mount point for each of the plan's mounts that lies in this tmpfs.
+func (b *tmpfsBuilder) makeMountPoints(mounts []plan.Mount) {
 	for _, mount := range mounts {
-		name, inside := strings.CutPrefix(mount.Path, f.path+"/")
+		name, inside := strings.CutPrefix(mount.Path, b.path+"/")
 		switch {
 		case !inside || mount.Kind.Covers():
 		case mount.Dir:
-			f.dir(name, 0o755)
+			b.dir(name, 0o755)
 		default:
-			f.file(name, 0o644, nil)
+			b.file(name, 0o644, nil)
 		}
 	}
 }
 
-func (s *Sandbox) systemMounts(contents Contents) (y system, err error) {
+func (s *Sandbox) prepareSystemMounts(contents Contents) (sys systemMounts, err error) {
 	unix.Umask(0) // this thread's alone
-	s.proc, err = newMount("proc", inert|unix.MOUNT_ATTR_NOEXEC)
-	if err = errors.Join(y.add("/proc", s.proc, err), s.addDev(&y)); err != nil {
-		return y, err
+	s.proc, err = newMount("proc", noSuidNoDev|unix.MOUNT_ATTR_NOEXEC)
+	if err = errors.Join(sys.add("/proc", s.proc, err), s.addDev(&sys)); err != nil {
+		return sys, err
 	}
-	s.own = append(s.own,
+	s.builtinGrants = append(s.builtinGrants,
 		plan.Grant{Path: "/proc", Access: plan.Read | plan.Modify}, // a debugger writes to /proc/PID/mem
 		plan.Grant{Path: "/dev", Access: plan.Read | plan.Modify | plan.Control},
 		plan.Grant{Path: "/dev/shm", Access: plan.Create | plan.Connect},
 		plan.Grant{Path: sandbox.RunDir, Access: plan.Read | plan.Execute | plan.Connect},
 	)
-	return y, s.addRun(&y, contents)
+	return sys, s.addRun(&sys, contents)
 }
 
-func (s *Sandbox) addDev(y *system) error {
-	dev := newFresh("/dev")
-	err := y.add("/dev", dev.mount, dev.err)
+func (s *Sandbox) addDev(sys *systemMounts) error {
+	dev := newTmpfsBuilder("/dev")
+	err := sys.add("/dev", dev.mount, dev.err)
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		dev.file(name, 0o644, nil)
 		node, cloneErr := clone(unix.AT_FDCWD, "/dev/"+name, deviceAttributes)
-		err = errors.Join(err, y.add("/dev/"+name, node, mountError("clone", "/dev/"+name, cloneErr)))
+		err = errors.Join(err, sys.add("/dev/"+name, node, mountError("clone", "/dev/"+name, cloneErr)))
 	}
 	dev.dir("pts", 0o755)
 	dev.dir("shm", 0o1777)
-	dev.link("ptmx", "pts/ptmx")
-	dev.link("fd", "/proc/self/fd")
+	dev.symlink("ptmx", "pts/ptmx")
+	dev.symlink("fd", "/proc/self/fd")
 	for fd, name := range []string{"stdin", "stdout", "stderr"} {
-		dev.link(name, "/proc/self/fd/"+strconv.Itoa(fd))
+		dev.symlink(name, "/proc/self/fd/"+strconv.Itoa(fd))
 	}
-	dev.mountPoints(s.plan.Mounts)
+	dev.makeMountPoints(s.plan.Mounts)
 	terminals, ptsErr := newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0620")
-	return errors.Join(err, dev.err, y.add("/dev/pts", terminals, ptsErr))
+	return errors.Join(err, dev.err, sys.add("/dev/pts", terminals, ptsErr))
 }
 
 // addRun hides the host's /run, where its daemons listen.
-func (s *Sandbox) addRun(y *system, contents Contents) error {
-	run := newFresh("/run")
+func (s *Sandbox) addRun(sys *systemMounts, contents Contents) error {
+	run := newTmpfsBuilder("/run")
 	s.run = run.mount
-	err := y.add("/run", run.mount, run.err)
+	err := sys.add("/run", run.mount, run.err)
 	run.file(deniedFile, 0, nil)
 	run.dir(deniedDir, 0)
 	run.dir(pinsDir, 0)
 	run.dir(pinStack, 0)
-	run.mountPoints(s.plan.Mounts)
+	run.makeMountPoints(s.plan.Mounts)
 	// NixOS and Guix keep every program behind these links.
 	for _, name := range []string{"current-system", "booted-system", "opengl-driver"} {
 		if target, err := os.Readlink("/run/" + name); err == nil {
-			run.link(name, target)
+			run.symlink(name, target)
 		}
 	}
-	y.replaced = map[string]string{}
+	sys.replaced = map[string]string{}
 	for path, data := range contents.Files() {
 		// /etc/resolv.conf is often a link into /run, and then needs no mount.
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {
@@ -152,7 +155,7 @@ func (s *Sandbox) addRun(y *system, contents Contents) error {
 		name, inRun := strings.CutPrefix(path, "/run/")
 		if !inRun {
 			name = "escrow/files" + path
-			y.replaced[path] = name
+			sys.replaced[path] = name
 		}
 		run.file(name, 0o644, data)
 	}
@@ -161,15 +164,15 @@ func (s *Sandbox) addRun(y *system, contents Contents) error {
 	if selfErr == nil {
 		var program int
 		program, selfErr = clone(unix.AT_FDCWD, self, readOnly)
-		selfErr = y.add(sandbox.Executable, program, mountError("clone", self, selfErr))
+		selfErr = sys.add(sandbox.Executable, program, mountError("clone", self, selfErr))
 	}
 	if name, ok := strings.CutPrefix(filepath.Clean(contents.RuntimeDir), "/run/"); ok && !tree.Within(contents.RuntimeDir, sandbox.RunDir) {
 		run.dir(name, 0o700)
-		own := newFresh("/run/" + name)
-		own.check("", unix.Fchmodat(own.mount, ".", 0o700, 0))
-		own.mountPoints(s.plan.Mounts)
-		err = errors.Join(err, y.add(own.path, own.mount, own.err))
-		s.own = append(s.own, plan.Grant{Path: own.path, Access: plan.Read | plan.Modify | plan.Create | plan.Connect})
+		runtimeDir := newTmpfsBuilder("/run/" + name)
+		runtimeDir.check("", unix.Fchmodat(runtimeDir.mount, ".", 0o700, 0))
+		runtimeDir.makeMountPoints(s.plan.Mounts)
+		err = errors.Join(err, sys.add(runtimeDir.path, runtimeDir.mount, runtimeDir.err))
+		s.builtinGrants = append(s.builtinGrants, plan.Grant{Path: runtimeDir.path, Access: plan.Read | plan.Modify | plan.Create | plan.Connect})
 	}
 	if err = errors.Join(err, run.err, selfErr); err != nil {
 		return err
@@ -190,21 +193,22 @@ func (s *Sandbox) setRunWritable(writable bool) error {
 
 // SetPolicy replaces the contents of sandbox.PolicyFile.
 func (s *Sandbox) SetPolicy(data []byte) error {
-	return s.inMounts(func() error {
+	return s.inMountNamespace(func() error {
 		name := strings.TrimPrefix(sandbox.PolicyFile, "/run/")
-		run := fresh{s.run, "/run", s.setRunWritable(true)}
-		if run.file(name+".new", 0o644, data); run.err == nil {
+		run := tmpfsBuilder{s.run, "/run", s.setRunWritable(true)}
+		run.file(name+".new", 0o644, data)
+		if run.err == nil {
 			run.check(name, unix.Renameat(s.run, name+".new", s.run, name))
 		}
 		if run.err != nil {
-			_ = unix.Unlinkat(s.run, name+".new", 0) // or the next try would take it for its own
+			_ = unix.Unlinkat(s.run, name+".new", 0) // or the next attempt would rename this partial file into place
 		}
 		return errors.Join(run.err, s.setRunWritable(false))
 	})
 }
 
-func (s *Sandbox) attachSystem(y system) error {
-	for _, p := range y.mounts {
+func (s *Sandbox) attachSystem(sys systemMounts) error {
+	for _, p := range sys.mounts {
 		if err := s.attach(p.source, p.Path); err != nil {
 			return err
 		}
@@ -235,7 +239,7 @@ func (s *Sandbox) replaceFiles(replaced map[string]string) error {
 		if err != nil {
 			return mountError("clone", name, err)
 		}
-		if err := s.place(piece{plan.Mount{Path: path}, source}); err != nil {
+		if err := s.attachOrCover(pendingMount{plan.Mount{Path: path}, source}); err != nil {
 			return err
 		}
 	}

@@ -31,7 +31,7 @@ func (d Denial) String() string {
 func parseDenial(message, tag string) (d Denial, ok bool) {
 	message, tagged := strings.CutSuffix(message, "\n"+tag)
 	message, first := strings.CutPrefix(message, "Sandbox: ")
-	// A name may itself look like a denial, and so may a path. No name has a slash.
+	// A process name may itself look like a denial, and so may a path. No process name has a slash.
 	head, _, _ := strings.Cut(message, "/")
 	split := strings.LastIndex(head, ") deny(")
 	if !tagged || !first || split < 0 {
@@ -72,15 +72,15 @@ const LogLag = 500 * time.Millisecond
 
 // Log follows the denials of the sandbox whose profile has one tag.
 type Log struct {
-	stream *exec.Cmd
-	begun  chan struct{}
-	ended  chan struct{}
-	heard  chan struct{}
+	stream    *exec.Cmd
+	begun     chan struct{}
+	ended     chan struct{}
+	gotDenial chan struct{}
 }
 
 // Follow calls found, from one goroutine, for each denial until Close.
 func Follow(tag string, found func(Denial)) (*Log, error) {
-	l := &Log{begun: make(chan struct{}, 1), ended: make(chan struct{}), heard: make(chan struct{}, 1)}
+	l := &Log{begun: make(chan struct{}, 1), ended: make(chan struct{}), gotDenial: make(chan struct{}, 1)}
 	l.stream = exec.Command(host.MacProgram("log"), "stream", "--style", "ndjson", "--predicate", "eventMessage ENDSWITH "+strconv.Quote(tag))
 	output, err := l.stream.StdoutPipe()
 	if err == nil {
@@ -91,15 +91,16 @@ func Follow(tag string, found func(Denial)) (*Log, error) {
 	}
 	go func() {
 		defer close(l.ended)
-		readDenials(output, tag, func() { poke(l.begun) }, func(d Denial) {
+		readDenials(output, tag, func() { trySend(l.begun) }, func(d Denial) {
 			found(d)
-			poke(l.heard)
+			trySend(l.gotDenial)
 		})
 	}()
 	return l, nil
 }
 
-func poke(c chan struct{}) {
+// trySend sends on a channel without blocking.
+func trySend(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
@@ -110,7 +111,7 @@ func poke(c chan struct{}) {
 func (l *Log) Await() error {
 	select {
 	case <-l.begun:
-		poke(l.begun)
+		trySend(l.begun)
 		return nil
 	case <-l.ended:
 		return errors.New("`log stream` ended; it needs an administrator's account")
@@ -123,7 +124,7 @@ func (l *Log) Await() error {
 func (l *Log) Close(linger time.Duration) {
 	for quiet, limit := false, time.After(5*linger); !quiet; {
 		select {
-		case <-l.heard:
+		case <-l.gotDenial:
 		case <-time.After(linger):
 			quiet = true
 		case <-limit:

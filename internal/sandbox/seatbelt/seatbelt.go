@@ -40,7 +40,7 @@ func Tag(sessionDir string) string {
 	return "escrow." + hex.EncodeToString(sum[:8])
 }
 
-// Sandbox starts any number of commands, each behind walls of its own.
+// Sandbox starts any number of commands, each through its own sandbox-exec.
 type Sandbox struct {
 	sandbox.Starter
 	// Profile is a file that the sandbox cannot write.
@@ -48,7 +48,7 @@ type Sandbox struct {
 	Executable string
 }
 
-// SetProfile is for the commands that start from now on.
+// SetProfile replaces the profile for the commands that start from now on.
 func (s *Sandbox) SetProfile(text string) error {
 	if err := os.WriteFile(s.Profile+".new", []byte(text), 0o600); err != nil {
 		return err
@@ -56,12 +56,12 @@ func (s *Sandbox) SetProfile(text string) error {
 	return os.Rename(s.Profile+".new", s.Profile)
 }
 
-// Start returns a command's process id, once it runs behind the walls.
+// Start starts a command, and returns its process id once it runs under the profile.
 func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 	if _, err := os.Stat(command.Dir); err != nil {
 		return 0, fmt.Errorf("the sandbox cannot enter the current directory: %w", err)
 	}
-	answers, theirs, err := os.Pipe()
+	answers, childEnd, err := os.Pipe()
 	if err != nil {
 		return 0, err
 	}
@@ -70,7 +70,7 @@ func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 	for _, file := range command.Files {
 		attributes.Files = append(attributes.Files, uintptr(wire.Descriptor(file)))
 	}
-	attributes.Files = append(attributes.Files, theirs.Fd())
+	attributes.Files = append(attributes.Files, childEnd.Fd())
 	launcher := host.MacProgram("sandbox-exec")
 	argv := append([]string{launcher, "-f", s.Profile, s.Executable, EnterCommand, strconv.Itoa(len(command.Files)), command.Monitor}, command.Argv...)
 	err = s.Starting(command, func() (err error) {
@@ -78,7 +78,8 @@ func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 		pid, err = syscall.ForkExec(launcher, argv, attributes)
 		return err
 	})
-	if _ = theirs.Close(); err != nil {
+	_ = childEnd.Close()
+	if err != nil {
 		return 0, hint.Wrap(fmt.Errorf("cannot start %s: %w", launcher, err), "`escrow doctor` says what is missing")
 	}
 	answer, _ := io.ReadAll(io.LimitReader(answers, 32))
@@ -86,15 +87,15 @@ func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 	if inside && failure == "" {
 		return pid, nil
 	}
-	go syscall.Wait4(pid, nil, 0, nil) //nolint:errcheck // it has told all that matters
+	go syscall.Wait4(pid, nil, 0, nil) //nolint:errcheck // the pipe has already said why it failed
 	if errno, err := strconv.Atoi(failure); inside && err == nil {
 		return 0, &sandbox.ExecError{Name: command.Argv[0], Err: syscall.Errno(errno)}
 	}
 	return 0, hint.Wrap(errors.New("sandbox-exec did not put the walls up, so nothing was run"), "`escrow run -n` prints the profile, and `escrow doctor` tries a simple one")
 }
 
-// Enter becomes the command. Its arguments are the descriptor of Start's pipe,
-// the monitor's name or "", and the command's own.
+// Enter replaces this process with the command. Its arguments are the descriptor of Start's pipe, the monitor's
+// name or "", and the command's own.
 func Enter(args []string) error {
 	if len(args) < 3 {
 		return errors.New("only escrow itself runs " + EnterCommand)
@@ -107,7 +108,7 @@ func Enter(args []string) error {
 	if err != nil {
 		return err
 	}
-	errno, _ := errors.AsType[syscall.Errno](sandbox.Become(args[2:], args[1]))
+	errno, _ := errors.AsType[syscall.Errno](sandbox.ExecInPlace(args[2:], args[1]))
 	_, err = unix.Write(fd, []byte(strconv.Itoa(int(errno))))
 	return err
 }
@@ -115,5 +116,5 @@ func Enter(args []string) error {
 // OpenTerminal returns the master of a new pseudo-terminal.
 func (*Sandbox) OpenTerminal() (*os.File, error) { return sandbox.OpenTerminal() }
 
-// Process describes a process; all is zero if it is gone.
-func (*Sandbox) Process(pid int) sandbox.Process { return sandbox.Describe(pid) }
+// Process describes a process, or returns the zero Process if it is gone.
+func (*Sandbox) Process(pid int) sandbox.Process { return sandbox.DescribeProcess(pid) }

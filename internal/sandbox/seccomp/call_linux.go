@@ -56,7 +56,7 @@ func (c *Call) identify() bool {
 	for i := range rules {
 		if r := &rules[i]; int32(r.numbers[c.convention]) == c.raw.number {
 			c.rule, c.Trap, c.Effect = r, r.trap, NoEffect
-			if r.watched(c.traps) || r.trap == TrapLookups {
+			if r.reportedAsFileAccess(c.traps) || r.trap == TrapLookups {
 				c.Effect = r.effect
 			}
 			if r.trap&c.traps != 0 && c.passesCheck() {
@@ -69,8 +69,8 @@ func (c *Call) identify() bool {
 	return false
 }
 
-// passesCheck makes the checks that TrapFiles takes out of the filter, and that
-// of openat2, whose flags a filter cannot see.
+// passesCheck repeats the test of an open's flags. The filter leaves that test out under TrapFiles, and cannot
+// make it for openat2, whose flags are in memory.
 func (c *Call) passesCheck() bool {
 	return c.rule.effect != Opens || opensExisting(c.OpenFlags())
 }
@@ -132,8 +132,8 @@ func (c *Call) arg(i int) uint64 {
 	return c.raw.args[i]
 }
 
-// Refuse makes the call fail instead of going on. A racing thread can get past the
-// check that led to this, so a wall must still keep that call from the host.
+// Refuse makes the call fail instead of going on. A racing thread can get past the check that led to this, so
+// the mounts or Landlock must still keep that call from changing the host.
 func (c *Call) Refuse(errno unix.Errno) { c.refusal = errno }
 
 // Valid reports whether the thread is still waiting in this call, and so
@@ -142,36 +142,36 @@ func (c *Call) Valid() bool {
 	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.raw.id)) == nil
 }
 
-// A place says which arguments hold a path's directory and its name.
-type place struct{ dir, name int }
+// A pathArgs says which arguments hold a path's directory and its name.
+type pathArgs struct{ dir, name int }
 
 const cwd = -1
 
 // Paths returns the file of an exec or a write (for a link, the existing one),
 // or the old and the new name of a rename.
 func (c *Call) Paths() ([]Path, error) {
-	places := []place{{0, 1}}
+	positions := []pathArgs{{0, 1}}
 	noFollow := false
 	switch c.rule.operands {
 	case noPaths:
 		return nil, errors.New(c.rule.name + " takes no path")
-	case path:
-		places = []place{{cwd, 0}}
+	case pathOnly:
+		positions = []pathArgs{{cwd, 0}}
 	case pathNoFollow:
-		places, noFollow = []place{{cwd, 0}}, true
+		positions, noFollow = []pathArgs{{cwd, 0}}, true
 	case descriptor:
 		return []Path{{DirFD: int(int32(c.arg(0)))}}, nil
 	case secondPath:
-		places, noFollow = []place{{cwd, 1}}, true
+		positions, noFollow = []pathArgs{{cwd, 1}}, true
 	case secondAt:
-		places, noFollow = []place{{1, 2}}, true
+		positions, noFollow = []pathArgs{{1, 2}}, true
 	case pathOpen:
-		places, noFollow = []place{{cwd, 0}}, c.arg(1)&conventions[c.convention].noFollow != 0
+		positions, noFollow = []pathArgs{{cwd, 0}}, c.arg(1)&conventions[c.convention].noFollow != 0
 	case twoPaths:
-		places, noFollow = []place{{cwd, 0}, {cwd, 1}}, true
+		positions, noFollow = []pathArgs{{cwd, 0}, {cwd, 1}}, true
 	case twoAts, twoAtsAndFlag:
-		places, noFollow = []place{{0, 1}, {2, 3}}, true
-	case at:
+		positions, noFollow = []pathArgs{{0, 1}, {2, 3}}, true
+	case atPath:
 	case atNoFollow:
 		noFollow = true
 	case atOpen, atOpenHow:
@@ -185,20 +185,20 @@ func (c *Call) Paths() ([]Path, error) {
 	case atLink:
 		noFollow = c.arg(4)&unix.AT_SYMLINK_FOLLOW == 0
 	}
-	return c.read(noFollow, places...)
+	return c.read(noFollow, positions...)
 }
 
 // NewLink returns the name that a call whose Effect is Links makes.
 func (c *Call) NewLink() ([]Path, error) {
 	if c.rule.operands == atLink {
-		return c.read(true, place{2, 3})
+		return c.read(true, pathArgs{2, 3})
 	}
-	return c.read(true, place{cwd, 1})
+	return c.read(true, pathArgs{cwd, 1})
 }
 
-func (c *Call) read(noFollow bool, places ...place) ([]Path, error) {
-	paths := make([]Path, len(places))
-	for i, p := range places {
+func (c *Call) read(noFollow bool, positions ...pathArgs) ([]Path, error) {
+	paths := make([]Path, len(positions))
+	for i, p := range positions {
 		name, whole, err := c.memory.text(c.arg(p.name), unix.PathMax)
 		if err != nil {
 			return nil, err
@@ -228,7 +228,7 @@ func (c *Call) Argv() ([]string, error) {
 		return nil, errors.New(c.rule.name + " takes no argument list")
 	}
 	list := c.arg(1)
-	if c.rule.operands != path {
+	if c.rule.operands != pathOnly {
 		list = c.arg(2)
 	}
 	if list == 0 {

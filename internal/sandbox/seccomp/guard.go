@@ -5,39 +5,41 @@ import (
 	"slices"
 )
 
-// Guard is the part of the filter that stands in for namespaces. It comes before
-// the rest, and refuses what Landlock leaves open or hands it to a supervisor.
+// Guard is the part of the filter that a sandbox without namespaces needs. It runs
+// before the rest, and refuses the calls that Landlock does not restrict or hands
+// them to a supervisor.
 //
-// Unlike a trap, a supervisor enforces. So it never lets a call continue on the
-// strength of memory or descriptors, which the sandbox can swap: it acts itself, on its own copy.
+// Unlike a trap, a supervisor enforces. The sandbox can swap memory and descriptors
+// after they were checked, so the supervisor never lets a call continue because of
+// them. It makes the call itself, with its own copy of the arguments.
 type Guard struct {
 	// Supervised says that a supervisor answers. Without one, modes, times and
-	// other processes' limits stay open, and nothing can listen.
+	// other processes' priorities can be changed freely, and nothing can listen.
 	Supervised bool
-	// Truncation and Signals are guarded because Landlock cannot.
+	// Truncation and Signals are set if this kernel's Landlock is too old to restrict them.
 	Truncation, Signals bool
 	// The kinds of socket that can be made.
 	TCP, UDP, UnixStreams, UnixDatagrams bool
 }
 
-// A Duty is what a supervisor is asked to do.
-type Duty uint8
+// A Operation is what a supervisor is asked to do.
+type Operation uint8
 
-// The duties.
+// The operations.
 const (
-	noDuty Duty = iota
+	noOperation Operation = iota
 	MakeSocket
 	Connect
 	Bind
 	Chmod
 	Chown
 	SetTimes
-	SetAttribute
-	RemoveAttribute
+	SetXattr
+	RemoveXattr
 	Truncate
-	Reach    // another process, by its number
-	OpenPeer // of a pseudo-terminal's master
-	// These may be on shared memory. If not, they continue.
+	ActOnProcess // signal another process, or set its limits or scheduling
+	OpenPeer     // open the slave of a pseudo-terminal's master
+	// These may name a file in /dev/shm. If not, the call continues.
 	Open
 	Link
 	Unlink
@@ -47,35 +49,36 @@ const (
 type layout uint8
 
 const (
-	byPath      layout = iota // (path, ...)
-	byLink                    // (path, ...), acting on a link itself
-	byFD                      // (fd, ...)
-	byAt                      // (dirfd, path, ...)
-	byAtFlags3                // (dirfd, path, _, AT_ flags)
-	byAtFlags4                // (dirfd, path, _, _, AT_ flags)
-	byPID                     // (pid, ...)
-	byKindAndID               // (PRIO_PROCESS or IOPRIO_WHO_PROCESS, pid, ...)
-	byOwner                   // (fd, F_SETOWN, pid)
+	byPath         layout = iota // (path, ...)
+	byPathNoFollow               // (path, ...), acting on a link itself
+	byFD                         // (fd, ...)
+	byAt                         // (dirfd, path, ...)
+	byAtFlags3                   // (dirfd, path, _, AT_ flags)
+	byAtFlags4                   // (dirfd, path, _, _, AT_ flags)
+	byPID                        // (pid, ...)
+	byKindAndID                  // (PRIO_PROCESS or IOPRIO_WHO_PROCESS, pid, ...)
+	byOwner                      // (fd, F_SETOWN, pid)
 )
 
-// A screen is the test of a guarded call's arguments.
-type screen uint8
+// A argTest is the test of a guarded call's arguments. A digit at the end of a name is the index of the argument
+// that is tested.
+type argTest uint8
 
 const (
-	unscreened screen = iota
-	screenSocket
-	screenPair
-	screenFastOpen2
-	screenFastOpen3
-	screenOpen1
-	screenOpen2
-	screenCwd
-	screenIoctl
-	screenFcntl
-	screenPID
-	screenLimit
-	screenPriority
-	screenIOPriority
+	noArgTest argTest = iota
+	testSocket
+	testSocketpair
+	testFastOpen2
+	testFastOpen3
+	testOpen1
+	testOpen2
+	testCwd
+	testIoctl
+	testFcntl
+	testPID
+	testLimit
+	testPriority
+	testIOPriority
 )
 
 // A need is the condition under which a guarded rule applies.
@@ -89,7 +92,7 @@ const (
 	needSignals
 )
 
-// timeUnit is what a call's two times are made of, in words.
+// timeUnit is the resolution of the two timestamps that a call takes, which decides their layout in memory.
 type timeUnit uint8
 
 const (
@@ -99,15 +102,16 @@ const (
 	seconds
 )
 
-type guarded struct {
-	name    string
-	numbers numbers // amd64, i386, arm64, arm
-	need    need
-	screen  screen
-	duty    Duty
-	refusal action // if it has no duty, or there is no supervisor
-	layout  layout
-	unit    timeUnit
+// A guardRule says what a Guard does with one syscall.
+type guardRule struct {
+	name      string
+	numbers   numbers // amd64, i386, arm64, arm
+	need      need
+	argTest   argTest
+	operation Operation
+	refusal   action // the answer if the rule has no operation, or there is no supervisor
+	layout    layout
+	unit      timeUnit
 }
 
 const (
@@ -117,72 +121,72 @@ const (
 )
 
 // The most frequent come first: the search is linear.
-var guards = [...]guarded{
-	{name: "openat", numbers: numbers{257, 295, 56, 322}, screen: screenOpen2, duty: Open, layout: byAt, refusal: eacces},
-	{name: "open", numbers: numbers{2, 5, absent, 5}, screen: screenOpen1, duty: Open, refusal: eacces},
-	{name: "unlinkat", numbers: numbers{263, 301, 35, 328}, need: needSupervisor, screen: screenCwd, duty: Unlink, layout: byAt},
-	{name: "unlink", numbers: numbers{87, 10, absent, 10}, need: needSupervisor, duty: Unlink},
-	{name: "linkat", numbers: numbers{265, 303, 37, 330}, need: needSupervisor, screen: screenCwd, duty: Link, layout: byAt},
-	{name: "link", numbers: numbers{86, 9, absent, 9}, need: needSupervisor, duty: Link},
-	{name: "ioctl", numbers: numbers{16, 54, 29, 54}, screen: screenIoctl, duty: OpenPeer, refusal: eperm},
-	{name: "fcntl", numbers: numbers{72, 55, 25, 55}, need: needSignals, screen: screenFcntl, duty: Reach, layout: byOwner, refusal: eperm},
-	{name: "fcntl64", numbers: numbers{absent, 221, absent, 221}, need: needSignals, screen: screenFcntl, duty: Reach, layout: byOwner, refusal: eperm},
+var guardRules = [...]guardRule{
+	{name: "openat", numbers: numbers{257, 295, 56, 322}, argTest: testOpen2, operation: Open, layout: byAt, refusal: eacces},
+	{name: "open", numbers: numbers{2, 5, absent, 5}, argTest: testOpen1, operation: Open, refusal: eacces},
+	{name: "unlinkat", numbers: numbers{263, 301, 35, 328}, need: needSupervisor, argTest: testCwd, operation: Unlink, layout: byAt},
+	{name: "unlink", numbers: numbers{87, 10, absent, 10}, need: needSupervisor, operation: Unlink},
+	{name: "linkat", numbers: numbers{265, 303, 37, 330}, need: needSupervisor, argTest: testCwd, operation: Link, layout: byAt},
+	{name: "link", numbers: numbers{86, 9, absent, 9}, need: needSupervisor, operation: Link},
+	{name: "ioctl", numbers: numbers{16, 54, 29, 54}, argTest: testIoctl, operation: OpenPeer, refusal: eperm},
+	{name: "fcntl", numbers: numbers{72, 55, 25, 55}, need: needSignals, argTest: testFcntl, operation: ActOnProcess, layout: byOwner, refusal: eperm},
+	{name: "fcntl64", numbers: numbers{absent, 221, absent, 221}, need: needSignals, argTest: testFcntl, operation: ActOnProcess, layout: byOwner, refusal: eperm},
 	{name: "openat2", numbers: everywhere(437), need: needTruncation, refusal: enosys},
-	{name: "truncate", numbers: numbers{76, 92, 45, 92}, need: needTruncation, duty: Truncate, refusal: eacces},
+	{name: "truncate", numbers: numbers{76, 92, 45, 92}, need: needTruncation, operation: Truncate, refusal: eacces},
 	{name: "truncate64", numbers: numbers{absent, 193, absent, 193}, need: needTruncation, refusal: eacces},
 
 	// TCP Fast Open connects without connect.
-	{name: "sendto", numbers: numbers{44, 369, 206, 290}, screen: screenFastOpen3, refusal: eopnotsupp},
-	{name: "sendmsg", numbers: numbers{46, 370, 211, 296}, screen: screenFastOpen2, refusal: eopnotsupp},
-	{name: "sendmmsg", numbers: numbers{307, 345, 269, 374}, screen: screenFastOpen3, refusal: eopnotsupp},
-	{name: "socket", numbers: numbers{41, 359, 198, 281}, screen: screenSocket, duty: MakeSocket, refusal: eacces},
-	{name: "socketpair", numbers: numbers{53, 360, 199, 288}, screen: screenPair, refusal: eacces},
-	{name: "connect", numbers: numbers{42, 362, 203, 283}, need: needSupervisor, duty: Connect},
-	{name: "bind", numbers: numbers{49, 361, 200, 282}, need: needSupervisor, duty: Bind},
+	{name: "sendto", numbers: numbers{44, 369, 206, 290}, argTest: testFastOpen3, refusal: eopnotsupp},
+	{name: "sendmsg", numbers: numbers{46, 370, 211, 296}, argTest: testFastOpen2, refusal: eopnotsupp},
+	{name: "sendmmsg", numbers: numbers{307, 345, 269, 374}, argTest: testFastOpen3, refusal: eopnotsupp},
+	{name: "socket", numbers: numbers{41, 359, 198, 281}, argTest: testSocket, operation: MakeSocket, refusal: eacces},
+	{name: "socketpair", numbers: numbers{53, 360, 199, 288}, argTest: testSocketpair, refusal: eacces},
+	{name: "connect", numbers: numbers{42, 362, 203, 283}, need: needSupervisor, operation: Connect},
+	{name: "bind", numbers: numbers{49, 361, 200, 282}, need: needSupervisor, operation: Bind},
 	{name: "listen", numbers: numbers{50, 363, 201, 284}, need: needNoSupervisor, refusal: eacces},
 	{name: "socketcall", numbers: numbers{absent, 102, absent, absent}, refusal: enosys},
 
 	// Landlock has no say in a file's mode, owner, times or attributes.
-	{name: "chmod", numbers: numbers{90, 15, absent, 15}, need: needSupervisor, duty: Chmod},
-	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, need: needSupervisor, duty: Chmod, layout: byFD},
-	{name: "fchmodat", numbers: numbers{268, 306, 53, 333}, need: needSupervisor, duty: Chmod, layout: byAt},
-	{name: "fchmodat2", numbers: everywhere(452), need: needSupervisor, duty: Chmod, layout: byAtFlags3},
-	{name: "chown", numbers: numbers{92, 182, absent, 182}, need: needSupervisor, duty: Chown},
-	{name: "lchown", numbers: numbers{94, 16, absent, 16}, need: needSupervisor, duty: Chown, layout: byLink},
-	{name: "fchown", numbers: numbers{93, 95, 55, 95}, need: needSupervisor, duty: Chown, layout: byFD},
-	{name: "chown32", numbers: numbers{absent, 212, absent, 212}, need: needSupervisor, duty: Chown},
-	{name: "lchown32", numbers: numbers{absent, 198, absent, 198}, need: needSupervisor, duty: Chown, layout: byLink},
-	{name: "fchown32", numbers: numbers{absent, 207, absent, 207}, need: needSupervisor, duty: Chown, layout: byFD},
-	{name: "fchownat", numbers: numbers{260, 298, 54, 325}, need: needSupervisor, duty: Chown, layout: byAtFlags4},
-	{name: "utime", numbers: numbers{132, 30, absent, absent}, need: needSupervisor, duty: SetTimes, unit: seconds},
-	{name: "utimes", numbers: numbers{235, 271, absent, 269}, need: needSupervisor, duty: SetTimes, unit: microseconds},
-	{name: "futimesat", numbers: numbers{261, 299, absent, 326}, need: needSupervisor, duty: SetTimes, layout: byAt, unit: microseconds},
-	{name: "utimensat", numbers: numbers{280, 320, 88, 348}, need: needSupervisor, duty: SetTimes, layout: byAtFlags3},
-	{name: "utimensat_time64", numbers: numbers{absent, 412, absent, 412}, need: needSupervisor, duty: SetTimes, layout: byAtFlags3, unit: nanoseconds64},
-	{name: "setxattr", numbers: numbers{188, 226, 5, 226}, duty: SetAttribute, refusal: eopnotsupp},
-	{name: "lsetxattr", numbers: numbers{189, 227, 6, 227}, duty: SetAttribute, layout: byLink, refusal: eopnotsupp},
-	{name: "fsetxattr", numbers: numbers{190, 228, 7, 228}, duty: SetAttribute, layout: byFD, refusal: eopnotsupp},
-	{name: "removexattr", numbers: numbers{197, 235, 14, 235}, duty: RemoveAttribute, refusal: eopnotsupp},
-	{name: "lremovexattr", numbers: numbers{198, 236, 15, 236}, duty: RemoveAttribute, layout: byLink, refusal: eopnotsupp},
-	{name: "fremovexattr", numbers: numbers{199, 237, 16, 237}, duty: RemoveAttribute, layout: byFD, refusal: eopnotsupp},
+	{name: "chmod", numbers: numbers{90, 15, absent, 15}, need: needSupervisor, operation: Chmod},
+	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, need: needSupervisor, operation: Chmod, layout: byFD},
+	{name: "fchmodat", numbers: numbers{268, 306, 53, 333}, need: needSupervisor, operation: Chmod, layout: byAt},
+	{name: "fchmodat2", numbers: everywhere(452), need: needSupervisor, operation: Chmod, layout: byAtFlags3},
+	{name: "chown", numbers: numbers{92, 182, absent, 182}, need: needSupervisor, operation: Chown},
+	{name: "lchown", numbers: numbers{94, 16, absent, 16}, need: needSupervisor, operation: Chown, layout: byPathNoFollow},
+	{name: "fchown", numbers: numbers{93, 95, 55, 95}, need: needSupervisor, operation: Chown, layout: byFD},
+	{name: "chown32", numbers: numbers{absent, 212, absent, 212}, need: needSupervisor, operation: Chown},
+	{name: "lchown32", numbers: numbers{absent, 198, absent, 198}, need: needSupervisor, operation: Chown, layout: byPathNoFollow},
+	{name: "fchown32", numbers: numbers{absent, 207, absent, 207}, need: needSupervisor, operation: Chown, layout: byFD},
+	{name: "fchownat", numbers: numbers{260, 298, 54, 325}, need: needSupervisor, operation: Chown, layout: byAtFlags4},
+	{name: "utime", numbers: numbers{132, 30, absent, absent}, need: needSupervisor, operation: SetTimes, unit: seconds},
+	{name: "utimes", numbers: numbers{235, 271, absent, 269}, need: needSupervisor, operation: SetTimes, unit: microseconds},
+	{name: "futimesat", numbers: numbers{261, 299, absent, 326}, need: needSupervisor, operation: SetTimes, layout: byAt, unit: microseconds},
+	{name: "utimensat", numbers: numbers{280, 320, 88, 348}, need: needSupervisor, operation: SetTimes, layout: byAtFlags3},
+	{name: "utimensat_time64", numbers: numbers{absent, 412, absent, 412}, need: needSupervisor, operation: SetTimes, layout: byAtFlags3, unit: nanoseconds64},
+	{name: "setxattr", numbers: numbers{188, 226, 5, 226}, operation: SetXattr, refusal: eopnotsupp},
+	{name: "lsetxattr", numbers: numbers{189, 227, 6, 227}, operation: SetXattr, layout: byPathNoFollow, refusal: eopnotsupp},
+	{name: "fsetxattr", numbers: numbers{190, 228, 7, 228}, operation: SetXattr, layout: byFD, refusal: eopnotsupp},
+	{name: "removexattr", numbers: numbers{197, 235, 14, 235}, operation: RemoveXattr, refusal: eopnotsupp},
+	{name: "lremovexattr", numbers: numbers{198, 236, 15, 236}, operation: RemoveXattr, layout: byPathNoFollow, refusal: eopnotsupp},
+	{name: "fremovexattr", numbers: numbers{199, 237, 16, 237}, operation: RemoveXattr, layout: byFD, refusal: eopnotsupp},
 	{name: "setxattrat", numbers: everywhere(463), refusal: enosys},
 	{name: "removexattrat", numbers: everywhere(466), refusal: enosys},
 	{name: "file_setattr", numbers: everywhere(469), refusal: enosys},
 
 	// The user's other processes.
-	{name: "kill", numbers: numbers{62, 37, 129, 37}, need: needSignals, screen: screenPID, duty: Reach, layout: byPID},
-	{name: "tkill", numbers: numbers{200, 238, 130, 238}, need: needSignals, duty: Reach, layout: byPID},
-	{name: "tgkill", numbers: numbers{234, 270, 131, 268}, need: needSignals, duty: Reach, layout: byPID},
-	{name: "rt_sigqueueinfo", numbers: numbers{129, 178, 138, 178}, need: needSignals, duty: Reach, layout: byPID},
-	{name: "rt_tgsigqueueinfo", numbers: numbers{297, 335, 240, 363}, need: needSignals, duty: Reach, layout: byPID},
+	{name: "kill", numbers: numbers{62, 37, 129, 37}, need: needSignals, argTest: testPID, operation: ActOnProcess, layout: byPID},
+	{name: "tkill", numbers: numbers{200, 238, 130, 238}, need: needSignals, operation: ActOnProcess, layout: byPID},
+	{name: "tgkill", numbers: numbers{234, 270, 131, 268}, need: needSignals, operation: ActOnProcess, layout: byPID},
+	{name: "rt_sigqueueinfo", numbers: numbers{129, 178, 138, 178}, need: needSignals, operation: ActOnProcess, layout: byPID},
+	{name: "rt_tgsigqueueinfo", numbers: numbers{297, 335, 240, 363}, need: needSignals, operation: ActOnProcess, layout: byPID},
 	{name: "pidfd_send_signal", numbers: everywhere(424), need: needSignals, refusal: enosys},
-	{name: "prlimit64", numbers: numbers{302, 340, 261, 369}, screen: screenLimit, duty: Reach, layout: byPID, refusal: eperm},
-	{name: "setpriority", numbers: numbers{141, 97, 140, 97}, need: needSupervisor, screen: screenPriority, duty: Reach, layout: byKindAndID, refusal: eperm},
-	{name: "ioprio_set", numbers: numbers{251, 289, 30, 314}, need: needSupervisor, screen: screenIOPriority, duty: Reach, layout: byKindAndID, refusal: eperm},
-	{name: "sched_setparam", numbers: numbers{142, 154, 118, 154}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
-	{name: "sched_setscheduler", numbers: numbers{144, 156, 119, 156}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
-	{name: "sched_setaffinity", numbers: numbers{203, 241, 122, 241}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
-	{name: "sched_setattr", numbers: numbers{314, 351, 274, 380}, need: needSupervisor, screen: screenPID, duty: Reach, layout: byPID},
+	{name: "prlimit64", numbers: numbers{302, 340, 261, 369}, argTest: testLimit, operation: ActOnProcess, layout: byPID, refusal: eperm},
+	{name: "setpriority", numbers: numbers{141, 97, 140, 97}, need: needSupervisor, argTest: testPriority, operation: ActOnProcess, layout: byKindAndID, refusal: eperm},
+	{name: "ioprio_set", numbers: numbers{251, 289, 30, 314}, need: needSupervisor, argTest: testIOPriority, operation: ActOnProcess, layout: byKindAndID, refusal: eperm},
+	{name: "sched_setparam", numbers: numbers{142, 154, 118, 154}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
+	{name: "sched_setscheduler", numbers: numbers{144, 156, 119, 156}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
+	{name: "sched_setaffinity", numbers: numbers{203, 241, 122, 241}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
+	{name: "sched_setattr", numbers: numbers{314, 351, 274, 380}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
 
 	// System V and POSIX queues, semaphores and memory are the host's, by numbers that can be guessed.
 	{name: "ipc", numbers: numbers{absent, 117, absent, absent}, refusal: enosys},
@@ -206,17 +210,17 @@ const (
 	sockStream, sockDatagram, sockSeqPacket, sockTypeMask = 1, 2, 5, 0xf
 	protoTCP, protoUDP, netlinkRoute, netlinkDiag         = 6, 17, 0, 4
 
-	msgFastOpen                                     = 0x20000000
-	openTruncate, openExclusive, openMode, openBoth = 0x200, 0x80, 3, 2
-	atCwd                                           = 0xffffff9c
-	setOwner, setOwnerEx                            = 8, 15
-	openPeer                                        = 0x5441 // TIOCGPTPEER
+	msgFastOpen                                                = 0x20000000
+	openTruncate, openExclusive, openAccessMode, openReadWrite = 0x200, 0x80, 3, 2
+	atCwd                                                      = 0xffffff9c
+	setOwner, setOwnerEx                                       = 8, 15
+	openPeer                                                   = 0x5441 // TIOCGPTPEER
 
 	btrfsIoctls, cloneFile, cloneRange = 0x9400, 0x40049409, 0x4020940d
 )
 
-// ownersIoctls change a file that is open only for reading, or name a process to signal.
-var ownersIoctls = [...]uint32{
+// refusedIoctls change a file that is open only for reading, or name a process to signal.
+var refusedIoctls = [...]uint32{
 	0x40086602, 0x40046602, // FS_IOC_SETFLAGS
 	0x40087602, 0x40047602, 0x40086604, 0x40046604, // FS_IOC_SETVERSION, and ext4's
 	0x401c5820,     // FS_IOC_FSSETXATTR
@@ -227,8 +231,14 @@ var ownersIoctls = [...]uint32{
 	0x8901, 0x8902, // FIOSETOWN, SIOCSPGRP
 }
 
-func (g Guard) applies(r *guarded, c convention) bool {
-	met := [...]bool{true, g.Supervised, !g.Supervised, g.Truncation, g.Signals && g.Supervised}
+func (g Guard) applies(r *guardRule, c convention) bool {
+	met := [...]bool{
+		needAlways:       true,
+		needSupervisor:   g.Supervised,
+		needNoSupervisor: !g.Supervised,
+		needTruncation:   g.Truncation,
+		needSignals:      g.Signals && g.Supervised,
+	}
 	return r.numbers[c] != absent && met[r.need]
 }
 
@@ -244,8 +254,8 @@ func compileGuarded(goarch string, traps Traps, g Guard) ([]instruction, error) 
 	entries := make([]label, len(machine))
 	for i, c := range machine {
 		next := a.pass()
-		for j := len(guards) - 1; j >= 0; j-- {
-			if r := &guards[j]; g.applies(r, c) {
+		for j := len(guardRules) - 1; j >= 0; j-- {
+			if r := &guardRules[j]; g.applies(r, c) {
 				next = a.branch(opEqual, uint32(r.numbers[c]), a.decideGuarded(r, c), next)
 			}
 		}
@@ -276,45 +286,47 @@ func (a *guardAssembler) answer(with action) label {
 	return a.emit(instruction{code: opReturn, k: uint32(with)})
 }
 
+// masked loads the low half of an argument, ANDs it with mask, and goes on at next.
 func (a *guardAssembler) masked(arg, mask uint32, next label) label {
 	a.jump(next)
 	return a.load(lowHalf(arg), a.emit(instruction{code: opAnd, k: mask}))
 }
 
-func (a *guardAssembler) decideGuarded(r *guarded, c convention) label {
+// decideGuarded emits the instructions for a call whose number matched the rule.
+func (a *guardAssembler) decideGuarded(r *guardRule, c convention) label {
 	outcome := r.refusal
-	if r.duty != noDuty && a.Supervised {
+	if r.operation != noOperation && a.Supervised {
 		outcome = notify
 	}
 	caught := a.answer(outcome)
-	if r.screen == unscreened {
+	if r.argTest == noArgTest {
 		return caught
 	}
 	passed, refused := a.pass(), a.answer(r.refusal)
-	switch r.screen {
-	case screenSocket:
+	switch r.argTest {
+	case testSocket:
 		if !a.Supervised {
 			caught = passed
 		}
-		return a.screenSocket(caught, passed, refused)
-	case screenPair:
+		return a.testSocket(caught, passed, refused)
+	case testSocketpair:
 		return a.masked(1, sockTypeMask, a.oneOf(passed, a.either(a.UnixDatagrams, passed, refused), sockStream, sockSeqPacket))
-	case screenFastOpen2, screenFastOpen3:
-		return a.load(lowHalf(2+uint32(r.screen-screenFastOpen2)), a.branch(opAnyBit, msgFastOpen, refused, passed))
-	case screenOpen1, screenOpen2:
-		return a.screenOpen(1+uint32(r.screen-screenOpen1), c, a.either(a.Supervised, caught, passed), passed, refused)
-	case screenCwd:
+	case testFastOpen2, testFastOpen3:
+		return a.load(lowHalf(2+uint32(r.argTest-testFastOpen2)), a.branch(opAnyBit, msgFastOpen, refused, passed))
+	case testOpen1, testOpen2:
+		return a.testOpen(1+uint32(r.argTest-testOpen1), c, a.either(a.Supervised, caught, passed), passed, refused)
+	case testCwd:
 		return a.load(lowHalf(0), a.oneOf(caught, passed, atCwd))
-	case screenIoctl:
+	case testIoctl:
 		others := a.masked(1, 0xff00, a.oneOf(refused, passed, btrfsIoctls))
-		others = a.oneOf(refused, a.oneOf(passed, others, cloneFile, cloneRange), ownersIoctls[:]...)
+		others = a.oneOf(refused, a.oneOf(passed, others, cloneFile, cloneRange), refusedIoctls[:]...)
 		return a.load(lowHalf(1), a.oneOf(a.either(a.Supervised, caught, passed), others, openPeer))
-	case screenFcntl:
+	case testFcntl:
 		return a.load(lowHalf(1), a.oneOf(caught, a.oneOf(refused, passed, setOwnerEx), setOwner))
-	case screenPriority, screenIOPriority:
+	case testPriority, testIOPriority:
 		oneProcess := a.load(lowHalf(1), a.oneOf(passed, caught, 0))
-		return a.load(lowHalf(0), a.oneOf(oneProcess, refused, uint32(r.screen-screenPriority)))
-	case screenLimit: // only reading a limit sets none
+		return a.load(lowHalf(0), a.oneOf(oneProcess, refused, uint32(r.argTest-testPriority)))
+	case testLimit: // a call with a null new limit only reads, and passes
 		caught = a.load(lowHalf(2), a.oneOf(a.load(highHalf(2), a.oneOf(passed, caught, 0)), caught, 0))
 	default:
 	}
@@ -328,19 +340,19 @@ func (*guardAssembler) either(condition bool, yes, no label) label {
 	return no
 }
 
-// screenOpen catches the flags with which C libraries open shared memory. Before Landlock
+// testOpen catches the flags with which C libraries open shared memory. Before Landlock
 // ABI 3 it also refuses truncating a file that is not opened for writing.
-func (a *guardAssembler) screenOpen(arg uint32, c convention, caught, passed, refused label) label {
+func (a *guardAssembler) testOpen(arg uint32, c convention, caught, passed, refused label) label {
 	shared := a.load(lowHalf(arg), a.branch(opAnyBit, openExclusive|uint32(conventions[c].noFollow), caught, passed))
-	next := a.masked(arg, openMode, a.oneOf(shared, passed, openBoth))
+	next := a.masked(arg, openAccessMode, a.oneOf(shared, passed, openReadWrite))
 	if !a.Truncation {
 		return next
 	}
-	return a.masked(arg, openTruncate|openMode, a.oneOf(refused, next, openTruncate, openTruncate|openMode))
+	return a.masked(arg, openTruncate|openAccessMode, a.oneOf(refused, next, openTruncate, openTruncate|openAccessMode))
 }
 
-// screenSocket lets through only the kinds of socket whose every way out is watched.
-func (a *guardAssembler) screenSocket(made, passed, refused label) label {
+// testSocket lets through only the kinds of socket whose every way out is watched.
+func (a *guardAssembler) testSocket(made, passed, refused label) label {
 	unknown := a.answer(eprotonosupport)
 	tcp := a.load(lowHalf(2), a.oneOf(a.either(a.TCP, made, refused), unknown, 0, protoTCP))
 	udp := a.load(lowHalf(2), a.oneOf(a.either(a.UDP, made, refused), refused, 0, protoUDP))

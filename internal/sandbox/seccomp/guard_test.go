@@ -7,7 +7,7 @@ import (
 
 func TestGuardedNumbersAreTheKernels(t *testing.T) {
 	for c, known := range kernelNumbers(t) {
-		for _, r := range guards {
+		for _, r := range guardRules {
 			want := absent
 			if number, ok := known[r.name]; ok {
 				want = int(number)

@@ -100,7 +100,7 @@ func (l *Listener) answer(call *Call, handle func(*Call)) error {
 	return ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))
 }
 
-// Descriptor is for closing the copy that a fork makes.
+// Descriptor returns the listener's descriptor, so that a forked child can close its copy.
 func (l *Listener) Descriptor() int { return l.fd }
 
 // Close ends Serve without waiting for it. Trapped calls fail with ENOSYS from

@@ -185,6 +185,7 @@ func (a *assembler) ifOpensExisting(yes, no label) label {
 	return a.branch(opAnyBit, openWrites, next, no)
 }
 
+// oneOf goes to yes if the loaded value is among values, and otherwise to no.
 func (a *assembler) oneOf(yes, no label, values ...uint32) label {
 	for _, value := range slices.Backward(values) {
 		no = a.branch(opEqual, value, yes, no)

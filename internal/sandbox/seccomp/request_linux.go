@@ -22,11 +22,15 @@ func InstallGuarded(traps Traps, g Guard, supervise func(*Request)) (*Listener, 
 	return listener, err
 }
 
-// delegate reports whether the call was the supervisor's to answer.
+// delegate passes the call to the supervisor if a guard rule says so, and reports whether it did.
 func (l *Listener) delegate(call *Call) bool {
-	for i := 0; l.supervise != nil && i < len(guards); i++ {
-		if r := &guards[i]; int32(r.numbers[call.convention]) == call.raw.number && r.duty != noDuty && l.guard.applies(r, call.convention) {
-			l.supervise(&Request{Reply{l.fd, call.raw.id}, r.duty, call.PID, call, r})
+	if l.supervise == nil {
+		return false
+	}
+	for i := range guardRules {
+		r := &guardRules[i]
+		if int32(r.numbers[call.convention]) == call.raw.number && r.operation != noOperation && l.guard.applies(r, call.convention) {
+			l.supervise(&Request{Reply{l.fd, call.raw.id}, r.operation, call.PID, call, r})
 			return true
 		}
 	}
@@ -37,11 +41,11 @@ func (l *Listener) delegate(call *Call) bool {
 // copy, good until the supervisor's function returns.
 type Request struct {
 	Reply
-	Duty Duty
-	PID  int // of the calling thread
+	Operation Operation
+	PID       int // of the calling thread
 
 	call *Call
-	rule *guarded
+	rule *guardRule
 }
 
 // Valid reports whether the thread is still waiting, and so whether what was found by its PID is its own.
@@ -53,21 +57,21 @@ func (r *Request) Int(i int) int { return int(int32(r.call.arg(i))) }
 // Bytes returns size bytes from where an argument points.
 func (r *Request) Bytes(i, size int) ([]byte, error) {
 	data := make([]byte, size)
-	return data, fault(r.call.memory.read(r.call.arg(i), data))
+	return data, memoryError(r.call.memory.read(r.call.arg(i), data))
 }
 
-// Text returns the string that an argument points to.
-func (r *Request) Text(i int) (string, error) {
+// CString returns the string that an argument points to.
+func (r *Request) CString(i int) (string, error) {
 	text, whole, err := r.call.memory.text(r.call.arg(i), unix.PathMax)
 	if err == nil && !whole {
 		return "", unix.ENAMETOOLONG
 	}
-	return text, fault(err)
+	return text, memoryError(err)
 }
 
-// fault is what the caller hears of memory that could not be read.
-func fault(err error) error {
-	if err == nil || errors.Is(err, unix.EPERM) { // it is not dumpable
+// memoryError turns a failure to read the caller's memory into the error for the caller.
+func memoryError(err error) error {
+	if err == nil || errors.Is(err, unix.EPERM) { // EPERM: the caller is not dumpable
 		return err
 	}
 	return unix.EFAULT
@@ -82,8 +86,8 @@ func (r *Request) File() (file Path, next int, err error) {
 			err = unix.EBADF
 		}
 		return file, 1, err
-	case byPath, byLink:
-		file, next = Path{DirFD: unix.AT_FDCWD, NoFollow: r.rule.layout == byLink}, 1
+	case byPath, byPathNoFollow:
+		file, next = Path{DirFD: unix.AT_FDCWD, NoFollow: r.rule.layout == byPathNoFollow}, 1
 	case byAtFlags3:
 		flags = r.Int(3)
 	case byAtFlags4:
@@ -96,24 +100,24 @@ func (r *Request) File() (file Path, next int, err error) {
 	switch {
 	case flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0:
 		err = unix.EINVAL
-	case r.Duty == SetTimes && file.DirFD != unix.AT_FDCWD && r.call.arg(1) == 0:
+	case r.Operation == SetTimes && file.DirFD != unix.AT_FDCWD && r.call.arg(1) == 0: // a null path means the descriptor itself
 	default:
-		if file.Name, err = r.Text(next - 1); err == nil && file.Name == "" && flags&unix.AT_EMPTY_PATH == 0 {
+		if file.Name, err = r.CString(next - 1); err == nil && file.Name == "" && flags&unix.AT_EMPTY_PATH == 0 {
 			err = unix.ENOENT
 		}
 	}
 	return file, next, err
 }
 
-// Length returns an argument of C's type long.
-func (r *Request) Length(i int) int64 {
+// Long returns an argument of C's type long.
+func (r *Request) Long(i int) int64 {
 	if conventions[r.call.convention].pointerSize == 4 {
 		return int64(r.Int(i))
 	}
 	return int64(r.call.arg(i))
 }
 
-// Times returns the access and modification times that an argument points to, or nil for now.
+// Times returns the access and modification times that an argument points to, or nil, which means the current time.
 func (r *Request) Times(i int) ([]unix.Timespec, error) {
 	address, size := r.call.arg(i), conventions[r.call.convention].pointerSize
 	if address == 0 {
@@ -125,14 +129,17 @@ func (r *Request) Times(i int) ([]unix.Timespec, error) {
 	var failure error
 	next := func() int64 {
 		word, err := r.call.memory.word(address, size)
-		if address, failure = address+uint64(size), errors.Join(failure, err); size == 4 {
+		address += uint64(size)
+		failure = errors.Join(failure, err)
+		if size == 4 {
 			return int64(int32(word))
 		}
 		return int64(word)
 	}
 	times := make([]unix.Timespec, 2)
 	for i := range times {
-		switch times[i].Sec = next(); r.rule.unit {
+		times[i].Sec = next()
+		switch r.rule.unit {
 		case seconds:
 		case microseconds:
 			times[i].Nsec = min(max(next(), -1), 1e6) * 1000
@@ -142,11 +149,11 @@ func (r *Request) Times(i int) ([]unix.Timespec, error) {
 			times[i].Nsec = next()
 		}
 	}
-	return times, fault(failure)
+	return times, memoryError(failure)
 }
 
-// Process returns the number of the process or thread that the call acts on, or the negated one of a group.
-func (r *Request) Process() int {
+// TargetPID returns the number of the process or thread that the call acts on, or the negated one of a group.
+func (r *Request) TargetPID() int {
 	switch r.rule.layout {
 	case byKindAndID:
 		return r.Int(1)
@@ -163,7 +170,7 @@ type Reply struct {
 	id       uint64
 }
 
-// Continue lets the kernel carry the call out. Only its registers are as they were checked.
+// Continue lets the kernel run the call. Only the arguments in registers are sure to be as they were checked.
 func (r Reply) Continue() { r.send(response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) }
 
 // Return ends the call with err's number, or with 0.
@@ -197,8 +204,8 @@ func (r Reply) ReturnFile(fd int, closeOnExec bool) {
 	}
 }
 
-// Later ends the call with what work returns, without holding up other calls.
-func (r Reply) Later(work func() error) {
+// ReturnAsync ends the call with what work returns, without holding up other calls.
+func (r Reply) ReturnAsync(work func() error) {
 	own, err := unix.FcntlInt(uintptr(r.listener), unix.F_DUPFD_CLOEXEC, 3)
 	if err != nil {
 		r.Return(work())

@@ -1,9 +1,17 @@
 // Package seccomp builds and installs the sandbox's syscall filter, and
 // receives the calls that it traps.
 //
-// The filter refuses; a trap observes. A trapped call's arguments can change
-// after they were read, so nothing that guards the host may rest on one.
-// A Guard has rules of its own.
+// The filter is data: the table in rules.go, which program.go compiles to BPF
+// for both of the machine's syscall conventions. A rule either refuses a call
+// or traps it. Install applies the filter to the calling thread and returns a
+// Listener, whose Serve passes each trapped Call to a handler.
+//
+// A trap only observes. Another thread can change a trapped call's arguments
+// after they were read, so nothing that protects the host may depend on them.
+//
+// A sandbox without namespaces uses InstallGuarded instead, which puts a second
+// table, in guard.go, before the first. The calls that this [Guard] catches are
+// refused, or go as a Request to a supervisor, which does enforce.
 package seccomp
 
 // Traps selects the calls that are reported to a Listener.
@@ -86,8 +94,8 @@ const (
 	openNoContent = 0x600000 // O_PATH, O_TMPFILE
 )
 
-// A check is a test of a call's arguments. Calls with the same check share its
-// instructions.
+// A check is a test of a call's arguments. Calls with the same check share its instructions. A digit at the end
+// of a name is the index of the argument that is tested.
 type check uint8
 
 const (
@@ -114,7 +122,7 @@ type rule struct {
 	// action is the answer, unless check has another.
 	action action
 	check  check
-	// trap must be asked for, or the rule's notify is an allow.
+	// A rule whose action is notify allows the call unless the filter has this trap.
 	trap     Traps
 	operands operands
 	// effect makes TrapFiles report the call too, whatever its check.
@@ -126,11 +134,11 @@ type operands uint8
 
 const (
 	noPaths       operands = iota
-	path                   // (path, ...)
+	pathOnly               // (path, ...)
 	pathNoFollow           // (path, ...), acting on a link itself
 	pathOpen               // (path, open flags)
 	twoPaths               // (old, new)
-	at                     // (dirfd, path, ...)
+	atPath                 // (dirfd, path, ...)
 	atNoFollow             // (dirfd, path, ...), acting on a link itself
 	atOpen                 // (dirfd, path, open flags)
 	atOpenHow              // (dirfd, path, *open_how)
@@ -179,7 +187,7 @@ var rules = [...]rule{
 	{name: "request_key", numbers: numbers{249, 287, 218, 310}, action: eperm},
 	{name: "keyctl", numbers: numbers{250, 288, 219, 311}, action: eperm},
 
-	// Wide doors into the kernel that ordinary tools do without.
+	// Large parts of the kernel's attack surface that ordinary tools do without.
 	{name: "bpf", numbers: numbers{321, 357, 280, 386}, action: eperm},
 	{name: "perf_event_open", numbers: numbers{298, 336, 241, 364}, action: eperm},
 	{name: "userfaultfd", numbers: numbers{323, 374, 282, 388}, action: eperm},
@@ -215,7 +223,7 @@ var rules = [...]rule{
 	// Typing into a terminal.
 	{name: "ioctl", numbers: numbers{16, 54, 29, 54}, action: eperm, check: checkIoctl},
 
-	{name: "execve", numbers: numbers{59, 11, 221, 11}, action: notify, trap: TrapExec, operands: path},
+	{name: "execve", numbers: numbers{59, 11, 221, 11}, action: notify, trap: TrapExec, operands: pathOnly},
 	{name: "execveat", numbers: numbers{322, 358, 281, 387}, action: notify, trap: TrapExec, operands: atFlags4},
 
 	{name: "rename", numbers: numbers{82, 38, absent, 38}, action: notify, trap: TrapRename, operands: twoPaths, effect: Renames},
@@ -233,59 +241,59 @@ var rules = [...]rule{
 	{name: "open", numbers: numbers{2, 5, absent, 5}, action: notify, check: checkOpenFlags1, trap: TrapWrite, operands: pathOpen, effect: Opens},
 	{name: "openat", numbers: numbers{257, 295, 56, 322}, action: notify, check: checkOpenFlags2, trap: TrapWrite, operands: atOpen, effect: Opens},
 	{name: "openat2", numbers: everywhere(437), action: notify, trap: TrapWrite, operands: atOpenHow, effect: Opens},
-	{name: "creat", numbers: numbers{85, 8, absent, 8}, action: notify, trap: TrapWrite, operands: path, effect: Opens},
-	{name: "chmod", numbers: numbers{90, 15, absent, 15}, action: notify, trap: TrapWrite, operands: path, effect: Chmods},
-	{name: "fchmodat", numbers: numbers{268, 306, 53, 333}, action: notify, trap: TrapWrite, operands: at, effect: Chmods},
+	{name: "creat", numbers: numbers{85, 8, absent, 8}, action: notify, trap: TrapWrite, operands: pathOnly, effect: Opens},
+	{name: "chmod", numbers: numbers{90, 15, absent, 15}, action: notify, trap: TrapWrite, operands: pathOnly, effect: Chmods},
+	{name: "fchmodat", numbers: numbers{268, 306, 53, 333}, action: notify, trap: TrapWrite, operands: atPath, effect: Chmods},
 	{name: "fchmodat2", numbers: everywhere(452), action: notify, trap: TrapWrite, operands: atFlags3, effect: Chmods},
-	{name: "truncate", numbers: numbers{76, 92, 45, 92}, action: notify, trap: TrapWrite, operands: path, effect: Truncates},
-	{name: "truncate64", numbers: numbers{absent, 193, absent, 193}, action: notify, trap: TrapWrite, operands: path, effect: Truncates},
+	{name: "truncate", numbers: numbers{76, 92, 45, 92}, action: notify, trap: TrapWrite, operands: pathOnly, effect: Truncates},
+	{name: "truncate64", numbers: numbers{absent, 193, absent, 193}, action: notify, trap: TrapWrite, operands: pathOnly, effect: Truncates},
 	{name: "link", numbers: numbers{86, 9, absent, 9}, action: notify, trap: TrapWrite, operands: pathNoFollow, effect: Links},
 	{name: "linkat", numbers: numbers{265, 303, 37, 330}, action: notify, trap: TrapWrite, operands: atLink, effect: Links},
-	{name: "utime", numbers: numbers{132, 30, absent, absent}, action: notify, trap: TrapWrite, operands: path},
-	{name: "utimes", numbers: numbers{235, 271, absent, 269}, action: notify, trap: TrapWrite, operands: path},
-	{name: "futimesat", numbers: numbers{261, 299, absent, 326}, action: notify, check: checkHasPath1, trap: TrapWrite, operands: at},
+	{name: "utime", numbers: numbers{132, 30, absent, absent}, action: notify, trap: TrapWrite, operands: pathOnly},
+	{name: "utimes", numbers: numbers{235, 271, absent, 269}, action: notify, trap: TrapWrite, operands: pathOnly},
+	{name: "futimesat", numbers: numbers{261, 299, absent, 326}, action: notify, check: checkHasPath1, trap: TrapWrite, operands: atPath},
 	{name: "utimensat", numbers: numbers{280, 320, 88, 348}, action: notify, check: checkHasPath1, trap: TrapWrite, operands: atFlags3},
 	{name: "utimensat_time64", numbers: numbers{absent, 412, absent, 412}, action: notify, check: checkHasPath1, trap: TrapWrite, operands: atFlags3},
-	{name: "setxattr", numbers: numbers{188, 226, 5, 226}, action: notify, trap: TrapWrite, operands: path},
+	{name: "setxattr", numbers: numbers{188, 226, 5, 226}, action: notify, trap: TrapWrite, operands: pathOnly},
 	{name: "lsetxattr", numbers: numbers{189, 227, 6, 227}, action: notify, trap: TrapWrite, operands: pathNoFollow},
 	{name: "setxattrat", numbers: everywhere(463), action: notify, trap: TrapWrite, operands: atFlags2},
 
 	{name: "unlink", numbers: numbers{87, 10, absent, 10}, action: notify, trap: TrapWrite, operands: pathNoFollow, effect: Removes},
 	{name: "mkdir", numbers: numbers{83, 39, absent, 39}, action: notify, trap: TrapFiles, operands: pathNoFollow, effect: MakesDir},
-	{name: "mkdirat", numbers: numbers{258, 296, 34, 323}, action: notify, trap: TrapFiles, operands: at, effect: MakesDir},
+	{name: "mkdirat", numbers: numbers{258, 296, 34, 323}, action: notify, trap: TrapFiles, operands: atPath, effect: MakesDir},
 	{name: "mknod", numbers: numbers{133, 14, absent, 14}, action: notify, trap: TrapFiles, operands: pathNoFollow, effect: Makes},
-	{name: "mknodat", numbers: numbers{259, 297, 33, 324}, action: notify, trap: TrapFiles, operands: at, effect: Makes},
+	{name: "mknodat", numbers: numbers{259, 297, 33, 324}, action: notify, trap: TrapFiles, operands: atPath, effect: Makes},
 	{name: "symlink", numbers: numbers{88, 83, absent, 83}, action: notify, trap: TrapFiles, operands: secondPath, effect: Makes},
 	{name: "symlinkat", numbers: numbers{266, 304, 36, 331}, action: notify, trap: TrapFiles, operands: secondAt, effect: Makes},
 	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, action: notify, trap: TrapWrite, operands: descriptor, effect: Chmods},
 
-	{name: "stat", numbers: numbers{4, 106, absent, 106}, action: notify, trap: TrapLookups, operands: path, effect: Stats},
+	{name: "stat", numbers: numbers{4, 106, absent, 106}, action: notify, trap: TrapLookups, operands: pathOnly, effect: Stats},
 	{name: "lstat", numbers: numbers{6, 107, absent, 107}, action: notify, trap: TrapLookups, operands: pathNoFollow, effect: Stats},
-	{name: "stat64", numbers: numbers{absent, 195, absent, 195}, action: notify, trap: TrapLookups, operands: path, effect: Stats},
+	{name: "stat64", numbers: numbers{absent, 195, absent, 195}, action: notify, trap: TrapLookups, operands: pathOnly, effect: Stats},
 	{name: "lstat64", numbers: numbers{absent, 196, absent, 196}, action: notify, trap: TrapLookups, operands: pathNoFollow, effect: Stats},
 	{name: "newfstatat", numbers: numbers{262, absent, 79, absent}, action: notify, check: checkNamed3, trap: TrapLookups, operands: atFlags3, effect: Stats},
 	{name: "fstatat64", numbers: numbers{absent, 300, absent, 327}, action: notify, check: checkNamed3, trap: TrapLookups, operands: atFlags3, effect: Stats},
 	{name: "statx", numbers: numbers{332, 383, 291, 397}, action: notify, check: checkNamed2, trap: TrapLookups, operands: atFlags2, effect: Stats},
-	{name: "access", numbers: numbers{21, 33, absent, 33}, action: notify, trap: TrapLookups, operands: path, effect: Accesses},
-	{name: "faccessat", numbers: numbers{269, 307, 48, 334}, action: notify, trap: TrapLookups, operands: at, effect: Accesses},
+	{name: "access", numbers: numbers{21, 33, absent, 33}, action: notify, trap: TrapLookups, operands: pathOnly, effect: Accesses},
+	{name: "faccessat", numbers: numbers{269, 307, 48, 334}, action: notify, trap: TrapLookups, operands: atPath, effect: Accesses},
 	{name: "faccessat2", numbers: everywhere(439), action: notify, trap: TrapLookups, operands: atFlags3, effect: Accesses},
-	{name: "chdir", numbers: numbers{80, 12, 49, 12}, action: notify, trap: TrapLookups, operands: path, effect: Accesses},
+	{name: "chdir", numbers: numbers{80, 12, 49, 12}, action: notify, trap: TrapLookups, operands: pathOnly, effect: Accesses},
 }
 
 // applies reports whether the rule is part of a filter with these traps.
 func (r *rule) applies(c convention, traps Traps) bool {
-	return r.numbers[c] != absent && (r.action != notify || r.trap&traps != 0 || r.watched(traps))
+	return r.numbers[c] != absent && (r.action != notify || r.trap&traps != 0 || r.reportedAsFileAccess(traps))
 }
 
-// watched reports whether TrapFiles or TrapChanges is among the traps, and reports the call.
-func (r *rule) watched(traps Traps) bool {
+// reportedAsFileAccess reports whether TrapFiles or TrapChanges is among the traps, and reports the call.
+func (r *rule) reportedAsFileAccess(traps Traps) bool {
 	return traps&(TrapFiles|TrapChanges) != 0 && r.effect != NoEffect && r.trap != TrapLookups
 }
 
 // outcome is what a filter with these traps does with the call.
 func (r *rule) outcome(traps Traps) outcome {
 	switch {
-	case !r.watched(traps):
+	case !r.reportedAsFileAccess(traps):
 		return outcome{r.action, r.check}
 	case traps&TrapFiles == 0 && r.check == checkOpenFlags1:
 		return outcome{notify, checkOpenChanges1}

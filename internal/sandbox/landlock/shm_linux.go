@@ -11,13 +11,14 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-const sharedDir = "/dev/shm"
+const sharedMemoryDir = "/dev/shm"
 
-// shareMemory gives the C library's semaphores and shared memory, which no variable
-// can move, a place in the sandbox's own directory. Any other call is left to Landlock.
-func (s *Sandbox) shareMemory(r *seccomp.Request) {
+// redirectSharedMemory redirects an open, link or unlink in /dev/shm to the sandbox's runtime directory. The C library
+// keeps semaphores and shared memory in /dev/shm, and no environment variable can move them. A call on any other
+// path is left to Landlock.
+func (s *Sandbox) redirectSharedMemory(r *seccomp.Request) {
 	file, next, err := r.File()
-	name, shared := s.sharedName(file.Name)
+	name, shared := s.sharedMemoryName(file.Name)
 	if err != nil || !shared {
 		r.Continue()
 		return
@@ -29,12 +30,12 @@ func (s *Sandbox) shareMemory(r *seccomp.Request) {
 		return
 	}
 	defer unix.Close(dir)
-	switch r.Duty {
+	switch r.Operation {
 	case seccomp.Unlink:
 		r.Return(unix.Unlinkat(dir, name, 0))
 	case seccomp.Link:
-		other, _ := r.Text(2*next - 1)
-		if other, shared := s.sharedName(other); shared {
+		other, _ := r.CString(2*next - 1)
+		if other, shared := s.sharedMemoryName(other); shared {
 			r.Return(unix.Linkat(dir, name, dir, other, 0))
 		} else {
 			r.Return(unix.EXDEV)
@@ -51,10 +52,11 @@ func (s *Sandbox) shareMemory(r *seccomp.Request) {
 	}
 }
 
-func (s *Sandbox) sharedName(path string) (name string, shared bool) {
-	if !strings.HasPrefix(path, sharedDir+"/") {
+// sharedMemoryName returns the name in the runtime directory for a path in /dev/shm, and whether the path is redirected.
+func (s *Sandbox) sharedMemoryName(path string) (name string, shared bool) {
+	if !strings.HasPrefix(path, sharedMemoryDir+"/") {
 		return "", false
 	}
 	dir, name := tree.Split(filepath.Clean(path))
-	return "shm." + name, dir == sharedDir && s.Plan.Above(path).Kind != plan.Pass
+	return "shm." + name, dir == sharedMemoryDir && s.Plan.Above(path).Kind != plan.Pass
 }

@@ -17,10 +17,10 @@ func AdoptOrphans() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
-// Relative is a process, its parent and its process group.
-type Relative struct{ PID, Parent, Group int }
+// ProcStat is a process's ID, parent and process group, from /proc/PID/stat.
+type ProcStat struct{ PID, Parent, Group int }
 
-func relative(pid int) (r Relative, ok bool) {
+func readProcStat(pid int) (r ProcStat, ok bool) {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	var state string
 	// The process chooses its name, which may hold anything.
@@ -29,14 +29,18 @@ func relative(pid int) (r Relative, ok bool) {
 	return r, err == nil
 }
 
-// Descends reports whether a process or thread descends from this process, and whether there is one at all.
-func Descends(pid int) (descends, exists bool) {
+// IsDescendant reports whether a process or thread descends from this process, and whether pid exists at all.
+func IsDescendant(pid int) (descends, exists bool) {
 	const deepest = 4096
 	self := os.Getpid()
 	for range deepest {
-		r, ok := relative(pid)
-		if exists = exists || ok; !ok || r.Parent == self {
-			return ok, exists
+		r, ok := readProcStat(pid)
+		if !ok {
+			return false, exists
+		}
+		exists = true
+		if r.Parent == self {
+			return true, true
 		}
 		pid = r.Parent
 	}
@@ -44,38 +48,39 @@ func Descends(pid int) (descends, exists bool) {
 }
 
 // Descendants lists the processes that descend from this one, parents first.
-func Descendants() []Relative {
+func Descendants() []ProcStat {
 	var info unix.Siginfo
 	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD) {
 		return nil
 	}
 	entries, _ := os.ReadDir("/proc")
-	children := map[int][]Relative{}
+	children := map[int][]ProcStat{}
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if r, ok := relative(pid); ok {
+			if r, ok := readProcStat(pid); ok {
 				children[r.Parent] = append(children[r.Parent], r)
 			}
 		}
 	}
-	family := children[os.Getpid()]
-	for i := 0; i < len(family); i++ {
-		family = append(family, children[family[i].PID]...)
-		delete(children, family[i].PID)
+	descendants := children[os.Getpid()]
+	for i := 0; i < len(descendants); i++ {
+		descendants = append(descendants, children[descendants[i].PID]...)
+		delete(children, descendants[i].PID)
 	}
-	return family
+	return descendants
 }
 
-// ownsNamespace says that this process made the PID namespace that it leads. Being PID 1 does not: a container's may be joined.
-var ownsNamespace bool
+// ownsPIDNamespace says that this process made the PID namespace that it leads. Being PID 1 is not proof of that:
+// in a container, processes outside the sandbox may have joined the namespace.
+var ownsPIDNamespace bool
 
-// OwnNamespace lets SignalAll signal the whole PID namespace, which the caller has made for its sandbox.
-func OwnNamespace() { ownsNamespace = os.Getpid() == 1 }
+// ClaimPIDNamespace lets SignalAll signal the whole PID namespace, which the caller has made for its sandbox.
+func ClaimPIDNamespace() { ownsPIDNamespace = os.Getpid() == 1 }
 
 // SignalAll signals every process that descends from this one, and reports whether there was any.
 func SignalAll(signals ...unix.Signal) (found bool) {
-	targets := []Relative{{PID: -1}}
-	if !ownsNamespace {
+	targets := []ProcStat{{PID: -1}}
+	if !ownsPIDNamespace {
 		targets = Descendants()
 	}
 	for _, signal := range signals {
@@ -86,12 +91,13 @@ func SignalAll(signals ...unix.Signal) (found bool) {
 	return found
 }
 
-// KillStrays kills the commands that a dead keeper left to this process, and no other child of it.
+// KillStrays kills the commands that this process inherited from a dead keeper. It spares descendants without
+// the sandbox's mark.
 func KillStrays() {
-	const rounds = 3 // one that forks may outlive a round
+	const rounds = 3 // a process that forks may outlive a round
 	for range rounds {
 		for _, r := range Descendants() {
-			if branded, _ := mark.On(r.PID); branded {
+			if marked, _ := mark.On(r.PID); marked {
 				_ = unix.Kill(r.PID, unix.SIGKILL)
 			}
 		}

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Become is Execute for a process that is behind the walls already: it is
-// replaced by the program or, if monitor is set, by escrow under that name.
-func Become(argv []string, monitor string) error {
+// ExecInPlace is Execute for a process that is already confined. It replaces the process with the program or, if
+// monitor is set, with escrow under that name.
+func ExecInPlace(argv []string, monitor string) error {
 	env := os.Environ()
 	program, err := lookPath(argv[0], env)
 	if err != nil {
@@ -30,7 +30,7 @@ func Become(argv []string, monitor string) error {
 	return err
 }
 
-// OpenTerminal returns the master of a new pseudo-terminal of the host's.
+// OpenTerminal returns the master of a new pseudo-terminal in the host's /dev.
 func OpenTerminal() (*os.File, error) {
 	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {

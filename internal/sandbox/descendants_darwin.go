@@ -11,7 +11,8 @@ import (
 	"github.com/escrow/escrow/internal/sbpl"
 )
 
-const stackFault = unix.SIGEMT
+// platformFaultSignal is the signal that crashes a Go program on this system only. SwallowSignals lists the common ones.
+const platformFaultSignal = unix.SIGEMT
 
 // Trapping is empty: only Linux traps calls.
 type Trapping struct{}
@@ -19,7 +20,7 @@ type Trapping struct{}
 // AdoptOrphans does nothing: macOS has no subreapers. A sandbox's processes are known by their profile instead.
 func AdoptOrphans() error { return nil }
 
-// KillStrays leaves them to the session's next keeper: see AdoptOrphans.
+// KillStrays does nothing: macOS has no subreapers, so the session's next keeper kills what a dead keeper left.
 func KillStrays() {}
 
 var ownTag string
@@ -27,13 +28,14 @@ var ownTag string
 // OwnTag lets SignalAll signal the processes whose profile has this tag.
 func OwnTag(tag string) { ownTag = tag }
 
-// Tagged reports whether a process runs under a profile with this tag. A
-// process with no profile is granted both marks, and one with another neither.
-func Tagged(pid int, tag string) bool {
+// HasTag reports whether a process runs under a profile with this tag. Such a profile allows the lookup of one
+// Mach name and refuses another. A process with no profile may look up both names, and one with another profile
+// neither.
+func HasTag(pid int, tag string) bool {
 	granted, refused := sbpl.Marks(tag)
 	mayFirst, firstErr := check.Query{Operation: "mach-lookup", Filter: check.GlobalName, Value: granted}.Allowed(pid)
 	maySecond, secondErr := check.Query{Operation: "mach-lookup", Filter: check.GlobalName, Value: refused}.Allowed(pid)
-	// A process that has gone is refused everything, so the first is asked again.
+	// A process that has gone is refused everything, so the first name is checked again.
 	stillMay, _ := check.Query{Operation: "mach-lookup", Filter: check.GlobalName, Value: granted}.Allowed(pid)
 	return errors.Join(firstErr, secondErr) == nil && mayFirst && !maySecond && stillMay
 }
@@ -44,7 +46,7 @@ func SignalAll(signals ...unix.Signal) (found bool) {
 	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.uid", os.Geteuid())
 	for i := range processes {
 		pid := int(processes[i].Proc.P_pid)
-		if ownTag == "" || pid <= 1 || processes[i].Proc.P_stat == zombie || !Tagged(pid, ownTag) {
+		if ownTag == "" || pid <= 1 || processes[i].Proc.P_stat == zombie || !HasTag(pid, ownTag) {
 			continue
 		}
 		for _, signal := range signals {
@@ -54,8 +56,8 @@ func SignalAll(signals ...unix.Signal) (found bool) {
 	return found
 }
 
-// Describe says what the system knows of a process; all is zero if it is gone.
-func Describe(pid int) Process {
+// DescribeProcess returns what the system knows of a process, or the zero Process if it is gone.
+func DescribeProcess(pid int) Process {
 	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
 	if err != nil {
 		return Process{}
@@ -94,7 +96,8 @@ func (*Reaper) Adopt(start func() (int, error)) (pid int, status <-chan Exit, er
 func (*Reaper) EndAll() {
 	const pause, graceRounds, rounds = 20 * time.Millisecond, 25, 75
 	for round, signal := 0, unix.SIGTERM; round < rounds && SignalAll(signal, unix.SIGCONT); round++ {
-		if signal = 0; round >= graceRounds {
+		signal = 0 // during the grace period, only check whether any process is left
+		if round >= graceRounds {
 			signal = unix.SIGKILL
 		}
 		time.Sleep(pause)

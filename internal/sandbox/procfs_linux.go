@@ -13,11 +13,11 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// Processes looks at a sandbox's processes through handles on its root and its /proc.
-type Processes struct{ Root, Proc int }
+// ProcFS inspects a sandbox's processes through descriptors of its root directory and its /proc.
+type ProcFS struct{ Root, Proc int }
 
-// Process describes the process of a thread in the sandbox; all is zero if it is gone.
-func (s Processes) Process(thread int) (p Process) {
+// Process describes the process that a thread belongs to, or returns the zero Process if the thread is gone.
+func (s ProcFS) Process(thread int) (p Process) {
 	fd, err := unix.Openat(s.Proc, strconv.Itoa(thread)+"/status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return p
@@ -39,8 +39,9 @@ func (s Processes) Process(thread int) (p Process) {
 }
 
 // Started returns a time at or just before a process's start, or 0 if it is gone.
-func (s Processes) Started(pid int) int64 {
-	const startField, tick = 19, 10 * time.Millisecond // counted from the state; USER_HZ is always 100
+func (s ProcFS) Started(pid int) int64 {
+	const startField = 19              // starttime, counted from the state field
+	const tick = 10 * time.Millisecond // USER_HZ is always 100
 	fd, err := unix.Openat(s.Proc, strconv.Itoa(pid)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0
@@ -59,17 +60,17 @@ func (s Processes) Started(pid int) int64 {
 	return time.Now().UnixNano() - uptime.Nano() + ticks*int64(tick)
 }
 
-// Resolve follows a path argument as the calling thread would. The sandbox can
-// change what it leads to at any moment, so nothing may be enforced by it.
-func (s Processes) Resolve(thread int, arg seccomp.Path) (Place, bool) {
-	path, ok := s.absolute(thread, arg)
+// Resolve follows a path argument as the thread that passed it would. The sandbox can change where the path
+// leads at any moment, so no security decision may depend on the result.
+func (s ProcFS) Resolve(thread int, arg seccomp.Path) (Place, bool) {
+	path, ok := s.absolutePath(thread, arg)
 	if !ok {
 		return Place{}, false
 	}
 	dir, name := tree.Split(path)
 	if !arg.NoFollow || name == "." || name == ".." {
-		if fd, err := s.follow(path); err == nil {
-			path, ok = Readlink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
+		if fd, err := s.openInRoot(path); err == nil {
+			path, ok = ReadProcLink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
 			_ = unix.Close(fd)
 			if !ok {
 				return Place{}, false
@@ -77,14 +78,14 @@ func (s Processes) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 			dir, name = tree.Split(path)
 		}
 	}
-	parent, err := s.follow(dir)
+	parent, err := s.openInRoot(dir)
 	if err != nil {
 		return Place{}, false
 	}
 	defer unix.Close(parent)
+	dir, ok = ReadProcLink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(parent))
 	var st unix.Statx_t
-	if dir, ok = Readlink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(parent)); !ok ||
-		unix.Statx(parent, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &st) != nil {
+	if !ok || unix.Statx(parent, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &st) != nil {
 		return Place{}, false
 	}
 	stat, _ := tree.StatAt(parent, name)
@@ -92,7 +93,8 @@ func (s Processes) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 	return Place{path, path, stat.Type, st.Mnt_id}, true
 }
 
-func (s Processes) absolute(thread int, arg seccomp.Path) (string, bool) {
+// absolutePath makes a path argument absolute, using the thread's working directory or descriptor.
+func (s ProcFS) absolutePath(thread int, arg seccomp.Path) (string, bool) {
 	name, start := arg.Name, "cwd"
 	if arg.DirFD != unix.AT_FDCWD {
 		start = "fd/" + strconv.Itoa(arg.DirFD)
@@ -103,18 +105,19 @@ func (s Processes) absolute(thread int, arg seccomp.Path) (string, bool) {
 	} else if strings.HasPrefix(name, "/") {
 		return "/" + strings.Trim(name, "/"), true
 	}
-	dir, ok := Readlink(s.Proc, strconv.Itoa(thread)+"/"+start)
+	dir, ok := ReadProcLink(s.Proc, strconv.Itoa(thread)+"/"+start)
 	return "/" + strings.Trim(dir+"/"+name, "/"), ok
 }
 
-func (s Processes) follow(path string) (int, error) {
+// openInRoot opens a path with O_PATH, resolving symbolic links within the sandbox's root.
+func (s ProcFS) openInRoot(path string) (int, error) {
 	return unix.Openat2(s.Root, path, &unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
 	})
 }
 
-// Readlink reads a link of /proc, and reports whether it names a path.
-func Readlink(dir int, name string) (string, bool) {
+// ReadProcLink reads a link in /proc, and reports whether its target is a path, unlike "pipe:[1]".
+func ReadProcLink(dir int, name string) (string, bool) {
 	var buffer [unix.PathMax]byte
 	n, err := unix.Readlinkat(dir, name, buffer[:])
 	return string(buffer[:max(n, 0)]), err == nil && buffer[0] == '/'
