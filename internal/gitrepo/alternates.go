@@ -26,7 +26,7 @@ func (r *Repo) Borrowed() (dirs []string) {
 	})
 }
 
-// submoduleDirs lists the git directories of a checkout's submodules, and of theirs.
+// submoduleDirs lists the git directories of a checkout's submodules, including nested ones.
 func submoduleDirs(gitDir string) (dirs []string) {
 	// A submodule's name may have slashes in it, so its git directory is known by its HEAD.
 	_ = filepath.WalkDir(filepath.Join(gitDir, "modules"), func(dir string, entry fs.DirEntry, _ error) error {
@@ -39,7 +39,7 @@ func submoduleDirs(gitDir string) (dirs []string) {
 	return dirs
 }
 
-// AbsoluteAlternates gives the list at path with each relative directory in it made absolute.
+// AbsoluteAlternates returns the contents of the alternates file at path, with each relative directory made absolute.
 func AbsoluteAlternates(path string, list []byte) []byte {
 	absolute := []byte{}
 	for line := range strings.Lines(string(list)) {

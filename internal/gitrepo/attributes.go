@@ -10,9 +10,10 @@ import (
 	"github.com/git-pkgs/gitignore"
 )
 
-// filtered returns the test of whether the repository's attributes may have git convert a file, by its
-// path in the work tree, in a way that only git can repeat. It may say so of more files than git would.
-func (r *Repo) filtered() func(relPath string) bool {
+// needsGitFilter returns a test of whether .gitattributes may make git convert a file in a way that only git can
+// repeat, such as with a filter. The test takes a path in the work tree, and may match more files than git
+// would.
+func (r *Repo) needsGitFilter() func(relPath string) bool {
 	patterns, loaded := gitignore.New(""), map[string]bool{}
 	converts := func(attribute string) bool {
 		return attribute == "ident" || strings.HasPrefix(attribute, "filter=") || strings.HasPrefix(attribute, "working-tree-encoding=")
@@ -22,7 +23,7 @@ func (r *Repo) filtered() func(relPath string) bool {
 			return
 		}
 		loaded[file] = true
-		data, _ := readFile(file, maxConfig, syscall.O_NOFOLLOW) // git passes over one that it cannot read
+		data, _ := readFile(file, maxConfig, syscall.O_NOFOLLOW) // git skips a file that it cannot read
 		for line := range strings.Lines(string(data)) {
 			if fields := strings.Fields(line); len(fields) > 1 && slices.ContainsFunc(fields[1:], converts) {
 				patterns.AddPatterns([]byte(fields[0]), dir)

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Checkouts gives the branch of each of the repository's work trees that is on one, by its git directory.
+// Checkouts maps the git directory of each work tree to its checked-out branch. It leaves out a work tree with a
+// detached HEAD.
 func (r *Repo) Checkouts() map[string]string {
 	dirs := []string{r.CommonDir}
 	entries, _ := os.ReadDir(filepath.Join(r.CommonDir, "worktrees"))
@@ -16,7 +17,7 @@ func (r *Repo) Checkouts() map[string]string {
 	if config, _ := readFile(filepath.Join(r.CommonDir, "config"), maxConfig, 0); ConfigValue(config, "core.bare") == "true" {
 		dirs = dirs[1:]
 	}
-	layout, _ := r.Layout() // a commit stops at one that is unknown
+	layout, _ := r.Layout() // escrow does not commit to a repository whose layout is unknown
 	branches := map[string]string{}
 	for _, dir := range dirs {
 		if branch := headTarget(dir, layout); branch != "" {
@@ -43,7 +44,7 @@ func headTarget(gitDir string, layout Layout) string {
 }
 
 // Unfinished names the operation that a git directory with these files is in the middle of, or is "".
-// A rebase comes first, as it uses the others.
+// A rebase is tested first, because it also makes the other operations' files.
 func Unfinished(exists func(rel string) bool) string {
 	for _, sign := range [][2]string{
 		{"rebase-merge/head-name", "rebase"}, {"rebase-apply/applying", "git am"}, {"rebase-apply/next", "rebase"},

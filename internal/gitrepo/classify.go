@@ -20,8 +20,8 @@ const (
 	Ref             // HEAD or a loose ref; see RefName
 	PackedRefs      // see ParsePackedRefs
 	TableList       // names the tables that hold the refs in the reftable format
-	Table           // one of those
-	Cache           // what git derives from other files, and does without
+	Table           // a table that the TableList names
+	Cache           // derived from other files; git works without it
 	Reflog          // only ever appended to, short of git gc
 	Transient       // locks and bookkeeping that are harmless to lose
 	Config          // see ConfigRisk
@@ -53,7 +53,7 @@ func Split(path string) (gitDir, rel string, ok bool) {
 		}
 		end++
 	}
-	return splitAtOther(path)
+	return splitAtRecognized(path)
 }
 
 // Classify gives the role of a regular file at rel in a git directory, or in
@@ -89,7 +89,7 @@ func classify(rel string) (part Part, inner string) {
 		return classifyOwn(rel), rel
 	}
 	// A submodule's name may hold slashes, so its directory could end at any
-	// of them. A dangerous reading wins, else the first that means anything.
+	// of them. Each is tried: a dangerous part wins, else the first that is not Other.
 	for {
 		var more bool
 		if _, rest, more = strings.Cut(rest, "/"); !more {
@@ -101,8 +101,9 @@ func classify(rel string) (part Part, inner string) {
 	}
 }
 
+// classifyOwn classifies a path relative to the git directory that directly holds it.
 func classifyOwn(rel string) Part {
-	if part := classifyObeyed(foldCase(rel)); part != Other {
+	if part := classifyDangerous(foldCase(rel)); part != Other {
 		return part
 	}
 	if strings.HasSuffix(rel, ".lock") {
@@ -146,7 +147,8 @@ func classifyOwn(rel string) Part {
 // foldCase goes through upper case so that the long s and the like fold too.
 func foldCase(s string) string { return strings.ToLower(strings.ToUpper(s)) }
 
-func classifyObeyed(rel string) Part {
+// classifyDangerous recognizes the parts that can make git run something. rel is in folded case.
+func classifyDangerous(rel string) Part {
 	switch rel {
 	case "config", "config.worktree":
 		return Config
@@ -203,7 +205,7 @@ func Risk(rel string, mode fs.FileMode, contents func() (before, after []byte)) 
 }
 
 // isSubmoduleTree reports whether a submodule's relative core.worktree stays
-// inside the superproject. Empty, it is being removed.
+// inside the superproject. An empty value, which removes the setting, passes.
 func isSubmoduleTree(configRel, tree string) bool {
 	if !strings.HasPrefix(configRel, "modules/") {
 		return false

@@ -12,7 +12,7 @@ import (
 func (r *Repo) Scripts(home string) []string {
 	var scripts []string
 	for _, s := range r.loadConfig(home, true).settings {
-		// Without a slash, most words are a program on PATH or an argument. Any of a hook's may be its script.
+		// Without a slash, most words are a program on PATH or an argument. Any word of a hook's command may be its script.
 		mayBeFile := func(word string) bool { return strings.ContainsAny(word, "/.") }
 		switch keyShape(s.key) {
 		case "hook.*.command":
@@ -58,8 +58,8 @@ func filesInCommand(command, home, dir string, mayBeFile func(word string) bool)
 	return paths
 }
 
-// shellWords splits a command as a shell would. A quoted word may be the command of another
-// shell, so down to depth its own words follow it.
+// shellWords splits a command as a shell would. A quoted word may be the command of another shell, so it is
+// split too, up to depth levels, and its words follow it in the result.
 func shellWords(command string, depth int) (words []string) {
 	const separators = " \t\n;&|<>()`"
 	var word []byte

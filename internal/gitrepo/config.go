@@ -57,7 +57,8 @@ func parseConfig(data []byte) ([]setting, error) {
 			var s setting
 			s, ok = in.setting(c)
 			s.key = section + s.key
-			settings, keyBudget = append(settings, s), keyBudget-len(s.key)-32
+			settings = append(settings, s)
+			keyBudget -= len(s.key) + 32
 		default:
 			ok = false
 		}

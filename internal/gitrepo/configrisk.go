@@ -35,7 +35,7 @@ func ConfigRisk(before, after []byte) string {
 	if isBare(now) && !isBare(old) {
 		return configReason("changes", "core.bare")
 	}
-	if key := redirection(old, now, nil); key != "" {
+	if key := redirectedKey(old, now, nil); key != "" {
 		return configReason("changes", key)
 	}
 	return ""
@@ -92,7 +92,7 @@ func harmless(s setting) bool {
 	case "remote.*.fetch":
 		return harmlessRefspec(subsection(s.key), s.value)
 	case "remote.*.url":
-		// A remote that is named like a URL or a path would stand in for that place.
+		// A remote that is named like a URL or a path would be used instead of that place.
 		name := subsection(s.key)
 		return harmlessURL(s.value) && !strings.Contains(name, ":") && strings.IndexAny(name, "./~") != 0
 	case "submodule.*.url", "branch.*.remote":
@@ -123,6 +123,7 @@ func harmlessURL(url string) bool {
 			return false
 		}
 	}
-	return !strings.ContainsFunc(url, unicode.IsControl) && !strings.HasPrefix(authority, "-") &&
-		!strings.Contains(authority, "@-") && !strings.Contains(authority, "[-") && !strings.Contains(authority, ":-")
+	likeOption := strings.HasPrefix(authority, "-") ||
+		strings.Contains(authority, "@-") || strings.Contains(authority, "[-") || strings.Contains(authority, ":-")
+	return !likeOption && !strings.ContainsFunc(url, unicode.IsControl)
 }

@@ -14,8 +14,7 @@ const maxPhrases = 4
 func (e Edit) Describe(changed []string) string {
 	before, moved := e.Started, e.movedRefs()
 	phrases := slices.Concat(e.describeUnfinished(), e.describeBranches(moved), e.describeHead(changed), e.describeOtherRefs(moved))
-	isNew := before.Head == "" && before.Commit == "" && before.Reftable == "" && (e.Staged.Head != "" || e.Staged.Commit != "")
-	if isNew {
+	if before.isEmpty() && e.Staged.hasHead() {
 		phrases = slices.Insert(phrases, 0, "new repository")
 	} else {
 		phrases = append(phrases, describeFiles(changed, before, len(phrases) == 0)...)
@@ -70,7 +69,7 @@ func (e Edit) describeBranches(moved []string) []string {
 			phrase = e.describeMove(name, old, tip)
 		default:
 			phrase = "new branch " + name
-			if gained := e.Objects.only([]string{tip}, idsOf(e.Started.tips()), shortWalk); len(gained.commits) > 0 && !gained.partial {
+			if gained := e.Objects.revList([]string{tip}, idsOf(e.Started.tips()), shortWalk); len(gained.commits) > 0 && !gained.partial {
 				phrase += " with " + gained.count("new commit")
 			}
 		}
@@ -85,13 +84,13 @@ func (e Edit) describeBranches(moved []string) []string {
 
 func (e Edit) describeMove(name, old, tip string) string {
 	if old == "" {
-		return e.Objects.only([]string{tip}, nil, shortWalk).count("new commit") + " on " + name
+		return e.Objects.revList([]string{tip}, nil, shortWalk).count("new commit") + " on " + name
 	}
-	gained := e.Objects.only([]string{tip}, []string{old}, shortWalk)
-	if gained.follows(old) {
+	gained := e.Objects.revList([]string{tip}, []string{old}, shortWalk)
+	if gained.hasParent(old) {
 		return gained.count("new commit") + " on " + name
 	}
-	switch left := e.Objects.only([]string{old}, []string{tip}, shortWalk); {
+	switch left := e.Objects.revList([]string{old}, []string{tip}, shortWalk); {
 	case gained.has(func(c *commit) bool { return c.tree == "" }) || len(left.commits) == 0 || left.partial || gained.partial:
 		return name + " moved"
 	case len(gained.commits) == 0:
@@ -103,8 +102,8 @@ func (e Edit) describeMove(name, old, tip string) string {
 
 func (e Edit) describeHead(changed []string) []string {
 	switch {
-	case e.Started.Head == "" && e.Started.Commit == "":
-	case e.Staged.Head == "" && e.Staged.Commit == "":
+	case !e.Started.hasHead():
+	case !e.Staged.hasHead():
 		if slices.Contains(changed, e.Started.GitPrefix+"HEAD") || slices.Contains(changed, e.Started.GitPrefix+TableListFile) {
 			return []string{"HEAD deleted or damaged"}
 		}
@@ -137,7 +136,8 @@ func (e Edit) describeOtherRefs(moved []string) []string {
 	return phrases
 }
 
-// describeFiles leaves out what goes with any commit, unless that is all there is.
+// describeFiles describes the changes to files other than the repository's refs. It mentions those that come
+// with any commit, such as the index, only if alone says that there is nothing else to tell.
 func describeFiles(changed []string, before State, alone bool) []string {
 	var phrases []string
 	add := func(phrase string) {

@@ -4,7 +4,7 @@ package gitrepo
 // such as "switched from main to fix" or "pulled main". It is "" if they did
 // nothing, or only committed and amended on the same branch.
 func (r *Repo) Drift(since State) string {
-	if since.Head == "" && since.Commit == "" && since.Reftable == "" {
+	if since.isEmpty() {
 		return "" // there was no repository to drift from
 	}
 	now, err := r.State()
@@ -20,9 +20,9 @@ func (r *Repo) Drift(since State) string {
 	case now.Commit == since.Commit:
 		return ""
 	}
-	verb := movedBy(r.reflog(now, now.Head), since.Commit, now.Commit)
+	verb, drifted := driftVerb(r.reflog(now, now.Head), since.Commit, now.Commit)
 	switch {
-	case verb == "":
+	case !drifted:
 		return ""
 	case now.Head == "":
 		return verb + " the detached HEAD"
@@ -30,21 +30,21 @@ func (r *Repo) Drift(since State) string {
 	return verb + " " + checkedOut(now.Head, now.Commit)
 }
 
-// movedBy follows a reflog back from one commit to another, and returns the
-// verb for the earliest move between them that was no plain commit. It goes by
-// object IDs, not offsets, because git gc shortens reflogs.
-func movedBy(reflog []byte, from, to string) string {
-	verb := ""
-	for m := range movesOf(reflog) {
+// driftVerb follows a reflog back from one commit to another, and returns the verb for the earliest move between
+// them that was not a plain commit. drifted is false if there was no such move. It goes by object IDs, not
+// offsets, because git gc shortens reflogs.
+func driftVerb(reflog []byte, from, to string) (verb string, drifted bool) {
+	for m := range reflogEntries(reflog) {
 		if m.to != to {
 			break
 		}
-		if m.verb() != "" && m.from != to {
-			verb = m.verb()
+		if !m.isPlainCommit() && m.from != to {
+			verb, drifted = m.verb(), true
 		}
-		if to = m.from; to == from {
-			return verb
+		to = m.from
+		if to == from {
+			return verb, drifted
 		}
 	}
-	return "moved"
+	return "moved", true
 }

@@ -23,7 +23,7 @@ func (r *Repo) HookDirs(home string) []string {
 	dirs := []string{filepath.Join(r.CommonDir, "hooks")}
 	for _, s := range r.loadConfig(home, true).settings {
 		if s.key == "core.hookspath" && s.value != "" {
-			dirs = append(dirs, readings(s.value, home, r.WorkTree)...)
+			dirs = append(dirs, possiblePaths(s.value, home, r.WorkTree)...)
 		}
 	}
 	// A hook is often a link to a script in the work tree.
@@ -81,11 +81,12 @@ func userConfigDir(home string) string {
 	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "git")
 }
 
-// optionalPath before a path tells git to pass over the setting while nothing is there.
+// optionalPath before a path tells git to ignore the setting while the path does not exist.
 const optionalPath = ":(optional)"
 
-// readings gives what a path in a setting may name. Older gits take optionalPath for a part of the name.
-func readings(path, home, dir string) []string {
+// possiblePaths returns the files that a path in a setting may name. Older versions of git take optionalPath for a
+// part of the name.
+func possiblePaths(path, home, dir string) []string {
 	if strings.HasPrefix(path, optionalPath) {
 		return []string{expandPath(path, home, dir), filepath.Join(dir, path)}
 	}
@@ -115,12 +116,12 @@ func (r *Repo) loadConfig(home string, anyCondition bool) *hostConfig {
 	return r.loadInto(&hostConfig{home: home, gitDir: r.GitDir, anyCondition: anyCondition})
 }
 
-// configWith gives the settings under any condition, if one of the repository's files had other contents.
+// configWith returns the settings as they would be if file had these contents. It follows every conditional include.
 func (r *Repo) configWith(home, file string, contents []byte) []setting {
 	return r.loadInto(&hostConfig{home: home, gitDir: r.GitDir, anyCondition: true, replaced: map[string][]byte{file: contents}}).settings
 }
 
-// loadInto reads the files that git would, weakest first.
+// loadInto reads the files that git would, lowest precedence first.
 func (r *Repo) loadInto(config *hostConfig) *hostConfig {
 	files := []string{cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig")}
 	if global := os.Getenv("GIT_CONFIG_GLOBAL"); global != "" {
@@ -146,7 +147,7 @@ func (c *hostConfig) load(file string, depth int) {
 		if !c.includes(s.key, dir) {
 			c.settings = append(c.settings, s)
 		} else if depth < maxIncludeDepth && len(c.included) < maxIncludes {
-			for _, target := range readings(s.value, c.home, dir) {
+			for _, target := range possiblePaths(s.value, c.home, dir) {
 				c.included = append(c.included, target)
 				c.load(target, depth+1)
 			}

@@ -57,12 +57,12 @@ func sameEntry(a, b entry) bool {
 }
 
 type index struct {
-	version     uint32
-	hashSize    int
-	entries     []entry // by name, then stage
-	resolveUndo []byte
-	cacheTree   []byte // spares git from hashing directories again; good only for these very entries
-	link        []byte // set in a split index, whose entries are only a part
+	version        uint32
+	hashSize       int
+	entries        []entry // by name, then stage
+	resolveUndo    []byte
+	cacheTree      []byte // spares git from hashing directories again; good only for these very entries
+	splitExtension []byte // the "link" extension of a split index, whose other entries are in a shared file
 }
 
 func newHash(size int) hash.Hash {
@@ -101,7 +101,7 @@ func parseCheckedIndex(data []byte) (index, error) {
 	if err != nil {
 		return index{}, err
 	}
-	if ix.link != nil {
+	if ix.splitExtension != nil {
 		return index{}, errors.New("the git index is split")
 	}
 	body, sum := data[:len(data)-ix.hashSize], data[len(data)-ix.hashSize:]
@@ -149,15 +149,18 @@ func parseIndexWith(data []byte, hashSize int) (index, error) {
 	for range count {
 		e, size := ix.parseEntry(rest, previous.name)
 		nameBudget -= len(e.name)
-		if size == 0 || nameBudget < 0 || len(previous.name) > 0 && compareEntries(previous, e) >= 0 {
+		outOfOrder := len(previous.name) > 0 && compareEntries(previous, e) >= 0
+		if size == 0 || nameBudget < 0 || outOfOrder {
 			return index{}, errIndexDamaged
 		}
-		ix.entries, rest, previous = append(ix.entries, e), rest[size:], e
+		ix.entries = append(ix.entries, e)
+		rest = rest[size:]
+		previous = e
 	}
 	if err := ix.parseExtensions(rest); err != nil {
 		return index{}, err
 	}
-	if ix.link == nil && count > 0 && len(ix.entries[0].name) == 0 {
+	if ix.splitExtension == nil && count > 0 && len(ix.entries[0].name) == 0 {
 		return index{}, errIndexDamaged
 	}
 	return ix, nil
@@ -229,7 +232,7 @@ func (ix *index) parseExtensions(data []byte) error {
 		case "REUC":
 			ix.resolveUndo = data[:size]
 		case "link":
-			ix.link = data[:size]
+			ix.splitExtension = data[:size]
 		case "sdir": // the entries say so too
 		default:
 			if optional := name[0] >= 'A' && name[0] <= 'Z'; !optional {
@@ -247,10 +250,11 @@ func (ix *index) from(name []byte) []entry {
 	return ix.entries[at:]
 }
 
-// named returns the entries of one path: one, or one per stage of a conflict.
-func (ix *index) named(name []byte) []entry { return leading(ix.from(name), name) }
+// entriesNamed returns the entries of one path: one, or one per stage of a conflict.
+func (ix *index) entriesNamed(name []byte) []entry { return leadingEntries(ix.from(name), name) }
 
-func leading(entries []entry, name []byte) []entry {
+// leadingEntries returns the entries at the start of the slice that have this name.
+func leadingEntries(entries []entry, name []byte) []entry {
 	n := 0
 	for n < len(entries) && bytes.Equal(entries[n].name, name) {
 		n++
@@ -258,8 +262,8 @@ func leading(entries []entry, name []byte) []entry {
 	return entries[:n]
 }
 
-// below returns the entries from the first one inside dir, or nil.
-func (ix *index) below(dir []byte) []entry {
+// entriesBelow returns the entries from the first one inside dir to the end of the index, or nil if none is inside.
+func (ix *index) entriesBelow(dir []byte) []entry {
 	prefix := slices.Concat(dir, []byte("/"))
 	if rest := ix.from(prefix); len(rest) > 0 && bytes.HasPrefix(rest[0].name, prefix) {
 		return rest

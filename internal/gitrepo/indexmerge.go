@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 )
 
@@ -16,7 +17,7 @@ func MergeIndex(base, host, staged []byte) ([]byte, bool) {
 	if len(base) > 0 {
 		old, baseErr = parseCheckedIndex(base)
 	}
-	if baseErr != nil || hostErr != nil || stagedErr != nil || ours.hashSize != old.hashSize || theirs.hashSize != old.hashSize {
+	if errors.Join(baseErr, hostErr, stagedErr) != nil || ours.hashSize != old.hashSize || theirs.hashSize != old.hashSize {
 		return nil, false
 	}
 	entries, ok := mergeEntries(old.entries, ours.entries, theirs.entries)
@@ -32,7 +33,7 @@ func MergeIndex(base, host, staged []byte) ([]byte, bool) {
 
 func mergeEntries(base, host, staged []entry) ([]entry, bool) {
 	// Git distrusts the stat data of entries as new as the index file. Writing
-	// a newer file would end that, so the newest entries lose theirs.
+	// a newer file would end that, so the newest entries lose their stat data.
 	var newest uint32
 	for _, e := range host {
 		newest = max(newest, e.mtime())
@@ -40,7 +41,7 @@ func mergeEntries(base, host, staged []entry) ([]entry, bool) {
 	merged := make([]entry, 0, len(host))
 	for len(base)+len(host)+len(staged) > 0 {
 		name := firstName(base, host, staged)
-		old, ours, theirs := leading(base, name), leading(host, name), leading(staged, name)
+		old, ours, theirs := leadingEntries(base, name), leadingEntries(host, name), leadingEntries(staged, name)
 		base, host, staged = base[len(old):], host[len(ours):], staged[len(theirs):]
 		switch {
 		case slices.EqualFunc(old, theirs, sameEntry), slices.EqualFunc(ours, theirs, sameEntry):
@@ -87,7 +88,7 @@ func (ix *index) hasFileAsDirectory() bool {
 			continue
 		}
 		dir := bytes.TrimSuffix(e.name, []byte("/"))
-		for _, inner := range ix.below(dir) {
+		for _, inner := range ix.entriesBelow(dir) {
 			if rest, ok := bytes.CutPrefix(inner.name, dir); !ok || !bytes.HasPrefix(rest, []byte("/")) {
 				break
 			}

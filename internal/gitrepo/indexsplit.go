@@ -20,9 +20,9 @@ func IsSharedIndex(path string) bool {
 // JoinIndex turns a split index, which was read at path, into one that needs no other file.
 // It looks for the shared file on the host, and then with elsewhere, which may be nil.
 // Anything else comes back as it is, as does an index whose shared file is lost.
-func JoinIndex(path string, data []byte, elsewhere func(path string) ([]byte, error)) []byte {
+func JoinIndex(path string, data []byte, readFallback func(path string) ([]byte, error)) []byte {
 	ix, isSplit := parseSplit(data)
-	if !isSplit || ix.join(filepath.Dir(path), elsewhere) != nil {
+	if !isSplit || ix.join(filepath.Dir(path), readFallback) != nil {
 		return data
 	}
 	return ix.encode()
@@ -39,17 +39,17 @@ func parseSplit(data []byte) (ix index, isSplit bool) {
 		return index{}, false
 	}
 	ix, err := parseIndex(data)
-	return ix, err == nil && ix.link != nil
+	return ix, err == nil && ix.splitExtension != nil
 }
 
 // readIndex reads the host's index.
 func (r *Repo) readIndex() (index, error) {
-	data, err := readFile(filepath.Join(r.GitDir, "index"), maxTable, 0)
+	data, err := readFile(filepath.Join(r.GitDir, "index"), maxIndexOrRefs, 0)
 	if err != nil {
 		return index{}, err
 	}
 	ix, err := parseIndex(data)
-	if err == nil && ix.link != nil {
+	if err == nil && ix.splitExtension != nil {
 		err = ix.join(r.GitDir, nil)
 	}
 	if err != nil {
@@ -59,18 +59,19 @@ func (r *Repo) readIndex() (index, error) {
 }
 
 // join gives a split index all of its entries.
-func (ix *index) join(gitDir string, elsewhere func(path string) ([]byte, error)) error {
-	if len(ix.link) < ix.hashSize {
+func (ix *index) join(gitDir string, readFallback func(path string) ([]byte, error)) error {
+	if len(ix.splitExtension) < ix.hashSize {
 		return errIndexDamaged
 	}
-	id, bitmaps := ix.link[:ix.hashSize], ix.link[ix.hashSize:]
-	if ix.link = nil; allZero(id) {
+	id, bitmaps := ix.splitExtension[:ix.hashSize], ix.splitExtension[ix.hashSize:]
+	ix.splitExtension = nil
+	if allZero(id) {
 		return nil
 	}
 	path := filepath.Join(gitDir, sharedIndexPrefix+hex.EncodeToString(id))
-	data, err := readFile(path, maxTable, syscall.O_NOFOLLOW)
-	if err != nil && elsewhere != nil {
-		data, err = elsewhere(path)
+	data, err := readFile(path, maxIndexOrRefs, syscall.O_NOFOLLOW)
+	if err != nil && readFallback != nil {
+		data, err = readFallback(path)
 	}
 	if err != nil {
 		return err

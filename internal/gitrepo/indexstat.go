@@ -17,26 +17,27 @@ import (
 // Git takes a file for unchanged, without reading it, if its inode, size and times are as the index
 // says. It makes an exception for a "racy" entry, whose file is no older than the index itself.
 
-// unverified is the device of an entry that is right only while it is racy. Git does not compare devices.
-const unverified = 1<<32 - 1
+// unverifiedDevice is the device number that marks an entry whose stat data can be trusted only while the entry is
+// racy. The mark does not disturb git, which does not compare devices.
+const unverifiedDevice = 1<<32 - 1
 
 func (e entry) isUnverified() bool {
-	return binary.BigEndian.Uint32(e.stat[deviceOffset:]) == unverified
+	return binary.BigEndian.Uint32(e.stat[deviceOffset:]) == unverifiedDevice
 }
 
-// AdoptIndex gives what the host may have in place of its index, which is empty if there is none
-// and was written at a time: another's entries. It takes none of the other's stat data or caches,
-// which describe other files and could be made to hide a change.
+// AdoptIndex returns an index for the host that has the entries of other. host is the host's present index, or
+// empty, and written is that file's modification time. Stat data comes only from host: the stat data and caches
+// of other describe other files, and could be forged to hide a change.
 func AdoptIndex(other, host []byte, written time.Time) ([]byte, error) {
 	ix, err := parseCheckedIndex(other)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrLayout, err)
 	}
-	hosts, _ := parseCheckedIndex(host) // one that is damaged has no stat data to give
+	hostIndex, _ := parseCheckedIndex(host) // a damaged index has no stat data to give
 	ix.cacheTree = nil
 	for i, e := range ix.entries {
 		ix.entries[i] = withoutStat(e)
-		for _, own := range hosts.named(e.name) {
+		for _, own := range hostIndex.entriesNamed(e.name) {
 			if sameEntry(e, own) && !own.isRacy(written) {
 				ix.entries[i] = own
 			}
@@ -64,30 +65,34 @@ func (r *Repo) RefreshIndex(host *tree.Tree, data []byte, written time.Time, sus
 		return nil, written
 	}
 	// Whatever is written while the files are read must be racy.
-	modified, refreshed := time.Unix(0, tree.Clock()), false
-	filtered := r.filtered()
+	modified := time.Unix(0, tree.Clock())
+	refreshed := false
+	needsGitFilter := r.needsGitFilter()
 	for i, e := range ix.entries {
 		path := tree.Join(r.WorkTree, string(e.name))
-		if e.flags != 0 || e.extended != 0 || e.mtime() != 0 && !e.isRacy(written) && !suspect(path) {
+		hasFlags := e.flags != 0 || e.extended != 0
+		hasReliableStat := e.mtime() != 0 && !e.isRacy(written)
+		if hasFlags || hasReliableStat && !suspect(path) {
 			continue
 		}
 		stat, match := compareFile(host, path, e)
 		// Only git can run a filter. A file that was written without its entry is simply modified.
-		if match == differs && stat != nil && (e.mtime() == 0 || !suspect(path)) && filtered(string(e.name)) {
+		if match == differs && stat != nil && (e.mtime() == 0 || !suspect(path)) && needsGitFilter(string(e.name)) {
 			match = sameOnceConverted
 		}
 		switch match {
 		case differs:
-			ix.entries[i] = withoutStat(e) // or a later time of the index could make it pass
+			ix.entries[i] = withoutStat(e) // or, once the index is newer, git could take the file for unchanged
 			continue
 		case sameOnceConverted:
 			// Whether git converts the file is for git to say, so the entry is made racy.
-			binary.BigEndian.PutUint32(stat[deviceOffset:], unverified)
+			binary.BigEndian.PutUint32(stat[deviceOffset:], unverifiedDevice)
 			if fileTime := time.Unix(int64(binary.BigEndian.Uint32(stat[mtimeOffset:])), 0); fileTime.Before(modified) {
 				modified = fileTime
 			}
 		}
-		ix.entries[i].stat, refreshed = stat, refreshed || !bytes.Equal(stat, e.stat)
+		ix.entries[i].stat = stat
+		refreshed = refreshed || !bytes.Equal(stat, e.stat)
 	}
 	if !refreshed {
 		return nil, written
@@ -118,7 +123,7 @@ func compareFile(host *tree.Tree, path string, e entry) ([]byte, fileMatch) {
 	if err != nil || unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
 		return nil, differs
 	}
-	// The mode stays the entry's, so git still notices another.
+	// The mode stays the entry's, so git still notices a change of mode.
 	mode := binary.BigEndian.Uint32(e.mode())
 	var encoded []byte
 	for _, field := range []uint32{
@@ -129,7 +134,7 @@ func compareFile(host *tree.Tree, path string, e entry) ([]byte, fileMatch) {
 	}
 	switch mode & unix.S_IFMT {
 	case unix.S_IFLNK:
-		if target, err := host.Readlink(path); err == nil && e.names(strings.NewReader(target), int64(len(target))) {
+		if target, err := host.Readlink(path); err == nil && e.isBlobOf(strings.NewReader(target), int64(len(target))) {
 			return encoded, same
 		}
 	case unix.S_IFREG:
@@ -142,33 +147,36 @@ func compareFile(host *tree.Tree, path string, e entry) ([]byte, fileMatch) {
 }
 
 func (e entry) compareContents(file *io.SectionReader) fileMatch {
-	if e.names(io.NewSectionReader(file, 0, file.Size()), file.Size()) {
+	if e.isBlobOf(io.NewSectionReader(file, 0, file.Size()), file.Size()) {
 		return same
-	} else if file.Size() > maxObject {
+	}
+	if file.Size() > maxObject {
 		return differs
 	}
 	data, _ := io.ReadAll(file) // a part of the file matches nothing
-	if data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")); e.names(bytes.NewReader(data), int64(len(data))) {
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	if e.isBlobOf(bytes.NewReader(data), int64(len(data))) {
 		return sameOnceConverted
 	}
 	return differs
 }
 
-// names reports whether the entry's object is a blob with these contents.
-func (e entry) names(contents io.Reader, size int64) bool {
+// isBlobOf reports whether the entry's object is a blob with these contents.
+func (e entry) isBlobOf(contents io.Reader, size int64) bool {
 	blob := newHash(len(e.id))
 	fmt.Fprintf(blob, "blob %d\x00", size)
 	_, err := io.Copy(blob, contents)
 	return err == nil && bytes.Equal(blob.Sum(nil), e.id)
 }
 
-// OpenByGitDir opens the checkout that a git directory is for, if that says where it is.
+// OpenByGitDir opens the checkout that a git directory belongs to. It fails if the git directory does not lead
+// to its work tree.
 func OpenByGitDir(gitDir string) (*Repo, error) {
 	workTree := filepath.Dir(gitDir)
 	config, _ := readFile(filepath.Join(gitDir, "config"), maxConfig, 0)
 	var err error
-	if link, linkErr := readLine(filepath.Join(gitDir, "gitdir")); linkErr == nil {
-		workTree, err = resolve(gitDir, filepath.Dir(link))
+	if dotGit, readErr := readLine(filepath.Join(gitDir, "gitdir")); readErr == nil {
+		workTree, err = resolve(gitDir, filepath.Dir(dotGit))
 	} else if configured := ConfigValue(config, "core.worktree"); configured != "" {
 		workTree, err = resolve(gitDir, configured)
 	}

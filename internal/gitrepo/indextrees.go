@@ -10,10 +10,10 @@ import (
 	"strconv"
 )
 
-// SparseTrees gives the loose objects, by their paths in the objects directory, of the trees that a sparse
-// index adds up to and that are not there yet. Git writes them with such an index, and git fsck counts on that.
+// SparseTrees returns the tree objects that a sparse index implies and the repository lacks, as loose objects by
+// their paths in the objects directory. Git writes those trees with such an index, and git fsck counts on that.
 func (o *Objects) SparseTrees(data []byte) map[string][]byte {
-	ix, _ := parseIndex(data) // one that is damaged has no entries
+	ix, _ := parseIndex(data) // a damaged index has no entries
 	if !slices.ContainsFunc(ix.entries, entry.isSparseDir) {
 		return nil
 	}
@@ -35,7 +35,7 @@ func (o *Objects) SparseTrees(data []byte) map[string][]byte {
 func (e entry) isIntentToAdd() bool { return e.extended&flagIntentToAdd != 0 }
 
 // buildTrees works out the tree object of each directory, and asks exists whether the repository has it.
-// It gives the index's cache of those, or nil for an index that could not be committed as it is.
+// It returns the index's TREE extension, or nil for an index that could not be committed as it is.
 func (ix *index) buildTrees(exists func(id string, object []byte) bool) (cacheTree []byte) {
 	const deepest = 2048 // as in git
 	if slices.ContainsFunc(ix.entries, func(e entry) bool {
@@ -54,11 +54,11 @@ type treeBuilder struct {
 type builtTree struct {
 	id    []byte
 	cache []byte // its part of the TREE extension, with those of the trees below it
-	valid bool   // it exists, and so do those
+	valid bool   // the repository has this tree and every tree below it
 }
 
-// build is for a directory with a name, whose path takes so many bytes of each of its entries' names.
-// An index has its entries in the order of a tree.
+// build makes the tree of the directory called name from the entries below it, whose names start with its path
+// of dirLength bytes. An index has its entries in the order that a tree needs.
 func (b treeBuilder) build(name []byte, entries []entry, dirLength int) builtTree {
 	if len(entries) == 1 && len(entries[0].name) == dirLength { // a sparse directory
 		return builtTree{entries[0].id, append(fmt.Appendf(nil, "%s\x001 0\n", name), entries[0].id...), true}
@@ -76,11 +76,15 @@ func (b treeBuilder) build(name []byte, entries []entry, dirLength int) builtTre
 			}
 			subtree := b.build(child, rest[:taken], len(dir))
 			mode, id = treeMode, subtree.id
-			caches, subtrees, valid = append(caches, subtree.cache...), subtrees+1, valid && subtree.valid
+			caches = append(caches, subtree.cache...)
+			subtrees++
+			valid = valid && subtree.valid
 		}
-		body, rest = append(fmt.Appendf(body, "%s %s\x00", mode, child), id...), rest[taken:]
+		body = append(fmt.Appendf(body, "%s %s\x00", mode, child), id...)
+		rest = rest[taken:]
 	}
-	object, sum := append(fmt.Appendf(nil, "tree %d\x00", len(body)), body...), newHash(b.idSize)
+	object := append(fmt.Appendf(nil, "tree %d\x00", len(body)), body...)
+	sum := newHash(b.idSize)
 	sum.Write(object)
 	id := sum.Sum(nil)
 	if !b.exists(hex.EncodeToString(id), object) || !valid {

@@ -48,7 +48,8 @@ func ParseLayout(config []byte) (Layout, error) {
 		case !isExtension:
 		case extension == "refstorage":
 			// A value such as reftable://PATH puts the refs in another directory.
-			if layout.Tables = s.value == "reftable"; !layout.Tables && s.value != "files" {
+			layout.Tables = s.value == "reftable"
+			if !layout.Tables && s.value != "files" {
 				return Layout{}, unknownSetting(s)
 			}
 		case extension == "objectformat":
@@ -59,7 +60,7 @@ func ParseLayout(config []byte) (Layout, error) {
 			unknown = s.key
 		}
 	}
-	if unknown != "" && version == 1 { // before that version, git ignores them
+	if unknown != "" && version == 1 { // before that version, git ignores unknown extensions
 		return Layout{}, fmt.Errorf("%w: it does not know %.80q", ErrLayout, unknown)
 	}
 	return layout, nil

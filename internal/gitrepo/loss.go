@@ -21,41 +21,43 @@ type Edit struct {
 	Objects *Objects
 }
 
-// LostCommits says which of the host's commits no ref would lead to any more, or "".
-// Those that an amend or a rebase replaced do not count, while the reflog has them.
-// whole says that the checked-out commit is lost, with its history back to the first.
+// LostCommits describes the host's commits that the edit would make unreachable, or returns "". Commits that an
+// amend or a rebase replaced do not count, while the reflog has them. whole says that the checked-out commit is
+// lost, with its history back to the root.
 func (e Edit) LostCommits() (loss string, whole bool) {
 	now, started, staged := e.Now.tips(), e.Started.tips(), e.Staged.tips()
-	after, left := maps.Clone(now), map[string]string{}
+	after := maps.Clone(now)         // the host's refs that the edit does not change
+	abandoned := map[string]string{} // the old tips of the refs that it deletes or moves, other than forward
 	for name, id := range now {
 		// A ref that the host has moved too is a conflict, and stays.
 		if id == staged[name] || id != started[name] {
 			continue
 		}
-		if delete(after, name); holdsWork(name) && (staged[name] == "" || !e.Objects.leadsTo(staged[name], id)) {
-			left[name] = id
+		delete(after, name)
+		if holdsUserWork(name) && (staged[name] == "" || !e.Objects.reaches(staged[name], id)) {
+			abandoned[name] = id
 		}
 	}
-	if len(left) == 0 {
+	if len(abandoned) == 0 {
 		return "", false
 	}
 	var kept []string
 	for name, id := range staged {
 		if id != started[name] && name != Stash {
-			kept = append(kept, e.withReplaced(name, id)...)
+			kept = append(kept, e.tipWithRewritten(name, id)...)
 		}
 	}
 	delete(after, Stash)
-	lost := e.Objects.only(idsOf(left), append(kept, idsOf(after)...), longWalk)
+	lost := e.Objects.revList(idsOf(abandoned), append(kept, idsOf(after)...), longWalk)
 	isLost := make(map[*commit]bool, len(lost.commits))
 	for _, c := range lost.commits {
 		isLost[c] = true
 	}
-	maps.DeleteFunc(left, func(_, id string) bool { return !isLost[e.Objects.commit(id)] })
-	if len(left) == 0 {
+	maps.DeleteFunc(abandoned, func(_, id string) bool { return !isLost[e.Objects.commit(id)] })
+	if len(abandoned) == 0 {
 		return "", false
 	}
-	refs := listRefs(slices.Sorted(maps.Keys(left)))
+	refs := listRefs(slices.Sorted(maps.Keys(abandoned)))
 	if lost.partial {
 		return refs + " (too much history to check what is lost)", false
 	}
@@ -63,19 +65,21 @@ func (e Edit) LostCommits() (loss string, whole bool) {
 	return lost.count("commit") + " of " + refs, isLost[e.Objects.commit(e.Now.Commit)] && lost.has(isRoot)
 }
 
-// holdsWork leaves out the refs that git keeps for itself, and those that a fetch brings back.
-func holdsWork(name string) bool {
+// holdsUserWork reports whether a ref can hold the user's work, unlike those that git keeps for itself or that a
+// fetch brings back.
+func holdsUserWork(name string) bool {
 	return name == "HEAD" || slices.ContainsFunc([]string{branchPrefix, "refs/tags/", "refs/notes/"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-// withReplaced gives a staged ref's tip, and the earlier ones that the sandbox rewrote on the way to it.
-func (e Edit) withReplaced(name, tip string) []string {
-	hosts, tips := latestMove(e.Host.reflog(e.Now, name)), []string{tip}
-	for m := range movesOf(e.stagedReflog(name)) {
-		if m == hosts {
+// tipWithRewritten gives a staged ref's tip, and the earlier ones that the sandbox rewrote on the way to it.
+func (e Edit) tipWithRewritten(name, tip string) []string {
+	hostLatest := latestReflogEntry(e.Host.reflog(e.Now, name))
+	tips := []string{tip}
+	for m := range reflogEntries(e.stagedReflog(name)) {
+		if m == hostLatest {
 			break
 		}
-		if m.rewrites() && m.from != "" && e.Objects.leadsTo(tips[len(tips)-1], m.to) {
+		if m.rewrites() && m.from != "" && e.Objects.reaches(tips[len(tips)-1], m.to) {
 			tips = append(tips, m.from)
 		}
 	}
@@ -84,10 +88,11 @@ func (e Edit) withReplaced(name, tip string) []string {
 
 // stagedReflog gives the sandbox's log of a ref. It may be empty if the sandbox has not changed it.
 func (e Edit) stagedReflog(name string) []byte {
-	rel := e.Now.CommonPrefix + "logs/" + name
 	if e.Staged.InTables() {
 		return e.Staged.TableLog(name)
-	} else if name == "HEAD" {
+	}
+	rel := e.Now.CommonPrefix + "logs/" + name
+	if name == "HEAD" {
 		rel = e.Now.GitPrefix + "logs/HEAD"
 	}
 	reflog, _ := e.Read(rel)
@@ -95,21 +100,22 @@ func (e Edit) stagedReflog(name string) []byte {
 }
 
 func listRefs(names []string) string {
-	const most = 3
+	const maxListed = 3
 	var short []string
-	for _, name := range names[:min(len(names), most)] {
+	for _, name := range names[:min(len(names), maxListed)] {
 		if name == "HEAD" {
 			name = "the detached HEAD"
 		}
 		short = append(short, text.Shorten(text.Escape(strings.TrimPrefix(strings.TrimPrefix(name, branchPrefix), "refs/")), 60))
 	}
-	if len(names) > most {
+	if len(names) > maxListed {
 		short = append(short, "...")
 	}
 	return strings.Join(short, ", ")
 }
 
-// LostStashes counts the host's stashes that the sandbox dropped, given their log file as it found it and as it left it.
+// LostStashes counts the host's stashes that the sandbox dropped. started and staged are the stash's reflog file
+// as the sandbox found it and as it left it.
 func (e Edit) LostStashes(started, staged []byte) (lost int) {
 	stashes := func(state State, reflog []byte) map[string]bool {
 		ids := map[string]bool{}
@@ -118,15 +124,15 @@ func (e Edit) LostStashes(started, staged []byte) (lost int) {
 		}
 		if top := state.Refs[Stash]; top != "" {
 			ids[top] = true
-			for m := range movesOf(reflog) {
+			for m := range reflogEntries(reflog) {
 				ids[m.to] = true
 			}
 		}
 		return ids
 	}
-	found, left := stashes(e.Started, started), stashes(e.Staged, staged)
+	before, after := stashes(e.Started, started), stashes(e.Staged, staged)
 	for id := range stashes(e.Now, e.Host.reflog(e.Now, Stash)) {
-		if found[id] && !left[id] {
+		if before[id] && !after[id] {
 			lost++
 		}
 	}

@@ -16,19 +16,19 @@ import (
 // Missing names an object that the sandbox's commits, tags or stashes need, and that neither
 // side has. It is "" if there is none. Of very many new commits, it checks the latest.
 func (e Edit) Missing() string {
-	const mostTrees = 200
+	const maxTrees = 200
 	if e.Now.Refs == nil {
-		return "" // the host has never had any
+		return "" // the host has no repository from which objects could be pruned
 	}
 	o, checked := e.Objects, map[string]bool{}
-	for i, c := range o.only(e.newTips(), idsOf(e.Now.tips()), shortWalk).commits {
+	for i, c := range o.revList(e.newTips(), idsOf(e.Now.tips()), shortWalk).commits {
 		missing, parent := "", ""
 		if len(c.parents) > 0 {
 			parent = o.commit(c.parents[0]).tree
 		}
 		if c.tree == "" && o.lacks(c.id) {
 			missing = c.id
-		} else if c.tree != "" && i < mostTrees && !o.isFromPromisor(c.id) {
+		} else if c.tree != "" && i < maxTrees && !o.isFromPromisor(c.id) {
 			missing = o.missingIn(c.tree, parent, checked)
 		}
 		if missing != "" {
@@ -40,7 +40,7 @@ func (e Edit) Missing() string {
 
 func abbreviate(id string) string { return text.Escape(id[:min(len(id), 7)]) }
 
-// newTips lists what the sandbox has made HEAD, a ref or a stash name.
+// newTips lists the objects that the sandbox has pointed HEAD, a ref or a stash at.
 func (e Edit) newTips() (tips []string) {
 	started := e.Started.tips()
 	for name, id := range e.Staged.tips() {
@@ -49,26 +49,27 @@ func (e Edit) newTips() (tips []string) {
 		}
 	}
 	stashes := map[string]bool{}
-	for m := range movesOf(e.stagedReflog(Stash)) {
+	for m := range reflogEntries(e.stagedReflog(Stash)) {
 		stashes[m.to] = true
 	}
-	for m := range movesOf(e.Host.reflog(e.Now, Stash)) {
+	for m := range reflogEntries(e.Host.reflog(e.Now, Stash)) {
 		delete(stashes, m.to)
 	}
 	slices.Sort(tips)
 	return append(tips, slices.Sorted(maps.Keys(stashes))...)
 }
 
-// MissingFromIndex names an object that an index lists, unlike the host's, and that neither side has. It is "" if there is none.
+// MissingFromIndex names an object that a changed entry of the staged index needs, and that neither the host nor
+// the sandbox has. It is "" if there is none.
 func (o *Objects) MissingFromIndex(host, staged []byte) string {
 	const gitlinkMode = 0o160000
-	hosts, _ := parseIndex(host) // one that is absent or damaged lists nothing
+	hostIndex, _ := parseIndex(host) // an index that is absent or damaged lists nothing
 	theirs, _ := parseIndex(staged)
 	partial := slices.ContainsFunc(o.listPacks(), func(p pack) bool { return p.promisor })
 	for _, e := range theirs.entries {
-		isHosts := slices.ContainsFunc(hosts.named(e.name), func(other entry) bool { return sameEntry(e, other) })
+		sameAsHost := slices.ContainsFunc(hostIndex.entriesNamed(e.name), func(other entry) bool { return sameEntry(e, other) })
 		neverFetched := partial && e.extended&flagSkipWorktree != 0
-		if isHosts || neverFetched || e.isIntentToAdd() || binary.BigEndian.Uint32(e.mode()) == gitlinkMode {
+		if sameAsHost || neverFetched || e.isIntentToAdd() || binary.BigEndian.Uint32(e.mode()) == gitlinkMode {
 			continue
 		}
 		if id := hex.EncodeToString(e.id); o.lacks(id) {
@@ -78,7 +79,7 @@ func (o *Objects) MissingFromIndex(host, staged []byte) string {
 	return ""
 }
 
-// missingIn checks what a tree has and an older one has not.
+// missingIn returns a missing object among those that tree id has and tree older has not, or "".
 func (o *Objects) missingIn(id, older string, checked map[string]bool) string {
 	entries, before := o.tree(id), o.tree(older)
 	if entries == nil && id != emptyTree(len(id)/2) && o.lacks(id) {
@@ -109,7 +110,7 @@ func emptyTree(idSize int) string {
 
 // lacks reports whether git could neither find an object nor fetch it.
 func (o *Objects) lacks(id string) bool {
-	return !o.has(id) && (!IsObjectID(id) || !o.promised(len(id)/2)(id))
+	return !o.has(id) && (!IsObjectID(id) || !o.promisorTest(len(id)/2)(id))
 }
 
 func (o *Objects) isFromPromisor(id string) bool {
@@ -117,10 +118,10 @@ func (o *Objects) isFromPromisor(id string) bool {
 	return len(name) > 0 && slices.ContainsFunc(o.listPacks(), func(p pack) bool { return p.promisor && p.find(name) > 0 })
 }
 
-// promised gives the test of whether a partial clone can fetch an object: one that came from its remote names it.
-// If too many came from there to read them all, every object passes.
-func (o *Objects) promised(idSize int) func(id string) bool {
-	const mostWork = 128 << 20
+// promisorTest returns a test of whether a partial clone can fetch an object, which it can if an object in a
+// promisor pack refers to it. If those packs are too large to read, every object passes.
+func (o *Objects) promisorTest(idSize int) func(id string) bool {
+	const maxWork = 128 << 20
 	if o.isPromised != nil {
 		return o.isPromised
 	}
@@ -128,25 +129,25 @@ func (o *Objects) promised(idSize int) func(id string) bool {
 	spent := o.inflated
 	defer func() { o.inflated = spent }()
 	o.inflated = 0
-	named := map[string]bool{}
+	referenced := map[string]bool{}
 	for _, p := range o.listPacks() {
 		for i := int64(0); p.promisor && i < p.count(); i++ {
-			if o.inflated += 1 << 10; o.inflated > mostWork {
+			if o.inflated += 1 << 10; o.inflated > maxWork {
 				return o.isPromised
 			}
 			switch kind, data := o.unpack(p, p.offsetOf(i, idSize), idSize); kind {
 			case "tree":
 				for _, entry := range parseTree(data, idSize) {
-					named[entry.id] = true
+					referenced[entry.id] = true
 				}
 			case "commit", "tag":
 				header, _, _ := strings.Cut(string(data), "\n\n")
 				for word := range strings.FieldsSeq(header) {
-					named[strings.Clone(word)] = IsObjectID(word)
+					referenced[strings.Clone(word)] = IsObjectID(word)
 				}
 			}
 		}
 	}
-	o.isPromised = func(id string) bool { return named[id] }
+	o.isPromised = func(id string) bool { return referenced[id] }
 	return o.isPromised
 }

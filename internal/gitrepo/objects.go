@@ -21,11 +21,11 @@ const (
 	maxInflated = 1 << 30
 )
 
-// StagedFiles are the sandbox's, by absolute path. The zero StagedFiles has none.
+// StagedFiles gives access to the files that the sandbox wrote, by absolute path. The zero StagedFiles has none.
 type StagedFiles struct {
-	// Packs lists the names of the files that it added to a directory of packs.
+	// Packs lists the names of the files that the sandbox added to a directory of packs.
 	Packs func(dir string) []string
-	// Open gives nil for a file that it has not written. One that is an io.Closer gets closed.
+	// Open gives nil for a file that the sandbox has not written. A result that is an io.Closer gets closed.
 	Open func(path string) io.ReaderAt
 }
 
@@ -38,11 +38,11 @@ type Objects struct {
 	packs      []pack
 	listed     bool
 	shallow    map[string]bool      // the commits whose parents a shallow clone lacks
-	isPromised func(id string) bool // set by promised
+	isPromised func(id string) bool // set by promisorTest
 	commits    map[string]*commit
 	inflater   io.ReadCloser
 	buffer     *bufio.Reader
-	inflated   int
+	inflated   int // the work done so far, in bytes; see maxInflated
 }
 
 // NewObjects reads the objects of the repository in commonDir.
@@ -60,8 +60,8 @@ func NewObjects(commonDir string, staged StagedFiles) *Objects {
 
 // addDir adds a directory of objects, and those from which it borrows.
 func (o *Objects) addDir(dir string) {
-	const mostDirs = 64
-	if slices.Contains(o.dirs, dir) || len(o.dirs) == mostDirs {
+	const maxDirs = 64
+	if slices.Contains(o.dirs, dir) || len(o.dirs) == maxDirs {
 		return
 	}
 	o.dirs = append(o.dirs, dir)
@@ -84,7 +84,7 @@ func (o *Objects) linesOf(path string) []string {
 	var data []byte
 	if file := o.staged.Open(path); file != nil {
 		data, _ = io.ReadAll(io.NewSectionReader(file, 0, maxConfig))
-		release(file)
+		closeIfCloser(file)
 	} else {
 		data, _ = readFile(path, maxConfig, 0)
 	}
@@ -94,23 +94,24 @@ func (o *Objects) linesOf(path string) []string {
 // Close releases the packs.
 func (o *Objects) Close() {
 	for _, p := range o.packs {
-		release(p.index)
-		release(p.data)
+		closeIfCloser(p.index)
+		closeIfCloser(p.data)
 	}
 }
 
-func release(file io.ReaderAt) {
+func closeIfCloser(file io.ReaderAt) {
 	if closer, ok := file.(io.Closer); ok {
 		_ = closer.Close()
 	}
 }
 
-// open prefers the host's file, as a commit does.
+// open opens a file of any object directory. It prefers the host's file to the sandbox's, as escrow's commit does.
 func (o *Objects) open(rel string) io.ReaderAt {
 	for _, dir := range o.dirs {
 		if file, _, err := openRegular(filepath.Join(dir, rel), 0); err == nil {
 			return file
-		} else if file := o.staged.Open(filepath.Join(dir, rel)); file != nil {
+		}
+		if file := o.staged.Open(filepath.Join(dir, rel)); file != nil {
 			return file
 		}
 	}
@@ -154,16 +155,18 @@ func (o *Objects) read(id string) (kind string, data []byte) {
 		return bytes.Equal(sum.Sum(nil), name)
 	}
 	if file := o.open(id[:2] + "/" + id[2:]); file != nil {
-		defer release(file)
+		defer closeIfCloser(file)
 		var header []byte
 		header, data, _ = bytes.Cut(o.inflate(file, 0), []byte{0})
-		if kind, _, _ = strings.Cut(string(header), " "); intact() {
+		kind, _, _ = strings.Cut(string(header), " ")
+		if intact() {
 			return kind, data
 		}
 	}
 	for _, p := range o.listPacks() {
 		if offset := p.find(name); offset > 0 {
-			if kind, data = o.unpack(p, offset, len(name)); intact() {
+			kind, data = o.unpack(p, offset, len(name))
+			if intact() {
 				return kind, data
 			}
 		}
@@ -171,13 +174,13 @@ func (o *Objects) read(id string) (kind string, data []byte) {
 	return "", nil
 }
 
-// has reports whether there is an object of a name, without reading it.
+// has reports whether an object exists, without reading it.
 func (o *Objects) has(id string) bool {
 	if !IsObjectID(id) {
 		return false
 	}
 	if file := o.open(id[:2] + "/" + id[2:]); file != nil {
-		release(file)
+		closeIfCloser(file)
 		return true
 	}
 	name, _ := hex.DecodeString(id)
@@ -197,7 +200,8 @@ func (o *Objects) inflate(file io.ReaderAt, offset int64) []byte {
 		return nil
 	}
 	data, err := io.ReadAll(io.LimitReader(o.inflater, maxObject+1))
-	if o.inflated += len(data) + 1<<10; err != nil || len(data) > maxObject {
+	o.inflated += len(data) + 1<<10
+	if err != nil || len(data) > maxObject {
 		return nil
 	}
 	return data

@@ -40,9 +40,9 @@ func (p pack) find(name []byte) int64 {
 		return 0
 	}
 	size := int64(len(name))
-	from, to := int64(0), p.number(fanOutOffset+4*int64(name[0]))
+	from, to := int64(0), p.indexUint32(fanOutOffset+4*int64(name[0]))
 	if name[0] > 0 {
-		from = p.number(fanOutOffset + 4*int64(name[0]-1))
+		from = p.indexUint32(fanOutOffset + 4*int64(name[0]-1))
 	}
 	i, found := sort.Find(int(to-from), func(i int) int {
 		return bytes.Compare(name, readAt(p.index, namesOffset+(from+int64(i))*size, len(name)))
@@ -53,18 +53,19 @@ func (p pack) find(name []byte) int64 {
 	return p.offsetOf(from+int64(i), len(name))
 }
 
-func (p pack) number(offset int64) int64 {
+// indexUint32 reads a 32-bit integer from the pack's index.
+func (p pack) indexUint32(offset int64) int64 {
 	return int64(binary.BigEndian.Uint32(readAt(p.index, offset, 4)))
 }
 
-func (p pack) count() int64 { return p.number(namesOffset - 4) }
+func (p pack) count() int64 { return p.indexUint32(namesOffset - 4) }
 
 // offsetOf gives the offset of the object that is at a position in the index.
 func (p pack) offsetOf(position int64, idSize int) int64 {
 	const large = 1 << 31 // marks a position in the table of 64-bit offsets
 	count := p.count()
 	offsets := namesOffset + count*int64(idSize+4)
-	offset := p.number(offsets + 4*position)
+	offset := p.indexUint32(offsets + 4*position)
 	if offset >= large {
 		offset = int64(binary.BigEndian.Uint64(readAt(p.index, offsets+4*count+8*(offset-large), 8)))
 	}
@@ -74,7 +75,7 @@ func (p pack) offsetOf(position int64, idSize int) int64 {
 // unpack reads the object at an offset, through the chain of deltas that leads to it.
 func (o *Objects) unpack(p pack, offset int64, idSize int) (kind string, data []byte) {
 	var deltas [][]byte
-	for held := 0; offset > 0 && len(deltas) <= maxDeltaDepth && held <= 4*maxObject; held += len(data) {
+	for deltaBytes := 0; offset > 0 && len(deltas) <= maxDeltaDepth && deltaBytes <= 4*maxObject; deltaBytes += len(data) {
 		header := readAt(p.data, offset, 2*binary.MaxVarintLen64+idSize)
 		_, used := binary.Uvarint(header) // only its length matters: the stream ends by itself
 		if used <= 0 {
@@ -92,7 +93,8 @@ func (o *Objects) unpack(p pack, offset int64, idSize int) (kind string, data []
 			break
 		}
 		if code >= deltaByOffset {
-			deltas, offset = append(deltas, data), base
+			deltas = append(deltas, data)
+			offset = base
 			continue
 		}
 		for _, delta := range slices.Backward(deltas) {
@@ -117,7 +119,8 @@ func applyDelta(base, delta []byte) (out []byte) {
 	}
 	for len(delta) > 0 {
 		op := int(delta[0])
-		if delta = delta[1:]; op < 0x80 {
+		delta = delta[1:]
+		if op < 0x80 {
 			if op > len(delta) {
 				return nil
 			}

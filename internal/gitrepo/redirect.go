@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// routes say where a configuration sends fetches and pushes. Only the keys that
-// may be set without a second look are in it: a change to any other is risky anyway.
+// routes say where a configuration sends fetches and pushes. Callers look only at the keys that are harmless to
+// set: a change to any other key is risky anyway.
 type routes struct {
 	values   map[string][]string // by key
 	branches map[string]bool     // those with a setting
@@ -32,7 +32,7 @@ func (r routes) last(key string) string {
 	return ""
 }
 
-// urls gives the places that a key leads to, which names a remote or is a URL itself. Unset, it means origin.
+// urls returns the URLs that a key leads to. The key's value is a remote's name or a URL, and origin if it is unset.
 func (r routes) urls(key string) []string {
 	name := r.last(key)
 	if urls := r.values["remote."+cmp.Or(name, "origin")+".url"]; len(urls) > 0 || name == "" {
@@ -41,9 +41,9 @@ func (r routes) urls(key string) []string {
 	return []string{name}
 }
 
-// redirection names a key by which a remote or a branch that the user already had would fetch from,
+// redirectedKey names a key by which a remote or a branch that the user already had would fetch from,
 // or push to, another place, or gives "". kept lists such branches that may have no setting.
-func redirection(before, after []setting, kept []string) string {
+func redirectedKey(before, after []setting, kept []string) string {
 	old, now := routesOf(before), routesOf(after)
 	moved := func(was, is []string) bool { return len(was) > 0 && len(is) > 0 && !slices.Equal(was, is) }
 	for _, key := range slices.Sorted(maps.Keys(now.values)) {
@@ -70,11 +70,16 @@ func redirection(before, after []setting, kept []string) string {
 		if published := old.last(remote) == "." && now.last(remote) == "origin"; !published && moved(was, now.urls(remote)) {
 			return remote
 		}
-		// With no origin it had no one place, but it went to a remote that the user had.
-		if name := now.last(remote); len(was) == 0 && !slices.Contains([]string{"", ".", "origin"}, name) && len(old.values["remote."+name+".url"]) == 0 && old.hasRemote() {
+		// With no origin the branch had no fixed URL, but it could only go to a remote that the user had.
+		name := now.last(remote)
+		isNewRemote := !slices.Contains([]string{"", ".", "origin"}, name) && len(old.values["remote."+name+".url"]) == 0
+		if len(was) == 0 && isNewRemote && old.hasRemote() {
 			return remote
 		}
-		if is := now.values[merge]; len(is) > 0 && !slices.Equal(is, old.values[merge]) && !slices.Equal(is, []string{branchPrefix + branch}) && len(was) > 0 {
+		upstream := now.values[merge]
+		upstreamChanged := len(upstream) > 0 && !slices.Equal(upstream, old.values[merge])
+		tracksNamesake := slices.Equal(upstream, []string{branchPrefix + branch})
+		if len(was) > 0 && upstreamChanged && !tracksNamesake {
 			return merge
 		}
 	}
@@ -94,7 +99,7 @@ func (r routes) hasRemote() bool {
 // configuration or another of the repository's may hold what a change to file overrides.
 // kept lists the user's branches that the sandbox has not deleted.
 func (r *Repo) Redirection(home, file string, before, after []byte, kept []string) string {
-	if key := redirection(r.configWith(home, file, before), r.configWith(home, file, after), kept); key != "" {
+	if key := redirectedKey(r.configWith(home, file, before), r.configWith(home, file, after), kept); key != "" {
 		return configReason("changes", key)
 	}
 	return ""

@@ -10,22 +10,23 @@ import (
 // maxReflogTail is how much of a reflog's end is searched.
 const maxReflogTail = 4 << 20
 
-// move is one line of a reflog. Its IDs are "" where the ref did not exist.
-type move struct {
+// reflogEntry is one line of a reflog. Its IDs are "" where the ref did not exist.
+type reflogEntry struct {
 	from, to string
 	time     int64
 	action   string // the message up to its colon, such as "commit (amend)"
 }
 
-// movesOf lists a reflog's lines, the latest first, as far as they can be read.
-func movesOf(reflog []byte) iter.Seq[move] {
-	return func(yield func(move) bool) {
+// reflogEntries lists a reflog's lines, the latest first, as far as they can be read.
+func reflogEntries(reflog []byte) iter.Seq[reflogEntry] {
+	return func(yield func(reflogEntry) bool) {
 		for rest := reflog; ; {
 			rest = bytes.TrimSuffix(rest, []byte("\n"))
 			start := bytes.LastIndexByte(rest, '\n') + 1
 			header, message, _ := strings.Cut(string(rest[start:]), "\t")
 			fields := strings.SplitN(header, " ", 3)
-			if rest = rest[:start]; len(fields) < 3 {
+			rest = rest[:start]
+			if len(fields) < 3 {
 				return
 			}
 			for i, id := range fields[:2] {
@@ -34,22 +35,30 @@ func movesOf(reflog []byte) iter.Seq[move] {
 				}
 			}
 			action, _, _ := strings.Cut(message, ":")
-			if !yield(move{fields[0], fields[1], timeOf(fields[2]), action}) {
+			if !yield(reflogEntry{fields[0], fields[1], timeOf(fields[2]), action}) {
 				return
 			}
 		}
 	}
 }
 
-// verb says how the ref moved, or is "" for a plain commit.
-func (m move) verb() string {
-	switch m.action {
-	case "commit", "commit (amend)", "commit (initial)":
-		return ""
-	case "commit (merge)":
+// command returns the git command that moved the ref.
+func (m reflogEntry) command() string {
+	command, _, _ := strings.Cut(m.action, " ")
+	return command
+}
+
+// isPlainCommit reports whether the ref was moved by a commit or an amend, and not by a merge.
+func (m reflogEntry) isPlainCommit() bool {
+	return m.action == "commit" || m.action == "commit (amend)" || m.action == "commit (initial)"
+}
+
+// verb tells the user how the ref moved, if not by a plain commit.
+func (m reflogEntry) verb() string {
+	if m.action == "commit (merge)" {
 		return "merged into"
 	}
-	switch command, _, _ := strings.Cut(m.action, " "); command {
+	switch m.command() {
 	case "pull":
 		return "pulled"
 	case "merge":
@@ -62,13 +71,13 @@ func (m move) verb() string {
 	return "moved"
 }
 
-// rewrites reports whether the move made new commits to stand for those that it left.
-func (m move) rewrites() bool {
-	return m.action == "commit (amend)" || m.action == "rewritten during rebase" || m.verb() == "rebased" || m.verb() == "pulled"
+// rewrites reports whether the move may have replaced commits with rewritten ones.
+func (m reflogEntry) rewrites() bool {
+	return m.action == "commit (amend)" || m.action == "rewritten during rebase" || m.command() == "rebase" || m.command() == "pull"
 }
 
-// Parting compares two versions of a reflog file. It gives the lines that theirs has after
-// the last which both have, and whether the host's has led the ref elsewhere since that line.
+// Parting finds where two versions of a reflog file diverge. It returns the lines of theirs after the last line
+// that both have, and whether the host has moved the ref elsewhere since that line.
 func Parting(host, theirs []byte) (added []byte, hostMoved bool) {
 	inHost := map[string]bool{}
 	for line := range bytes.Lines(host) {
@@ -76,24 +85,25 @@ func Parting(host, theirs []byte) (added []byte, hostMoved bool) {
 	}
 	shared, read := 0, 0
 	for line := range bytes.Lines(theirs) {
-		if read += len(line); inHost[string(line)] {
+		read += len(line)
+		if inHost[string(line)] {
 			shared = read
 		}
 	}
 	added = theirs[shared:]
-	start := latestMove(theirs).to
-	for m := range movesOf(added) {
+	start := latestReflogEntry(theirs).to
+	for m := range reflogEntries(added) {
 		start = m.from
 	}
-	tip := latestMove(host).to
+	tip := latestReflogEntry(host).to
 	return added, tip != "" && tip != start
 }
 
-func latestMove(reflog []byte) move {
-	for m := range movesOf(reflog) {
+func latestReflogEntry(reflog []byte) reflogEntry {
+	for m := range reflogEntries(reflog) {
 		return m
 	}
-	return move{}
+	return reflogEntry{}
 }
 
 // reflog reads the end of the log of a ref in the repository's present State. "" stands for HEAD.

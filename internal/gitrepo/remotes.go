@@ -17,7 +17,7 @@ type LocalRemote struct {
 	GitDirs []string
 }
 
-// LocalRemotes lists those of the repository. config, unless nil, stands for its own configuration file.
+// LocalRemotes lists the repository's local remotes. config, unless nil, is read in place of its own configuration file.
 func (r *Repo) LocalRemotes(home string, config []byte) (remotes []LocalRemote) {
 	settings := r.loadConfig(home, true).settings
 	if config != nil {
@@ -27,7 +27,7 @@ func (r *Repo) LocalRemotes(home string, config []byte) (remotes []LocalRemote) 
 		if shape := keyShape(s.key); shape != "remote.*.url" && shape != "remote.*.pushurl" {
 			continue
 		}
-		for _, address := range rewritten(s.value, settings) {
+		for _, address := range withInsteadOf(s.value, settings) {
 			if path := localPath(address); path != "" {
 				dir := resolveExisting(expandPath(path, home, r.WorkTree))
 				remotes = append(remotes, LocalRemote{trackingPrefix + subsection(s.key) + "/", []string{dir + "/.git", dir, dir + ".git/.git", dir + ".git"}})
@@ -37,8 +37,8 @@ func (r *Repo) LocalRemotes(home string, config []byte) (remotes []LocalRemote) 
 	return remotes
 }
 
-// rewritten gives an address, and whatever insteadOf or pushInsteadOf may make of it.
-func rewritten(address string, settings []setting) []string {
+// withInsteadOf gives an address, and whatever insteadOf or pushInsteadOf may make of it.
+func withInsteadOf(address string, settings []setting) []string {
 	addresses := []string{address}
 	for _, s := range settings {
 		if shape := keyShape(s.key); shape == "url.*.insteadof" || shape == "url.*.pushinsteadof" {

@@ -1,6 +1,22 @@
 // Package gitrepo reads git repositories without running git, because git
 // obeys configuration and hooks that the sandbox may have written. Every
 // input is untrusted: sizes are bounded and only regular files are read.
+//
+// It answers four kinds of question:
+//
+//   - What is this file? [Split] and [Classify] give the role of a path in a
+//     git directory, and [Risk] says whether a change to it could make the
+//     host's git run something.
+//   - What does the host have? [Open] returns a [Repo], which reads the
+//     configuration, the ignore rules, the index, and the refs as a [State].
+//   - What did the sandbox do? An [Edit] compares States, and reads commits
+//     through [Objects], to describe the change and find work that it would lose.
+//   - What should the index be? [MergeIndex], [AdoptIndex] and
+//     [Repo.RefreshIndex] return its new contents.
+//
+// The package writes no file. In its comments "the host's" and "the user's" mean
+// the repository on disk, and "staged" means the sandbox's pending version of it,
+// not git's staging area, which is always called the index.
 package gitrepo
 
 import (
@@ -17,9 +33,9 @@ import (
 
 // The most that is read of each kind of file.
 const (
-	maxPointer = 8 << 10 // HEAD, a loose ref, a .git file
-	maxConfig  = 8 << 20 // configuration and ignore files
-	maxTable   = 1 << 30 // the index, packed-refs
+	maxRefFile     = 8 << 10 // HEAD, a loose ref, a .git file
+	maxConfig      = 8 << 20 // configuration and ignore files
+	maxIndexOrRefs = 1 << 30 // the index, packed-refs
 )
 
 // ErrNoRepo means that a directory is not the top of a git work tree.
@@ -124,6 +140,6 @@ func readFile(path string, limit int64, flags int) ([]byte, error) {
 }
 
 func readLine(path string) (string, error) {
-	data, err := readFile(path, maxPointer, 0)
+	data, err := readFile(path, maxRefFile, 0)
 	return strings.TrimRight(string(data), "\r\n"), err
 }

@@ -9,18 +9,19 @@ import (
 	"github.com/escrow/escrow/internal/gitrepo/reftable"
 )
 
-// Reader gives a file of the sandbox's, or false if it is deleted or unchanged.
-// The path is relative to the directory that Split gives.
+// Reader returns the sandbox's version of a file, or false if the file is deleted or unchanged. The path is
+// relative to the directory that Split gives.
 type Reader func(rel string) (staged []byte, ok bool)
 
 // After gives the State once the changed files are as read has them.
 func (s State) After(read Reader, changed []string) State {
 	before := s.Refs
 	s.own, s.common = reftable.View{}, reftable.View{} // the files decide
-	s.Refs, s.Loose = cloned(s.Refs), cloned(s.Loose)
+	s.Refs, s.Loose = cloneRefs(s.Refs), cloneRefs(s.Loose)
 	set := func(name, id string) {
 		// A ref that is symbolic or damaged still hides the packed one.
-		if s.Refs[name] = id; !IsObjectID(id) {
+		s.Refs[name] = id
+		if !IsObjectID(id) {
 			delete(s.Refs, name)
 		}
 	}
@@ -72,13 +73,13 @@ func (s State) tips() map[string]string {
 	if s.Head != "" || s.Commit == "" {
 		return s.Refs
 	}
-	tips := cloned(s.Refs)
+	tips := cloneRefs(s.Refs)
 	tips["HEAD"] = s.Commit
 	return tips
 }
 
-// cloned is never nil.
-func cloned(refs map[string]string) map[string]string {
+// cloneRefs is maps.Clone, but never returns nil.
+func cloneRefs(refs map[string]string) map[string]string {
 	if refs == nil {
 		return map[string]string{}
 	}

@@ -36,13 +36,20 @@ type State struct {
 	own, common reftable.View
 }
 
+// hasHead reports whether HEAD names a branch or a commit.
+func (s State) hasHead() bool { return s.Head != "" || s.Commit != "" }
+
+// isEmpty reports whether there was no repository to read.
+func (s State) isEmpty() bool { return !s.hasHead() && s.Reftable == "" }
+
 // State reads HEAD and the refs. It fails with ErrLayout if it cannot tell how they are kept.
 func (r *Repo) State() (State, error) {
 	state := State{GitPrefix: prefixOf(r.GitDir), CommonPrefix: prefixOf(r.CommonDir)}
 	layout, err := r.Layout()
 	if err != nil {
 		return State{}, err
-	} else if layout.Tables {
+	}
+	if layout.Tables {
 		return r.readTables(state)
 	}
 	head, err := readLine(filepath.Join(r.GitDir, "HEAD"))
@@ -73,7 +80,7 @@ func Checkout(workTree string) *State {
 	return &state
 }
 
-// HeadFile is the file that a commit changes.
+// HeadFile returns the file that `git commit` would change to move HEAD.
 func (r *Repo) HeadFile(state State) string {
 	switch {
 	case state.InTables() && state.Head == "":
@@ -124,7 +131,7 @@ func (r *Repo) readRefs() (refs, loose map[string]string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	packed, err := readFile(filepath.Join(r.CommonDir, "packed-refs"), maxTable, 0)
+	packed, err := readFile(filepath.Join(r.CommonDir, "packed-refs"), maxIndexOrRefs, 0)
 	if err != nil && !isAbsent(err) {
 		return nil, nil, err
 	}
@@ -169,7 +176,7 @@ func validRefName(name string) bool {
 
 func forbiddenInRef(r rune) bool { return r <= ' ' || r == 0x7f || strings.ContainsRune(`~^:?*[\`, r) }
 
-// BranchName gives the branch on which a session's commits can land.
+// BranchName returns the name of the side branch that can receive a session's git commits.
 func BranchName(session string) string {
 	name := "escrow/" + session
 	if !strings.Contains(session, "/") && validRefName(branchPrefix+name) {

@@ -100,7 +100,7 @@ func FuzzRefs(f *testing.F) {
 	id := strings.Repeat("a", 40)
 	f.Add([]byte("ref: refs/heads/x\n"), []byte(id+" refs/heads/x\n"), []byte(fmt.Sprintf("%040d %s T\tpull: x\n", 0, id)))
 	f.Fuzz(func(t *testing.T, head, packed, other []byte) {
-		movedBy(other, "", id)
+		driftVerb(other, "", id)
 		files := map[string][]byte{"HEAD": head, "packed-refs": packed}
 		read := func(rel string) ([]byte, bool) {
 			if data, ok := files[rel]; ok {

@@ -40,11 +40,14 @@ func ReadTables(gitDir string) (files []reftable.File, err error) {
 		list, listErr := readFile(filepath.Join(gitDir, TableListFile), maxConfig, 0)
 		if isAbsent(listErr) {
 			return nil, nil
-		} else if listErr != nil || previous != nil && bytes.Equal(list, previous) {
+		}
+		listUnchanged := previous != nil && bytes.Equal(list, previous)
+		if listErr != nil || listUnchanged {
 			return nil, cmp.Or(listErr, err)
 		}
 		files, err = reftable.Load(list, func(name string) ([]byte, error) { return ReadTable(filepath.Join(gitDir, reftable.Dir, name)) })
-		if previous = list; !isAbsent(err) {
+		previous = list
+		if !isAbsent(err) {
 			break
 		}
 	}
@@ -61,14 +64,14 @@ func (r *Repo) readTables(state State) (State, error) {
 		return State{}, err
 	}
 	state = state.WithTables(own.View(), common.View())
-	if state.Head == "" && state.Commit == "" {
+	if !state.hasHead() {
 		return State{}, fmt.Errorf("%w: its tables have no HEAD", ErrLayout)
 	}
 	state.Tables = map[string][]reftable.File{r.GitDir: own.Files, r.CommonDir: common.Files}
 	return state, nil
 }
 
-// withSubmoduleTables adds the stacks of the repository's submodules, and of theirs.
+// withSubmoduleTables adds the stacks of the repository's submodules, including nested ones.
 func (r *Repo) withSubmoduleTables(tables map[string][]reftable.File) map[string][]reftable.File {
 	if tables == nil {
 		tables = map[string][]reftable.File{}
@@ -121,7 +124,7 @@ func (s State) TableLog(ref string) (reflog []byte) {
 	}
 	oneLine := strings.NewReplacer("\n", " ", "\t", " ")
 	for _, e := range view.Log(ref) {
-		if isMarker := strings.Trim(e.Old+e.New, "0") == ""; !isMarker { // that only says that the ref has a log
+		if isMarker := strings.Trim(e.Old+e.New, "0") == ""; !isMarker { // a marker only says that the ref has a log
 			who := oneLine.Replace(e.Name + " <" + e.Email + ">")
 			reflog = fmt.Appendf(reflog, "%s %s %s %d %+05d\t%s\n", e.Old, e.New, who, e.Time, e.Zone, oneLine.Replace(e.Message))
 		}
@@ -129,7 +132,7 @@ func (s State) TableLog(ref string) (reflog []byte) {
 	return reflog
 }
 
-// CheckTableRefs fails if want has a ref that git would refuse, and that known does not have as it is.
+// CheckTableRefs fails if want has a ref or log that git would refuse, unless known already has it.
 func CheckTableRefs(known, want reftable.Contents) error {
 	valid := func(name string) bool {
 		return validRefName(name) || name != "" && strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_-") == ""

@@ -30,7 +30,8 @@ func parseTree(data []byte, size int) map[string]treeEntry {
 			return entries
 		}
 		mode, name, _ := strings.Cut(string(label), " ")
-		entries[name], data = treeEntry{mode, hex.EncodeToString(rest[:size])}, rest[size:]
+		entries[name] = treeEntry{mode, hex.EncodeToString(rest[:size])}
+		data = rest[size:]
 	}
 }
 

@@ -23,13 +23,13 @@ func (r *Repo) hostIndex() *index {
 // Tracks, it does not read the file.
 func (r *Repo) Lists(relPath string) bool {
 	index, name := r.hostIndex(), []byte(relPath)
-	return len(index.named(name)) > 0 || len(index.below(name)) > 0
+	return len(index.entriesNamed(name)) > 0 || len(index.entriesBelow(name)) > 0
 }
 
 // Tracks reports whether the index lists a path, and whether that path is a
 // regular file holding exactly the bytes that the index names.
 func (r *Repo) Tracks(relPath string) (tracked, sameContent bool) {
-	entries := r.hostIndex().named([]byte(relPath))
+	entries := r.hostIndex().entriesNamed([]byte(relPath))
 	if len(entries) != 1 {
 		return len(entries) > 0, false
 	}
@@ -67,7 +67,7 @@ func (ig *ignorer) ignored(relPath string, isDir bool) bool {
 		return false
 	}
 	ix, name := ig.repo.hostIndex(), []byte(relPath)
-	return len(ix.named(name)) == 0 && (!isDir || ix.below(name) == nil)
+	return len(ix.entriesNamed(name)) == 0 && (!isDir || ix.entriesBelow(name) == nil)
 }
 
 func (ig *ignorer) matches(relPath string, isDir bool) bool {

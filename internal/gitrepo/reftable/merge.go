@@ -24,8 +24,8 @@ func Merge(base, host, theirs Contents) (merged Contents, conflict string) {
 		}
 	}
 	for name := range merged.Refs {
-		if parent := merged.refAbove(name); parent != "" && (host.Refs[name] == Ref{} || host.Refs[parent] == Ref{}) {
-			conflict = max(conflict, parent) // whatever the order of the map
+		if parent := merged.parentRef(name); parent != "" && (host.Refs[name] == Ref{} || host.Refs[parent] == Ref{}) {
+			conflict = max(conflict, parent) // the same answer for any order of the map
 		}
 	}
 	for _, name := range unionOfKeys(host.Logs, theirs.Logs) {
@@ -53,7 +53,7 @@ func lastTip(log []LogEntry) string {
 	return log[len(log)-1].New
 }
 
-// mergeLog takes from the host's log the entries that theirs dropped, and ends it with those that theirs added.
+// mergeLog removes from the host's log the entries that theirs dropped, and appends those that theirs added.
 func mergeLog(base, host, theirs []LogEntry) []LogEntry {
 	inBase, inHost, inTheirs := setOf(base), setOf(host), setOf(theirs)
 	return slices.Concat(
@@ -70,8 +70,8 @@ func setOf(log []LogEntry) map[LogEntry]bool {
 	return set
 }
 
-// refAbove names a ref that has the name of one of name's directories, or is "". Git allows none.
-func (c Contents) refAbove(name string) string {
+// parentRef returns a ref whose name is a parent directory of name, or "". Git does not allow both to exist.
+func (c Contents) parentRef(name string) string {
 	for end := strings.LastIndexByte(name, '/'); end > 0; end = strings.LastIndexByte(name[:end], '/') {
 		if c.Refs[name[:end]] != (Ref{}) {
 			return name[:end]
@@ -80,19 +80,20 @@ func (c Contents) refAbove(name string) string {
 	return ""
 }
 
-// Differences gives of each of two contents the refs, with their logs, in which they differ.
+// Differences returns a and b with only the refs whose value or log differs between them.
 func Differences(a, b Contents) (ofA, ofB Contents) {
 	ofA, ofB = Contents{map[string]Ref{}, map[string][]LogEntry{}}, Contents{map[string]Ref{}, map[string][]LogEntry{}}
 	for _, name := range slices.Concat(unionOfKeys(a.Refs, b.Refs), unionOfKeys(a.Logs, b.Logs)) {
 		if !a.Refs[name].Same(b.Refs[name]) || !slices.Equal(a.Logs[name], b.Logs[name]) {
-			ofA.Refs[name], ofA.Logs[name], ofB.Refs[name], ofB.Logs[name] = a.Refs[name], a.Logs[name], b.Refs[name], b.Logs[name]
+			ofA.Refs[name], ofA.Logs[name] = a.Refs[name], a.Logs[name]
+			ofB.Refs[name], ofB.Logs[name] = b.Refs[name], b.Logs[name]
 		}
 	}
 	return ofA, ofB
 }
 
-// Advance changes a base for each ref whose latest move on the host is in their log too.
-// They have seen that move, so it is what they started from.
+// Advance updates c, the base of a merge, to the host's value for each ref whose latest host log entry is also
+// in theirs. That side has seen the host's move, so it started from there.
 func (c Contents) Advance(host, theirs Contents) {
 	for name, log := range host.Logs {
 		if len(log) == 0 || slices.Equal(log, c.Logs[name]) {
@@ -104,7 +105,7 @@ func (c Contents) Advance(host, theirs Contents) {
 	}
 }
 
-// Over lays tables over contents that stand in for the older tables of their stack.
+// Over applies tables on top of older, which holds the contents of the earlier tables of their stack.
 func Over(older Contents, files []File) (Contents, error) {
 	newer, err := NewStack(files)
 	if err != nil {

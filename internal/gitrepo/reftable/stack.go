@@ -5,6 +5,10 @@
 // table never changes, and its records hide those of older tables. Git adds one
 // for each transaction and often compacts several into one, so only the
 // Contents of two stacks can be compared, and never their files.
+//
+// Load and NewStack read a stack, Merge combines the Contents of two against
+// their base, and Stack.Extend returns the tables that store the result. The
+// package does no I/O, and treats every table as untrusted.
 package reftable
 
 import (
@@ -75,19 +79,19 @@ type Stack struct {
 	deleted    map[string]bool // the refs whose last record is a deletion
 	nextUpdate uint64
 	idSize     int
-	logs       func() (map[string][]logRecord, error) // most readers need none
+	logs       func() (map[string][]logRecord, error) // lazy: most readers need no logs
 }
 
 // Names gives the tables that a list names.
 func Names(list []byte) ([]string, error) {
-	const mostTables = 1 << 14
+	const maxTables = 1 << 14
 	var names []string
 	for line := range strings.Lines(string(list)) {
 		name := strings.TrimSuffix(line, "\n")
 		if name == "" {
 			continue
 		}
-		if !IsTableName(name) || len(names) == mostTables {
+		if !IsTableName(name) || len(names) == maxTables {
 			return nil, errors.New(ListName + " is damaged")
 		}
 		names = append(names, name)
@@ -97,11 +101,11 @@ func Names(list []byte) ([]string, error) {
 
 // IsTableName reports whether a file of this name in a stack's directory is a table.
 func IsTableName(name string) bool {
-	isOdd := func(r rune) bool { return r <= ' ' || r > '~' || r == '/' }
-	return (strings.HasSuffix(name, ".ref") || strings.HasSuffix(name, ".log")) && !strings.ContainsFunc(name, isOdd)
+	isForbidden := func(r rune) bool { return r <= ' ' || r > '~' || r == '/' }
+	return (strings.HasSuffix(name, ".ref") || strings.HasSuffix(name, ".log")) && !strings.ContainsFunc(name, isForbidden)
 }
 
-// List gives the list that names files.
+// List returns the contents of the list file for a stack of these tables.
 func List(files []File) []byte {
 	list := []byte{}
 	for _, file := range files {
@@ -110,7 +114,7 @@ func List(files []File) []byte {
 	return list
 }
 
-// Load gives the tables that a list names.
+// Load reads the tables that a list names.
 func Load(list []byte, read func(name string) ([]byte, error)) ([]File, error) {
 	names, err := Names(list)
 	files, size := make([]File, len(names)), 0
@@ -169,7 +173,7 @@ func readLogs(files []File, tables []table) (map[string][]logRecord, error) {
 // IDSize is the size in bytes of the object IDs in the stack's last table.
 func (s *Stack) IDSize() int { return s.idSize }
 
-// View has no logs if they are damaged, which Contents reports.
+// View returns the stack's refs and logs. Damaged logs read as empty; Contents reports the error.
 func (s *Stack) View() View { return View{s.Refs, s.log} }
 
 func (s *Stack) log(ref string) []LogEntry {

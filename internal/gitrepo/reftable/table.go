@@ -82,7 +82,8 @@ func parseTable(data []byte, budget *int) (table, error) {
 	}
 	footer, checksum := data[end:len(data)-4], binary.BigEndian.Uint32(data[len(data)-4:])
 	logPosition := binary.BigEndian.Uint64(footer[t.headerSize+3*8:])
-	if !bytes.HasPrefix(footer, data[:t.headerSize]) || crc32.ChecksumIEEE(footer) != checksum || logPosition >= uint64(end) || t.maxUpdate > math.MaxInt64 {
+	footerIntact := bytes.HasPrefix(footer, data[:t.headerSize]) && crc32.ChecksumIEEE(footer) == checksum
+	if !footerIntact || logPosition >= uint64(end) || t.maxUpdate > math.MaxInt64 {
 		return table{}, errDamaged
 	}
 	t.body, t.logPosition = data[:end], int(logPosition)

@@ -12,8 +12,8 @@ import (
 // make others. Split works on paths alone, so it has to be told of those. That a directory
 // is one is a fact about the host, and so the whole process shares the list.
 var (
-	otherGitDirs atomic.Pointer[[]string]
-	recognizing  sync.Mutex
+	recognizedGitDirs atomic.Pointer[[]string]
+	recognizing       sync.Mutex
 )
 
 // RecognizeProject makes Split know the git directory of the repository at workTree, whatever its name.
@@ -23,8 +23,8 @@ func RecognizeProject(workTree string) {
 	}
 }
 
-// Recognize makes Split know a git directory that the repository uses. It passes
-// over one that holds the work tree, whose files would all be taken for git's own.
+// Recognize makes Split know a git directory that the repository uses. It ignores
+// a directory that holds the work tree, whose files would all be taken for git's own.
 func (r *Repo) Recognize(dir string) {
 	recognizing.Lock()
 	defer recognizing.Unlock()
@@ -32,10 +32,10 @@ func (r *Repo) Recognize(dir string) {
 		return
 	}
 	dirs := []string{dir}
-	if others := otherGitDirs.Load(); others != nil {
+	if others := recognizedGitDirs.Load(); others != nil {
 		dirs = append(dirs, *others...)
 	}
-	otherGitDirs.Store(&dirs)
+	recognizedGitDirs.Store(&dirs)
 }
 
 // IsGitDir reports whether the host has a repository's files in dir.
@@ -48,9 +48,9 @@ func IsGitDir(dir string) bool {
 	return dir != "/"
 }
 
-// splitAtOther is Split for the directories that were recognized.
-func splitAtOther(path string) (gitDir, rel string, ok bool) {
-	if dirs := otherGitDirs.Load(); dirs != nil {
+// splitAtRecognized is Split for the directories that were recognized.
+func splitAtRecognized(path string) (gitDir, rel string, ok bool) {
+	if dirs := recognizedGitDirs.Load(); dirs != nil {
 		for _, dir := range *dirs {
 			if rest, below := strings.CutPrefix(path, dir); below && (rest == "" || rest[0] == '/') {
 				return dir, strings.TrimPrefix(rest, "/"), true
