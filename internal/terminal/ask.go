@@ -48,7 +48,7 @@ func understandsEscapes() bool { return os.Getenv("TERM") != "dumb" }
 // on the alternate screen or in another character set. Ask does so too, but too
 // late for what is printed before the question.
 func Reset() {
-	user, err := openUser()
+	user, err := openUserTerminal()
 	if err != nil {
 		return
 	}
@@ -62,7 +62,7 @@ func Reset() {
 // types, without surrounding space. Nothing typed earlier counts, and neither
 // does anything that the terminal says in reply to a program.
 func Ask(prompt string) (string, error) {
-	user, err := openUser()
+	user, err := openUserTerminal()
 	if err != nil {
 		return "", fmt.Errorf("ask a question: %w", err)
 	}
@@ -96,8 +96,8 @@ type question struct {
 
 func (q *question) print(s string) { _ = q.user.write([]byte(s), noCancel) }
 
-// discardInput reads input away instead of flushing it, so that the filter
-// knows the rest of a reply that arrives in two parts.
+// discardInput reads and drops pending input. It does not flush the terminal, because the filter must see the
+// start of a reply to recognize the rest if that arrives later.
 func (q *question) discardInput() error {
 	wait := quietWait
 	if understandsEscapes() {
@@ -108,7 +108,8 @@ func (q *question) discardInput() error {
 		n, err := q.user.read(q.buffer[:], noCancel, wait)
 		if errors.Is(err, errInterrupted) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			break
 		}
 		q.filter.feed(q.buffer[:n])
@@ -135,7 +136,7 @@ func (q *question) readLine() (string, error) {
 			switch {
 			case key == '\r' || key == '\n':
 				return strings.TrimSpace(string(line)), nil
-			case key == keyInterrupt || key == keyEnd:
+			case key == keyInterrupt || key == keyEOF:
 				return "", ErrCancelled
 			case key == keyDelete || key == keyBackspace:
 				erase(min(1, len(line)))

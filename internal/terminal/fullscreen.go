@@ -39,7 +39,7 @@ const (
 	KeyBackspace Key = keyDelete
 )
 
-// Input is the keys that arrived together. A person's come one at a time.
+// Input is the keys that arrived together. Keys that a person types arrive one at a time.
 type Input struct {
 	Keys []Key
 	At   time.Time
@@ -47,7 +47,7 @@ type Input struct {
 
 // A FullScreen is the user's terminal, taken over by a program of our own.
 type FullScreen struct {
-	// Input carries typed keys, never a terminal's reply or a marked paste. It
+	// Input delivers typed keys, never a terminal's reply or a marked paste. It
 	// is closed when the terminal hangs up.
 	Input <-chan Input
 
@@ -63,7 +63,7 @@ func OpenFullScreen() (*FullScreen, error) {
 	if !understandsEscapes() {
 		return nil, errors.New("this terminal cannot show a full screen (TERM is dumb)")
 	}
-	user, err := openUser()
+	user, err := openUserTerminal()
 	if err != nil {
 		return nil, err
 	}
@@ -101,12 +101,12 @@ func (s *FullScreen) read(decoder *keyDecoder, input chan<- Input, cancel int) {
 	buffer := make([]byte, 4096)
 	for {
 		var keys []Key
-		wait := decoder.patience()
+		wait := decoder.readTimeout()
 		switch n, err := s.user.read(buffer, cancel, wait); {
 		case err == nil:
 			keys = decoder.feed(buffer[:n])
 		case errors.Is(err, errInterrupted) && wait != forever:
-			keys = decoder.giveUp()
+			keys = decoder.onTimeout()
 		default:
 			return
 		}
@@ -152,20 +152,22 @@ func (s *FullScreen) release() {
 // keyFilter drops.
 type keyDecoder struct {
 	filter   keyFilter
-	sequence []byte // the start of the one being read
+	sequence []byte // the start of the escape sequence being read
 	pasted   []byte // the last bytes of an unfinished paste, else nil
 }
 
 func (d *keyDecoder) feed(input []byte) (keys []Key) {
 	for i, b := range input {
 		if d.pasted != nil {
-			if d.pasted = append(d.pasted[max(0, len(d.pasted)-len(pasteEnd)):], b); bytes.HasSuffix(d.pasted, []byte(pasteEnd)) {
+			d.pasted = append(d.pasted[max(0, len(d.pasted)-len(pasteEnd)):], b)
+			if bytes.HasSuffix(d.pasted, []byte(pasteEnd)) {
 				d.pasted = nil
 			}
 			continue
 		}
 		if b == keyEscape && d.filter.state == afterEscape {
-			keys, d.sequence = append(keys, KeyEscape), nil
+			keys = append(keys, KeyEscape)
+			d.sequence = nil
 		}
 		typed := d.filter.feed(input[i : i+1])
 		for _, r := range typed {
@@ -187,8 +189,8 @@ func (d *keyDecoder) feed(input []byte) (keys []Key) {
 	return keys
 }
 
-// patience is how long to wait for more input before calling giveUp.
-func (d *keyDecoder) patience() time.Duration {
+// readTimeout is how long to wait for more input before calling onTimeout.
+func (d *keyDecoder) readTimeout() time.Duration {
 	switch {
 	case d.filter.state == afterEscape:
 		return escapeWait
@@ -198,7 +200,8 @@ func (d *keyDecoder) patience() time.Duration {
 	return forever
 }
 
-func (d *keyDecoder) giveUp() (keys []Key) {
+// onTimeout drops an unfinished sequence or paste. A lone ESC was the Esc key.
+func (d *keyDecoder) onTimeout() (keys []Key) {
 	if d.filter.state == afterEscape {
 		keys = []Key{KeyEscape}
 	}

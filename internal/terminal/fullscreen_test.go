@@ -18,7 +18,7 @@ func TestKeyDecoder(t *testing.T) {
 	} {
 		for cut := range len(input) {
 			var d keyDecoder
-			got := slices.Concat(d.feed([]byte(input[:cut])), d.feed([]byte(input[cut:])), d.giveUp())
+			got := slices.Concat(d.feed([]byte(input[:cut])), d.feed([]byte(input[cut:])), d.onTimeout())
 			if !slices.Equal(got, want) {
 				t.Errorf("%q cut at %d: got %v, want %v", input, cut, got, want)
 			}

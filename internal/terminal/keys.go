@@ -4,7 +4,7 @@ import "unicode/utf8"
 
 const (
 	keyInterrupt = 0x03
-	keyEnd       = 0x04
+	keyEOF       = 0x04
 	keyBell      = 0x07
 	keyBackspace = 0x08
 	keyKill      = 0x15
@@ -48,7 +48,8 @@ func (f *keyFilter) feed(input []byte) (keys []rune) {
 		if r == utf8.RuneError && size == 1 && isC1(rune(input[0])) {
 			r = rune(input[0])
 		}
-		if input = input[size:]; r == keyInterrupt || f.typed(r) {
+		input = input[size:]
+		if r == keyInterrupt || f.typed(r) {
 			keys = append(keys, r)
 		}
 	}
@@ -58,6 +59,7 @@ func (f *keyFilter) feed(input []byte) (keys []rune) {
 // isC1 reports whether r is the 8-bit form of ESC and a capital.
 func isC1(r rune) bool { return r >= 0x80 && r <= 0x9f }
 
+// typed advances the filter by one character, and reports whether that was typed and not part of an escape sequence.
 func (f *keyFilter) typed(r rune) bool {
 	if isC1(r) && f.state != skippingBytes {
 		f.typed(keyEscape)

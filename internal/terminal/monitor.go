@@ -62,11 +62,11 @@ type monitor struct {
 // which the kernel never stops for Ctrl-Z.
 func Monitor(argv []string) int {
 	if len(argv) < 2 {
-		return complain(exitFailed, MonitorName, errors.New("no command"))
+		return printError(exitFailed, MonitorName, errors.New("no command"))
 	}
 	pty, foreground, err := acceptTerminal()
 	if err != nil {
-		return complain(exitFailed, "take the sandbox's terminal", err)
+		return printError(exitFailed, "take the sandbox's terminal", err)
 	}
 	signals := make(chan os.Signal, 16)
 	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
@@ -76,25 +76,26 @@ func Monitor(argv []string) int {
 	}
 	pid, err := startJob(argv[0], argv[1:], pty, foreground)
 	if errors.Is(err, unix.ENOENT) {
-		return complain(exitNotFound, argv[1], err)
+		return printError(exitNotFound, argv[1], err)
 	} else if err != nil {
-		return complain(exitCannotExecute, argv[1], err)
+		return printError(exitCannotExecute, argv[1], err)
 	}
 	signal.Ignore(unix.SIGTTOU) // To move the foreground from the background.
 	send(monitorFD, running)
 
 	m := monitor{pty: pty, command: pid, owner: pid}
-	// A leader's exit hangs up the foreground group, and with it whatever the
-	// command left running.
+	// A session leader's exit sends SIGHUP to the foreground group. Taking the
+	// foreground first spares whatever the command left running.
 	defer m.giveTerminal(unix.Getpgrp())
 	return m.supervise(signals)
 }
 
-func complain(status int, subject string, err error) int {
+func printError(status int, subject string, err error) int {
 	fmt.Fprintf(os.Stderr, "escrow: %s: %v\n", text.Escape(subject), err)
 	return status
 }
 
+// acceptTerminal receives the pty's slave from the Relay, and makes it the controlling terminal.
 func acceptTerminal() (pty device, foreground bool, err error) {
 	unix.CloseOnExec(monitorFD)
 	order, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
@@ -129,7 +130,7 @@ func startJob(path string, argv []string, pty device, foreground bool) (int, err
 
 func (m *monitor) supervise(signals <-chan os.Signal) int {
 	changes := make(chan unix.WaitStatus)
-	go watch(m.command, changes)
+	go waitForChanges(m.command, changes)
 	orders := make(chan byte)
 	go receive(monitorFD, orders)
 	for {
@@ -137,7 +138,7 @@ func (m *monitor) supervise(signals <-chan os.Signal) int {
 		case status, ok := <-changes:
 			switch {
 			case !ok:
-				return complain(exitFailed, MonitorName, errors.New("lost track of the command"))
+				return printError(exitFailed, MonitorName, errors.New("lost track of the command"))
 			case status.Exited():
 				return status.ExitStatus()
 			case status.Signaled():
@@ -155,12 +156,12 @@ func (m *monitor) supervise(signals <-chan os.Signal) int {
 			if !ok {
 				orders = nil
 			}
-			m.obey(order)
+			m.handleOrder(order)
 		}
 	}
 }
 
-func watch(pid int, changes chan<- unix.WaitStatus) {
+func waitForChanges(pid int, changes chan<- unix.WaitStatus) {
 	defer close(changes)
 	for {
 		var status unix.WaitStatus
@@ -173,8 +174,7 @@ func watch(pid int, changes chan<- unix.WaitStatus) {
 	}
 }
 
-// forward sends what a terminal would to the group, and what kill(1) would to
-// the command alone.
+// forward passes a signal on: to the command's group if a terminal would send it, and otherwise to the command alone.
 func (m *monitor) forward(sig unix.Signal) {
 	target := m.command
 	if sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGHUP {
@@ -187,7 +187,7 @@ func (m *monitor) forward(sig unix.Signal) {
 	}
 }
 
-func (m *monitor) obey(order byte) {
+func (m *monitor) handleOrder(order byte) {
 	switch order {
 	case orderSuspend:
 		_ = unix.Kill(-m.command, unix.SIGTSTP)

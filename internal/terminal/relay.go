@@ -38,7 +38,7 @@ type Relay struct {
 	slave, monitorSocket *os.File
 
 	// Owned by the goroutine that Start begins, and by Close after it.
-	wanted        bool
+	wanted        bool          // the command wants the terminal
 	saved         *unix.Termios // the user's modes, while ours replace them
 	modesCopied   bool
 	commandBegan  bool
@@ -63,7 +63,7 @@ func Attach(master *os.File) (*Relay, error) {
 }
 
 func (r *Relay) attach(master *os.File) (err error) {
-	if r.user, err = openUser(); err != nil {
+	if r.user, err = openUserTerminal(); err != nil {
 		return err
 	}
 	fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 3)
@@ -113,7 +113,7 @@ func (r *Relay) Start() {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT)
 	r.copySize()
-	r.takeIfWanted()
+	r.takeTerminalIfWanted()
 	r.startOutput()
 	r.done = make(chan struct{})
 	go r.control(signals)
@@ -128,7 +128,7 @@ func (r *Relay) Close() {
 		}
 		r.closeMonitorEnds()
 		r.stopOutput()
-		r.giveBack()
+		r.releaseTerminal()
 		r.master.close()
 		r.user.close()
 		unix.Close(r.socket)
@@ -137,7 +137,8 @@ func (r *Relay) Close() {
 
 // Abort is Close for a command that had no time to undo what it did to the screen.
 func (r *Relay) Abort() {
-	if r.Close(); r.wanted {
+	r.Close()
+	if r.wanted {
 		Reset()
 	}
 }
@@ -153,7 +154,7 @@ func (r *Relay) control(signals chan os.Signal) {
 	go receive(r.socket, reports)
 	defer func() {
 		signal.Stop(signals)
-		releaseSuspend()
+		resetSIGTSTP()
 		_ = unix.Shutdown(r.socket, unix.SHUT_RDWR)
 		for range reports { // Lets receive finish before its descriptor is closed.
 		}
@@ -201,31 +202,31 @@ func (r *Relay) handle(sig os.Signal) {
 	case unix.SIGCONT:
 		// After a SIGSTOP the shell has put its own modes back.
 		r.copySize()
-		held, foreground := r.saved != nil, r.user.inForeground()
-		if held && foreground {
-			r.goRaw()
-		} else if held || foreground && r.wanted {
-			r.giveBack()
+		holdsTerminal, foreground := r.saved != nil, r.user.inForeground()
+		if holdsTerminal && foreground {
+			r.setRawMode()
+		} else if holdsTerminal || foreground && r.wanted {
+			r.releaseTerminal()
 			r.resume()
 		}
 	}
 }
 
-// suspendWithCommand stops the other processes of the user's job only for a
-// Ctrl-Z that the user typed: the monitor's word alone must not reach them.
+// suspendWithCommand stops this process because the command has stopped. It stops the other processes of the
+// user's job only if the user typed Ctrl-Z: the monitor is untrusted, and must not be able to stop them.
 func (r *Relay) suspendWithCommand() {
-	if !r.user.controlsUs() {
+	if !r.user.isControlling() {
 		return
 	}
 	r.stopOutput()
-	r.giveBack()
+	r.releaseTerminal()
 	suspend(r.suspendTyped.Swap(false))
 	r.startOutput()
 }
 
 func (r *Relay) resume() {
 	r.copySize()
-	if r.takeIfWanted() {
+	if r.takeTerminalIfWanted() {
 		send(r.socket, runForeground)
 	} else {
 		send(r.socket, runBackground)
@@ -235,7 +236,7 @@ func (r *Relay) resume() {
 // serveWhenInForeground answers a command that was stopped for using the pty.
 func (r *Relay) serveWhenInForeground() {
 	r.wanted = true
-	if !r.user.awaitForeground() || !r.takeIfWanted() {
+	if !r.user.awaitForeground() || !r.takeTerminalIfWanted() {
 		send(r.socket, orderHangup) // No input will ever come.
 	}
 	r.copySize()
@@ -244,7 +245,7 @@ func (r *Relay) serveWhenInForeground() {
 
 // hangUp passes the loss of the user's terminal on to the pty.
 func (r *Relay) hangUp() {
-	r.giveBack()
+	r.releaseTerminal()
 	r.stopOutput()
 	r.master.close()
 	r.master = -1
@@ -256,28 +257,29 @@ func (r *Relay) copySize() {
 	}
 }
 
-// copyModes waits for the terminal to be ours: before that, its modes are those
-// of a line editor or a pager.
+// copyModes copies the user's terminal modes to the pty, once. Call it only in the foreground: before that, the
+// modes are those of a line editor or a pager.
 func (r *Relay) copyModes() {
 	if modes, err := r.user.modes(); err == nil && !r.modesCopied {
 		r.modesCopied = r.master.setModes(modes) == nil
 	}
 }
 
-// takeIfWanted reports whether the terminal is now being relayed.
-func (r *Relay) takeIfWanted() bool {
+// takeTerminalIfWanted starts relaying input if the command wants the terminal and this job is in the foreground. It
+// reports whether input is now being relayed.
+func (r *Relay) takeTerminalIfWanted() bool {
 	if r.saved == nil && r.wanted && r.master >= 0 && r.user.inForeground() {
 		r.copyModes()
 		if modes, err := r.user.modes(); err == nil {
 			r.saved = modes
-			r.goRaw()
+			r.setRawMode()
 			r.startInput()
 		}
 	}
 	return r.saved != nil
 }
 
-func (r *Relay) goRaw() {
+func (r *Relay) setRawMode() {
 	raw := rawInput(*r.saved)
 	if device(1).isTerminal() { // Otherwise the next in the pipeline prints there.
 		raw.Oflag &^= unix.OPOST
@@ -285,7 +287,8 @@ func (r *Relay) goRaw() {
 	_ = r.user.setModes(raw)
 }
 
-func (r *Relay) giveBack() {
+// releaseTerminal stops relaying input and restores the user's terminal modes.
+func (r *Relay) releaseTerminal() {
 	r.input.stop()
 	if r.saved != nil && r.user.inForeground() {
 		_ = r.user.setModes(r.saved)
@@ -293,7 +296,7 @@ func (r *Relay) giveBack() {
 	r.input, r.saved = nil, nil
 }
 
-// startInput waits for the command to exist, or an early Ctrl-C would be lost.
+// startInput starts relaying input, but not before the command exists: an earlier Ctrl-C would be lost.
 func (r *Relay) startInput() {
 	if r.input != nil || r.saved == nil || !r.commandBegan {
 		return
@@ -360,7 +363,7 @@ func (r *Relay) show(output []byte) {
 	}
 }
 
-// pump hangs up, rather than leave the command waiting, if it cannot start.
+// pump starts a pump. If it cannot, it reports a hangup rather than leave the command waiting.
 func (r *Relay) pump(work func(cancel int)) *pump {
 	p, err := startPump(work)
 	if err != nil {

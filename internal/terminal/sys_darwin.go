@@ -67,12 +67,12 @@ func (d device) await(event int16, cancel int, timeout time.Duration) error {
 	}
 }
 
-// releaseSuspend stops listening for SIGTSTP. The runtime goes on catching it.
-func releaseSuspend() { signal.Reset(unix.SIGTSTP) }
+// resetSIGTSTP stops listening for SIGTSTP. The runtime goes on catching it.
+func resetSIGTSTP() { signal.Reset(unix.SIGTSTP) }
 
 // suspend stops this process, or its whole job, and returns when it is
-// continued: at once, if there is no shell to do that. SIGTTIN stands in for
-// the SIGTSTP that the runtime catches.
+// continued: at once, if there is no shell to do that. It sends SIGTTIN, because
+// the runtime catches SIGTSTP.
 func suspend(wholeJob bool) {
 	target := unix.Getpid()
 	if wholeJob {

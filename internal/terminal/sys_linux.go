@@ -49,9 +49,9 @@ func (d device) await(event int16, cancel int, timeout time.Duration) error {
 	}
 }
 
-// releaseSuspend gives SIGTSTP its default action back. signal.Reset would
+// resetSIGTSTP gives SIGTSTP its default action back. signal.Reset would
 // leave the runtime's handler in place, which swallows it.
-func releaseSuspend() {
+func resetSIGTSTP() {
 	signal.Ignore(unix.SIGTSTP)
 	var defaultAction [4]uint64
 	const maskSize = 8
@@ -61,11 +61,12 @@ func releaseSuspend() {
 // suspend stops this process, or its whole job, and returns when it is
 // continued: at once, if there is no shell to do that.
 func suspend(wholeJob bool) {
-	releaseSuspend()
+	resetSIGTSTP()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	// Any thread may take the job's signal while this one runs on, so this one
-	// holds its own. SIGCONT discards whichever was not used.
+	// Any thread may take the job's signal while this one runs on, so this thread
+	// sends itself a second one, blocked until both are sent. SIGCONT discards
+	// whichever was not used.
 	var blocked, before unix.Sigset_t
 	blocked.Val[0] = 1 << (unix.SIGTSTP - 1)
 	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &before)

@@ -5,8 +5,12 @@
 //	                      ^                  ^
 //	                      +-- socketpair --> Monitor, the session's leader
 //
-// The Relay runs in the launcher. The Monitor runs inside the walls and is not
-// trusted.
+// The Relay runs in the launcher. The Monitor runs inside the sandbox and is not
+// trusted. The launcher calls Attach with the pty's master, starts the Monitor
+// with the Relay's Files, calls Start, and calls Close when the command has ended.
+//
+// Ask and OpenFullScreen read from the user. They discard earlier input and the
+// terminal's replies to queries, because a command can cause both.
 package terminal
 
 import (
@@ -29,15 +33,15 @@ const forever time.Duration = -1
 // Present reports whether this process has a controlling terminal, or a
 // terminal on one of its three streams.
 func Present() bool {
-	user, err := openUser()
+	user, err := openUserTerminal()
 	if err == nil {
 		user.close()
 	}
 	return err == nil
 }
 
-// openUser opens the terminal that the streams are on, else the controlling one.
-func openUser() (device, error) {
+// openUserTerminal opens the terminal that the streams are on, else the controlling one.
+func openUserTerminal() (device, error) {
 	stream := device(-1)
 	for _, fd := range []device{1, 2, 0} {
 		if fd.isTerminal() {
@@ -45,8 +49,8 @@ func openUser() (device, error) {
 			break
 		}
 	}
-	if stream < 0 || stream.controlsUs() {
-		// A description of our own can be non-blocking without the shell's being so.
+	if stream < 0 || stream.isControlling() {
+		// Opening it again gives a file description that can be non-blocking without affecting the shell's.
 		fd, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err == nil {
 			return device(fd), nil
@@ -68,7 +72,8 @@ func (d device) foregroundGroup() (int, error) {
 	return int(int32(group)), err
 }
 
-func (d device) controlsUs() bool {
+// isControlling reports whether the device is this process's controlling terminal.
+func (d device) isControlling() bool {
 	_, err := d.foregroundGroup()
 	return err == nil
 }

@@ -55,7 +55,9 @@ type base85Writer struct {
 func (w *base85Writer) Write(data []byte) (int, error) {
 	for rest := data; len(rest) > 0; {
 		n := copy(w.pending[w.filled:], rest)
-		if w.filled, rest = w.filled+n, rest[n:]; w.filled == len(w.pending) {
+		w.filled += n
+		rest = rest[n:]
+		if w.filled == len(w.pending) {
 			if err := w.endLine(); err != nil {
 				return 0, err
 			}

@@ -1,5 +1,10 @@
 // Package textdiff compares and merges files line by line, and writes patches
 // in git's format.
+//
+// [Count] gives the size of a change, [WritePatch] writes it as git apply takes
+// it, and [Merge] combines two edits of one base. Count and Merge need contents
+// that satisfy [IsText]. All three use Myers's algorithm with a bound on its
+// work, so a difficult file gets a longer diff and not a long wait.
 package textdiff
 
 import "bytes"
@@ -56,8 +61,8 @@ func (l lines) span(from, to int) string { return l.text[l.starts[from]:l.starts
 // unchanged line lies between two edits.
 type edit struct{ oldStart, oldEnd, newStart, newEnd int }
 
-// differing is what is left without the lines that both start or end with.
-func differing(old, new lines) (start, oldEnd, newEnd int) {
+// differingRange returns the range of each text that is left without the lines that both start or end with.
+func differingRange(old, new lines) (start, oldEnd, newEnd int) {
 	oldEnd, newEnd = old.count(), new.count()
 	for start < oldEnd && start < newEnd && old.at(start) == new.at(start) {
 		start++
@@ -69,12 +74,12 @@ func differing(old, new lines) (start, oldEnd, newEnd int) {
 }
 
 func diff(old, new lines) []edit {
-	start, oldEnd, newEnd := differing(old, new)
+	start, oldEnd, newEnd := differingRange(old, new)
 	oldChanged, newChanged := make([]bool, old.count()), make([]bool, new.count())
-	a, b, distinct := number(old, new, start, oldEnd, newEnd)
+	a, b, distinct := numberLines(old, new, start, oldEnd, newEnd)
 	markChanges(a, b, distinct, oldChanged[start:oldEnd], newChanged[start:newEnd])
-	slide(old, oldChanged, newChanged)
-	slide(new, newChanged, oldChanged)
+	slideRuns(old, oldChanged, newChanged)
+	slideRuns(new, newChanged, oldChanged)
 
 	var edits []edit
 	for i, j := 0, 0; i < len(oldChanged) || j < len(newChanged); i, j = i+1, j+1 {
@@ -87,8 +92,8 @@ func diff(old, new lines) []edit {
 	return edits
 }
 
-// number gives equal lines equal numbers. New lines that old lacks share the last.
-func number(old, new lines, start, oldEnd, newEnd int) (a, b []int32, distinct int) {
+// numberLines gives equal lines equal numbers. The new lines that old lacks all share the highest number.
+func numberLines(old, new lines, start, oldEnd, newEnd int) (a, b []int32, distinct int) {
 	numbers := map[string]int32{}
 	a, b = make([]int32, oldEnd-start), make([]int32, newEnd-start)
 	for i := range a {
@@ -116,11 +121,10 @@ func runEnd(changed []bool, i int) int {
 	return i
 }
 
-// slide settles each run of changed lines that repeated lines let sit in
-// several places: joined to its neighbours, opposite a change in the other
-// file if possible, else as low as it goes. The same edit then comes out the
-// same on both sides of a merge.
-func slide(text lines, changed, otherChanged []bool) {
+// slideRuns chooses a position for each run of changed lines that could sit in several places because lines repeat:
+// joined to its neighbours, opposite a change in the other file if possible, else as low as it goes. The same
+// edit then comes out the same on both sides of a merge.
+func slideRuns(text lines, changed, otherChanged []bool) {
 	// opposite[n]: the other file has a change after its nth unchanged line.
 	opposite := make([]bool, 1, len(otherChanged)+1)
 	for _, c := range otherChanged {
@@ -151,7 +155,7 @@ func slide(text lines, changed, otherChanged []bool) {
 	}
 }
 
-// A run is the changed lines from start to end, which follow kept unchanged ones.
+// A run is the changed lines from start to end. kept counts the unchanged lines before it.
 type run struct {
 	text             lines
 	changed          []bool

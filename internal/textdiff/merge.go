@@ -10,7 +10,7 @@ import (
 // both between markers. The three versions must satisfy IsText.
 func Merge(base, host, staged []byte) (merged []byte, clean bool) {
 	old := splitLines(base)
-	ours, theirs := newBranch(old, host), newBranch(old, staged)
+	ours, theirs := newMergeSide(old, host), newMergeSide(old, staged)
 	var out bytes.Buffer
 	clean = true
 	done := 0
@@ -38,32 +38,34 @@ func Merge(base, host, staged []byte) (merged []byte, clean bool) {
 	return out.Bytes(), clean
 }
 
-// A branch is one side of a merge, with the edits that are still to be placed.
-type branch struct {
+// A mergeSide is one side of a merge, with the edits that are still to be placed.
+type mergeSide struct {
 	text  lines
 	edits []edit
 	shift int // lines gained by the edits already taken
 }
 
-func newBranch(base lines, data []byte) *branch {
+func newMergeSide(base lines, data []byte) *mergeSide {
 	text := splitLines(data)
-	return &branch{text: text, edits: diff(base, text)}
+	return &mergeSide{text: text, edits: diff(base, text)}
 }
 
-func (b *branch) nextStart(base lines) int {
-	if len(b.edits) == 0 {
+func (s *mergeSide) nextStart(base lines) int {
+	if len(s.edits) == 0 {
 		return base.count()
 	}
-	return b.edits[0].oldStart
+	return s.edits[0].oldStart
 }
 
 // take extends a region of the base over the next edit, if that touches it.
-func (b *branch) take(end *int) bool {
-	if len(b.edits) == 0 || b.edits[0].oldStart > *end {
+func (s *mergeSide) take(end *int) bool {
+	if len(s.edits) == 0 || s.edits[0].oldStart > *end {
 		return false
 	}
-	e := b.edits[0]
-	*end, b.shift, b.edits = max(*end, e.oldEnd), e.newEnd-e.oldEnd, b.edits[1:]
+	e := s.edits[0]
+	s.edits = s.edits[1:]
+	s.shift = e.newEnd - e.oldEnd
+	*end = max(*end, e.oldEnd)
 	return true
 }
 
@@ -79,7 +81,7 @@ func lineEnding(sides ...lines) string {
 // writeConflict keeps the lines that both sides start or end with outside the markers.
 func writeConflict(out *bytes.Buffer, host, staged, newline string) {
 	a, b := splitLines([]byte(host)), splitLines([]byte(staged))
-	start, aEnd, bEnd := differing(a, b)
+	start, aEnd, bEnd := differingRange(a, b)
 	out.WriteString(a.span(0, start))
 	for _, part := range []string{"<<<<<<< host", a.span(start, aEnd), "=======", b.span(start, bEnd), ">>>>>>> staged"} {
 		out.WriteString(part)

@@ -14,36 +14,37 @@ const (
 func markChanges(a, b []int32, distinct int, aChanged, bChanged []bool) {
 	// A line that only one side has cannot match. Leaving those out makes even
 	// a rewritten file a short search.
-	s := search{a: shared(a, b, distinct, aChanged), b: shared(b, a, distinct, bChanged)}
+	s := search{a: sharedLines(a, b, distinct, aChanged), b: sharedLines(b, a, distinct, bChanged)}
 	total := len(s.a) + len(s.b)
 	s.depth = min(max(workBudget/(total+1), minDepth), maxDepth, total+1)
 	s.forward, s.backward = make([]int, 2*s.depth+3), make([]int, 2*s.depth+3)
 	s.aChanged, s.bChanged = make([]bool, len(s.a)), make([]bool, len(s.b))
 	s.compare(0, len(s.a), 0, len(s.b))
-	spread(s.aChanged, aChanged)
-	spread(s.bChanged, bChanged)
+	copyMarksBack(s.aChanged, aChanged)
+	copyMarksBack(s.bChanged, bChanged)
 }
 
-// shared returns the lines of own that other has too, and marks the rest.
-func shared(own, other []int32, distinct int, changed []bool) []int32 {
+// sharedLines returns the lines of own that other has too, and marks the rest.
+func sharedLines(own, other []int32, distinct int, changed []bool) []int32 {
 	present := make([]bool, distinct)
 	for _, n := range other {
 		present[n] = true
 	}
 	kept := make([]int32, 0, len(own))
 	for i, n := range own {
-		if changed[i] = !present[n]; present[n] {
+		changed[i] = !present[n]
+		if present[n] {
 			kept = append(kept, n)
 		}
 	}
 	return kept
 }
 
-// spread copies the verdicts on the shared lines back among all lines.
-func spread(verdicts, changed []bool) {
+// copyMarksBack copies the marks of the shared lines back to their positions among all lines.
+func copyMarksBack(marks, changed []bool) {
 	for i := range changed {
 		if !changed[i] {
-			changed[i], verdicts = verdicts[0], verdicts[1:]
+			changed[i], marks = marks[0], marks[1:]
 		}
 	}
 }
@@ -100,10 +101,13 @@ func (s *search) split(a, b []int32) (int, int) {
 			for x >= 0 && x < n && x-k < m && a[x] == b[x-k] {
 				x++
 			}
-			if s.forward[mid+k] = x; x < 0 {
+			s.forward[mid+k] = x
+			if x < 0 {
 				continue
 			}
-			if other := n - m - k; (n-m)&1 == 1 && -d < other && other < d && x+s.backward[mid+other] >= n {
+			other := n - m - k // the same diagonal, as the backward search numbers it
+			backwardReached := (n-m)&1 == 1 && -d < other && other < d
+			if backwardReached && x+s.backward[mid+other] >= n {
 				return x, x - k
 			}
 			if 2*x-k > best {
@@ -115,10 +119,13 @@ func (s *search) split(a, b []int32) (int, int) {
 			for x >= 0 && x < n && x-k < m && a[n-1-x] == b[m-1-x+k] {
 				x++
 			}
-			if s.backward[mid+k] = x; x < 0 {
+			s.backward[mid+k] = x
+			if x < 0 {
 				continue
 			}
-			if other := n - m - k; (n-m)&1 == 0 && -d <= other && other <= d && x+s.forward[mid+other] >= n {
+			other := n - m - k
+			forwardReached := (n-m)&1 == 0 && -d <= other && other <= d
+			if forwardReached && x+s.forward[mid+other] >= n {
 				return n - x, m - x + k
 			}
 			if 2*x-k > best {
