@@ -234,13 +234,15 @@ func TestMaintenanceOnBothSides(t *testing.T) {
 }
 
 func TestSandboxThatPackedItsRefsSeesTheUsersCommits(t *testing.T) {
-	t.Parallel()
-	m := newRepository(t)
-	m.Inside("git gc -q").Want(0)
-	m.Sh(userCommits).Want(0)
-	m.Inside(agentCommits).Want(0)
-	m.Escrow("commit").Want(0)
-	m.Sh(describeRepository).Want(0).WantStdout("main\nmain: agent user first\nold: first\n")
+	// With this many objects, `git gc` removes the very directories that the user's next commit needs.
+	const setUp = "for i in $(seq 1000); do echo $i >$i; done; git init -qb topic/one; git add .; git commit -qm first"
+	liveAndIdle(t, setUp, func(t *testing.T, m *harness.Machine, step stepper) {
+		step("git gc -q")
+		m.Sh(userCommits).Want(0)
+		wantText(t, "the history inside", step(agentCommits+"; git fsck --no-dangling; git status -s; git log --format=%s"), "agent\nuser\nfirst\n")
+		m.Escrow("commit").Want(0)
+		m.Sh("git fsck --no-dangling; git log --format=%s").Want(0).WantStdout("agent\nuser\nfirst\n")
+	})
 }
 
 func TestSplitIndex(t *testing.T) {

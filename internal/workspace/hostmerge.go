@@ -116,6 +116,11 @@ func (m hostMerge) mergeRefs() {
 			m.Notify("the sandbox does not see your change to " + track.Path + " yet: " + err.Error())
 		}
 	}
+	for _, dir := range gitmerge.RefilledDirs(&m.Ledger.View, m.Host) {
+		if err := m.restoreDir(dir); err != nil {
+			m.Notify("the sandbox does not see your changes in " + dir.Path + " yet: " + err.Error())
+		}
+	}
 	for _, track := range packed {
 		unpacked, err := gitmerge.UnpackContested(m.Ledger, m.Host, track, m.chosen)
 		if err == nil {
@@ -136,10 +141,29 @@ func (m hostMerge) mergeRefFile(track *ledger.Track) error {
 		return m.mergeStack(gitDir, track, onHost)
 	}
 	if gitmerge.IsOnlyPacked(&m.Ledger.View, track) {
-		// A revision that equals its base takes the track out of the ledger, and the host's file shows again.
-		return m.replaceTracks([]*ledger.Track{track.With(ledger.Revision{Step: track.Last().Step, Version: track.Base.Version})})
+		return m.replaceTracks([]*ledger.Track{withoutChanges(track)})
 	}
 	return nil
+}
+
+// withoutChanges returns what takes a track out of the ledger, so that the host's version shows again.
+func withoutChanges(track *ledger.Track) *ledger.Track {
+	return track.With(ledger.Revision{Step: track.Revisions[0].Step, Version: track.Base.Version})
+}
+
+// restoreDir takes back the removal of a directory, and shows what the host has put into it.
+func (m hostMerge) restoreDir(dir *ledger.Track) error {
+	if err := m.Ledger.ReplaceTracks([]*ledger.Track{withoutChanges(dir)}); err != nil {
+		return err
+	}
+	paths := []string{dir.Path}
+	names, _ := m.Host.Names(dir.Path)
+	for _, name := range names {
+		if path := tree.Join(dir.Path, name); !m.isPending(path) {
+			paths = append(paths, path)
+		}
+	}
+	return m.materializeIfLive(paths)
 }
 
 func (m hostMerge) mergeStack(gitDir string, old *ledger.Track, onHost tree.Stat) error {
