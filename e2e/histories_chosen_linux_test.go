@@ -60,6 +60,8 @@ var chosenHistories = map[string]string{
 	"the same, in a copy":                        "agent copy | step run | host: mkdir g; write g/a h5 | step agent: remove g",
 	"a write back follows an undone commit":      "step run: insert b 6 s4 | begin shell | host: save b 6 h11 | unseen commit --all --on-conflict markers | unseen undo | continue: write-back b 10 s13",
 	"a removal that both made is discarded":      "agent run | step run: remove d/a | host: remove d; mkdir d | unseen discard d | begin agent | continue: append d/a s25",
+	"a removed tree comes back by an undo":       "agent run | begin shell | continue: remove d; mkdir d | unseen commit | host: rename d g | unseen undo",
+	"a removed tree is moved away and back":      "agent run | step run: remove d; mkdir d | unseen commit | unseen undo | host: rename d g | step run | host: rename g d | step run",
 }
 
 func TestChosenHistories(t *testing.T) {

@@ -153,8 +153,17 @@ func (p *historyPlayer) commandEnded() {
 // recovered is called for each escrow command, since the first after a crash records what was left.
 func (p *historyPlayer) recovered() {
 	if p.crashed {
+		p.doubtMovedFiles()
 		p.crashed = false
 		p.commandEnded()
+	}
+}
+
+// doubtMovedFiles is for a crash, after which a moved file looks like one that the user removed, if the user has changed anything beside it.
+func (p *historyPlayer) doubtMovedFiles() {
+	if m := p.model; len(m.editedOnHost) > 0 {
+		m.editedOnHost.add(m.written.only(m.movedInside.meets))
+		m.tangled.add(m.written.only(m.editedOnHost.meets))
 	}
 }
 
@@ -289,11 +298,7 @@ func (p *historyPlayer) kill(victim string) {
 		savedSince := p.model.lagging.only(p.model.touched.meets)
 		p.model.tangled.add(savedSince)
 		p.model.dirty.add(savedSince)
-		// A moved file looks like one that the user removed, if the user has changed anything beside it.
-		if m := p.model; len(m.editedOnHost) > 0 {
-			m.editedOnHost.add(m.written.only(m.movedInside.meets))
-			m.tangled.add(m.written.only(m.editedOnHost.meets))
-		}
+		p.doubtMovedFiles()
 	}
 	for _, run := range runs {
 		if run == nil {

@@ -39,6 +39,15 @@ func (n *digestedNews) isSuspect(path string) bool {
 	return (n.Everything || n.Suspect != nil && n.Suspect(path)) && n.mayHaveChanged(path)
 }
 
+func (n *digestedNews) namesDirAbove(path string) bool {
+	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
+		if n.named[dir] {
+			return true
+		}
+	}
+	return false
+}
+
 // AddSuspects adds to a scope the paths that have to be recorded before any change of the host's can be followed.
 // since is as in News.
 func (f Follower) AddSuspects(scope *Scope, since int64) {

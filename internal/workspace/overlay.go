@@ -52,18 +52,31 @@ func (o *Overlay) materialize() error {
 func (o *Overlay) materializePaths(paths []string) error { return overlayWriter{o}.write(paths) }
 
 func (o *Overlay) follow(news *digestedNews) error {
-	return o.materializePaths(o.Follower.pathsToCompare(news))
+	paths := o.Follower.pathsToCompare(news)
+	// A directory that arrives on the host is one change, and may bring back files whose deletion is pending.
+	for path, track := range o.Ledger.Tracks {
+		if len(news.named) > 0 && track.PendingAs(tree.Absent) && news.namesDirAbove(path) && o.exposesDeleted(track) {
+			paths = append(paths, path)
+		}
+	}
+	return o.materializePaths(paths)
 }
 
 func (*Overlay) showsHost() bool { return true }
 
 // exposesDeleted can be true because a deletion gets no whiteout while the host has nothing there either.
 func (o *Overlay) exposesDeleted(track *ledger.Track) bool {
-	dir := tree.Parent(track.Path)
-	if track.Head().Type != tree.Absent || o.Ledger.RemovesDir(dir) {
+	if track.Head().Type != tree.Absent {
 		return false
 	}
-	if staged, _ := o.Stage.Stat(track.Path); staged.Type != tree.Absent || o.hidesHostAt(dir) {
+	if staged, _ := o.Stage.Stat(track.Path); staged.Type != tree.Absent {
+		return false
+	}
+	if o.Stage.Live() {
+		seen, _ := o.Layer.Seen(track.Path)
+		return seen.Type != tree.Absent
+	}
+	if dir := tree.Parent(track.Path); o.Ledger.RemovesDir(dir) || o.hidesHostAt(dir) {
 		return false
 	}
 	onHost, _ := o.Host.Stat(track.Path)
