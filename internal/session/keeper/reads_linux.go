@@ -160,11 +160,17 @@ func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }
 func (k *keeper) renewReads(recorded []*ledger.Track) {
 	view := k.workspace.Stage.View()
 	defer view.Forget()
+	var recreated []string // by the sandbox, where the host has removed the file and so ended its watch
 	k.reads.mutex.Lock()
-	defer k.reads.mutex.Unlock()
 	for _, track := range recorded {
-		k.reads.renew(view, track.Path)
+		if _, watched := k.reads.watches[track.Path]; watched {
+			k.reads.renew(view, track.Path)
+		} else if k.workspace.Views.HasMovedOn(track.Path) {
+			recreated = append(recreated, track.Path)
+		}
 	}
+	k.reads.mutex.Unlock()
+	k.reads.watch(view, recreated)
 }
 
 // watchReads follows a catch-up in which escrow replaced some of the view's files, and the host changed others.
