@@ -182,7 +182,7 @@ func TestDirectoriesSwappedForLinks(t *testing.T) {
 	agent.Wait()
 	ssh()
 	documents()
-	if leaked := m.Sh("grep -rlsE -D skip 'secret$|private$' . ~/.local/state/escrow/sessions/*/pack || true").Stdout; leaked != "" || wrote < 5 {
+	if leaked := m.Sh("grep -rlsE -D skip 'secret$|private$' . ~/.local/state/escrow/store || true").Stdout; leaked != "" || wrote < 5 {
 		t.Errorf("%d commits wrote; copies of outside files: %q", wrote, leaked)
 	}
 }

@@ -142,7 +142,7 @@ func TestACopyKeepsNothingThatItShouldNot(t *testing.T) {
 	m.Sh("mkdir build; echo secret | tee build/key removed >~/.bash_history").Want(0)
 	const read = "cat build/key removed ~/.bash_history"
 	likeDocker(m, read, "--rule", "scratch:$ROOT/build").Want(0).WantStdout("secret\nsecret\nsecret\n")
-	m.Sh("rm removed; truncate -s 10 ~/.local/state/escrow/sessions/*/index").Want(0)
+	m.Sh("rm removed; truncate -s 10 ~/.local/state/escrow/sessions/*/manifest").Want(0)
 	likeDocker(m, read, "--rule", "scratch:$ROOT/build", "-d", "key", "-d", "~/.bash_history").Want(1).WantStdout("")
 	m.Escrow("diff").Want(0).WantStdout("")
 }

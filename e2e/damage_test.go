@@ -2,13 +2,13 @@ package e2e
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/escrow/escrow/e2e/harness"
+	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -19,7 +19,13 @@ func twoSteps(t *testing.T) (*harness.Machine, func(name string) string) {
 	m := harness.New(t)
 	m.Inside("echo first-version > a", "-s", "s").Want(0)
 	m.Inside("echo second-version > a; echo other > b; echo cached > ${TMPDIR:-/tmp}/scratch-$$", "-s", "s").Want(0)
-	return m, func(name string) string { return filepath.Join(m.Home, ".local/state/escrow/sessions/s", name) }
+	return m, func(name string) string {
+		if name == "pack" { // that of the second step
+			packs, _ := filepath.Glob(filepath.Join(m.Home, ".local/state/escrow/store/packs/*"))
+			return packs[1]
+		}
+		return filepath.Join(m.Home, ".local/state/escrow/sessions/s", name)
+	}
 }
 
 func rewrite(t *testing.T, path string, change func([]byte) []byte) {
@@ -100,11 +106,11 @@ func TestWhatGoesMissingFromAnIdleStageIsNoDeletion(t *testing.T) {
 func TestAfterARestartTheStageIsWrittenAgain(t *testing.T) {
 	m, file := twoSteps(t)
 	boot := strings.TrimSpace(m.Read("/proc/sys/kernel/random/boot_id"))
-	rewrite(t, file("index"), func(data []byte) []byte {
-		frames, _ := wire.CutHeader(data, "index")
+	rewrite(t, file("manifest"), func(data []byte) []byte {
+		frames, _ := wire.CutHeader(data, "manifest")
 		payload, _, _ := wire.CutFrame(frames)
 		payload = bytes.Replace(payload, []byte(boot), bytes.Repeat([]byte("0"), len(boot)), 1)
-		return append(wire.AppendFrameHeader(wire.Header("index"), payload), payload...)
+		return append(wire.AppendFrameHeader(wire.Header("manifest"), payload), payload...)
 	})
 	rewrite(t, file(harness.Either("upper", "copy")+m.Project+"/a"), func([]byte) []byte { return nil })
 	m.Inside("cat a", "-s", "s").Want(0).WantStdout("second-version\n")
@@ -113,7 +119,10 @@ func TestAfterARestartTheStageIsWrittenAgain(t *testing.T) {
 
 func TestARunCutShortByARestartIsNoticed(t *testing.T) {
 	m, file := twoSteps(t)
-	rewrite(t, file("live"), func([]byte) []byte { return fmt.Appendf(nil, "%q 1 %q\n", "another boot", "make") })
+	session := state.Dir{State: m.Path("~/.local/state/escrow"), Name: "s"}
+	if err := session.BeginRunning(state.Run{Boot: "another boot", Mounted: 1, Label: "make"}); err != nil {
+		t.Fatal(err)
+	}
 	rewrite(t, file("pack"), func(data []byte) []byte { return data[:len(data)-1] })
 	status := m.Escrow("status", "-s", "s").Want(0).WantStderr("a restart cut session s short").Stdout
 	if !strings.Contains(status, "make (recovered)") || strings.Contains(status, "Scratch") {

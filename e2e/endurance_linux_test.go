@@ -252,7 +252,7 @@ func TestEveryStateFileDamaged(t *testing.T) {
 			return append(data[:len(data)/2:len(data)/2], bytes.Repeat([]byte{0xa5}, len(data)-len(data)/2)...)
 		},
 	}
-	for _, name := range []string{"session", "policy", "ledger", "index", "pack", "undo/1", "audit.jsonl", "../../format"} {
+	for _, name := range []string{"session", "policy", "ledger", "manifest", "phase", "pack", "operations/1", "audit.jsonl", "../../format"} {
 		for how, damage := range damages {
 			t.Run(filepath.Base(name)+" "+how, func(t *testing.T) {
 				m, file := twoSteps(t)
@@ -283,12 +283,12 @@ func TestAStateDirectoryFromANewerVersionIsLeftAlone(t *testing.T) {
 			setVersion := func(from, to string) {
 				rewrite(t, file(name), func(data []byte) []byte { return bytes.Replace(data, []byte(" "+from+"\n"), []byte(" "+to+"\n"), 1) })
 			}
-			setVersion("1", "99")
+			setVersion("2", "99")
 			m.Escrow("commit", "-s", "s").Want(1).WantStderr("upgrade escrow")
 			m.Escrow("discard", "-s", "s").Want(1).WantStderr("upgrade escrow")
 			m.Inside("true", "-s", "s").Want(125).WantStderr("upgrade escrow")
 			m.Escrow("prune")
-			setVersion("99", "1")
+			setVersion("99", "2")
 			wantBothSteps(m)
 		})
 	}

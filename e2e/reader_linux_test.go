@@ -74,7 +74,7 @@ func TestASlowReaderHoldsNoLock(t *testing.T) {
 			killedAt(t, m, 1, (*tracedCall).swaps, "commit", "-s", "s")
 		}},
 		{"run true", "stored 1 damaged version again", func(_ *testing.T, m *harness.Machine) {
-			m.Sh("truncate -s -1 " + state + "sessions/s/pack").Want(0)
+			m.Sh("truncate -s -1 " + state + "store/packs/*").Want(0)
 			m.Escrow("commit", "-s", "s").Want(1)
 		}},
 	} {

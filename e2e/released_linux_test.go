@@ -86,7 +86,20 @@ func TestWriteReleasedState(t *testing.T) {
 	m.Escrow("commit").Want(0)
 	m.Inside("escrow step edit; sed -i s/3/three/ text; rm unwanted; escrow step move; mv old moved; ln -s text link").Want(0)
 	m.Inside("echo behind landlock > copied", "-s", "copied", "--isolation", "landlock").Want(0)
+	// Another session has a large file, each kind of operation, and grants that were learned.
+	m.Sh("yes large | head -300000 >large").Want(0)
+	inFull := func(script string) { m.Inside(script, "-s", "full").Want(0) }
+	inFull("echo committed >>large")
+	m.Escrow("commit", "-s", "full").Want(0)
+	inFull("echo discarded >discarded; mkdir -p ~/.cache; echo dropped >~/.cache/dropped")
+	m.Escrow("discard", "-s", "full").Want(0)
+	inFull("echo pending >>large")
+	inFull("echo rewound >rewound")
+	m.Escrow("rewind", "3", "-s", "full").Want(0)
+	m.Sh("for name in accepted proposed; do git init -q --template= ../$name; echo $name >../$name/file; done").Want(0)
+	m.Escrow("learn", "-s", "learning", "--", "cat", "../accepted/file", "../proposed/file").Want(1)
+	m.Escrow("learn", "--accept", "1").Want(0)
 	// A copy names what this machine has in its root, and is made again from the history.
-	m.Sh("cd ~/.local/state/escrow/sessions/copied; rm -r copy inside index; mkdir copy").Want(0)
+	m.Sh("cd ~/.local/state/escrow/sessions/copied; rm -r copy inside manifest; mkdir copy").Want(0)
 	m.Run(m.Command("tar", "--xattrs", "--owner=0", "--group=0", "--numeric-owner", "--exclude=mounts", "-C", "/mnt", "-czf", archive, "home")).Want(0)
 }

@@ -53,11 +53,11 @@ func typist(m *harness.Machine, flags ...string) (process *harness.Process, do f
 func TestASecretOnACommandLineIsInNoLabelAndNoStoredFile(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
-	// grep runs while the session is live, when its lock holds the label for a recovery.
+	// grep runs while the session is live, when its phase holds the label for a recovery.
 	live := m.Start(m.Command("escrow", "run", "--steps", "shell", "--", "sh", "-c", "sh -c 'API_TOKEN=hunter2 touch a'; echo done; read -r _"))
 	live.Expect("done\n")
 	wantStepLines(t, m, "1 API_TOKEN=[redacted] touch a: added a")
-	m.Sh("grep -rsl hunter2 ~/.local/state/escrow || true; grep -sl redacted ~/.local/state/escrow/sessions/*/l* | wc -l").WantStdout("2\n")
+	m.Sh("grep -rsl hunter2 ~/.local/state/escrow || true; grep -sl redacted ~/.local/state/escrow/sessions/*/ledger ~/.local/state/escrow/sessions/*/phase | wc -l").WantStdout("2\n")
 }
 
 func TestEachShellCommandIsAStepAndSoAreEditsBetween(t *testing.T) {

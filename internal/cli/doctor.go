@@ -10,9 +10,9 @@ import (
 
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/migrate"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -33,7 +33,7 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		exam := host.Examine(stateDir)
-		if err := state.CheckFormat(stateDir); err != nil {
+		if err := migrate.Check(stateDir); err != nil {
 			exam.Checks = append(exam.Checks, host.Check{Name: "state", Status: host.Failed, Detail: err.Error(), Fix: hint.Of(err)})
 		}
 		examineWalls(&exam)

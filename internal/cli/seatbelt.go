@@ -100,15 +100,13 @@ func proveWallsOnce() error {
 	}
 	_, system := host.KernelVersion()
 	path, subject := filepath.Join(stateDir, kind), fmt.Sprintln(system, program.Size(), program.ModTime().UnixNano())
-	if record, err := wire.ReadFile(path, kind); err == nil && record.String() == subject {
+	if record, err := wire.ReadFile(path, kind); err == nil && string(record) == subject {
 		return nil
 	}
 	if err := proveWalls(); err != nil {
 		return err
 	}
-	var record wire.Writer
-	record.String(subject)
-	return wire.WriteFile(path, kind, record.Data)
+	return wire.WriteFile(path, kind, []byte(subject))
 }
 
 // examineWalls adds the self-test to doctor's checks on a Mac.

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
+	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
@@ -24,12 +24,12 @@ import (
 type Progress func(done, total int)
 
 // Target is what a commit or an undo writes to. The caller holds the session's lock
-// and the Lock of commits, and did so when it made the plan.
+// and the journal.Lock, and did so when it made the plan.
 type Target struct {
 	// Ledger is the one that the plan's review shows. After an error, what it has in memory is of no use.
 	Ledger   *ledger.Ledger
 	Host     *tree.Tree
-	Lock     *Lock
+	Lock     *journal.Lock
 	Progress Progress
 }
 
@@ -161,9 +161,7 @@ func (p applier) write() error {
 	if err != nil {
 		return notWritten(err)
 	}
-	if err = j.save(preparing); err == nil {
-		err = j.unlockDirs()
-	}
+	err = j.Begin()
 	if err == nil {
 		err = build(interrupted, p.target, built)
 	}
@@ -172,12 +170,16 @@ func (p applier) write() error {
 	}
 	if err == nil {
 		tree.AwaitClock(p.newest)
-		err = j.ready(built)
+		err = markBuilt(j, p.target.Host, built)
 	}
 	if err != nil {
-		return notWritten(errors.Join(err, j.abandon()))
+		return notWritten(errors.Join(err, j.Abandon()))
 	}
-	return j.settle()
+	err = j.Finish()
+	if errors.Is(err, journal.ErrTakenBack) && errors.Is(err, journal.ErrHostChanged) {
+		return hint.Wrap(fmt.Errorf("%w: %w", err, ErrNeedsDecision), "look at `escrow status`, and commit again")
+	}
+	return err
 }
 
 // placed is a write and the temporary path at which it is built.
@@ -188,16 +190,16 @@ type placed struct {
 
 // newJournal turns the writes into swaps. A new tree is built whole under one
 // temporary name and an old one leaves whole, so each costs a single rename.
-func (p applier) newJournal() (*journal, []placed, error) {
-	j := &journal{lock: p.target.Lock, host: p.target.Host, session: p.review.Ledger.Dir(), planned: p.target.Lock.taken}
-	j.checkouts, j.refreshName = p.checkouts(), tree.TemporaryName()
+func (p applier) newJournal() (*journal.Journal, []placed, error) {
+	j := journal.New(p.target.Lock, p.target.Host, p.review.Ledger.Dir())
+	j.Checkouts = p.checkouts()
 	var built []placed
-	var top *swap
-	modes := map[string]modeChange{}
+	var top *journal.Swap
+	modes := map[string]journal.ModeChange{}
 	for _, w := range p.writes {
-		if top != nil && tree.Within(w.path, top.path) {
+		if top != nil && tree.Within(w.path, top.Path) {
 			if w.after.Type != tree.Absent {
-				built = append(built, placed{w, top.temporary() + w.path[len(top.path):]})
+				built = append(built, placed{w, top.Temporary() + w.path[len(top.Path):]})
 			}
 			continue
 		}
@@ -205,39 +207,39 @@ func (p applier) newJournal() (*journal, []placed, error) {
 			if uid := os.Geteuid(); uid != 0 && uid != int(w.host.UID) {
 				return nil, nil, &fs.PathError{Op: "chmod", Path: w.path, Err: syscall.EPERM}
 			}
-			modes[w.path] = modeChange{path: w.path, before: w.host.Mode, after: w.after.Mode}
+			modes[w.path] = journal.ModeChange{Path: w.path, Before: w.host.Mode, After: w.after.Mode}
 			continue
 		}
-		top = &swap{path: w.path, name: tree.TemporaryName(), old: w.host, new: tree.Stat{Type: w.after.Type}}
-		j.swaps = append(j.swaps, top)
+		top = &journal.Swap{Path: w.path, Name: tree.TemporaryName(), Old: w.host, New: tree.Stat{Type: w.after.Type}}
+		j.Swaps = append(j.Swaps, top)
 		if w.after.Type != tree.Absent {
-			built = append(built, placed{w, top.temporary()})
+			built = append(built, placed{w, top.Temporary()})
 		}
 		dir := tree.Parent(w.path)
-		if stat, _ := j.host.Stat(dir); stat.Mode&0o300 != 0o300 && int(stat.UID) == os.Geteuid() {
+		if stat, _ := p.target.Host.Stat(dir); stat.Mode&0o300 != 0o300 && int(stat.UID) == os.Geteuid() {
 			change, known := modes[dir]
 			if !known {
-				change = modeChange{path: dir, before: stat.Mode, after: stat.Mode}
+				change = journal.ModeChange{Path: dir, Before: stat.Mode, After: stat.Mode}
 			}
-			change.unlock = true
+			change.Unlock = true
 			modes[dir] = change
 		}
 	}
 	for _, change := range modes {
-		j.modes = append(j.modes, change)
+		j.Modes = append(j.Modes, change)
 	}
-	slices.SortFunc(j.modes, func(a, b modeChange) int { return tree.Compare(a.path, b.path) })
+	slices.SortFunc(j.Modes, func(a, b journal.ModeChange) int { return tree.Compare(a.Path, b.Path) })
 	// A git that is looking must find the objects before the refs that lead to them.
-	slices.SortStableFunc(j.swaps, func(a, b *swap) int { return swapRank(a) - swapRank(b) })
+	slices.SortStableFunc(j.Swaps, func(a, b *journal.Swap) int { return swapRank(a) - swapRank(b) })
 	return j, built, nil
 }
 
-func swapRank(s *swap) int {
-	_, rel, internal := gitrepo.Split(s.path)
+func swapRank(s *journal.Swap) int {
+	_, rel, internal := gitrepo.Split(s.Path)
 	switch part := gitrepo.Classify(rel); {
 	case !internal:
 		return 0
-	case (part == gitrepo.Object || part == gitrepo.Table) && s.new.Type == tree.Absent:
+	case (part == gitrepo.Object || part == gitrepo.Table) && s.New.Type == tree.Absent:
 		return 2
 	case part.HoldsRefs() || part == gitrepo.Index:
 		return 1
@@ -300,28 +302,23 @@ func (b placed) explain(err error) error {
 	return fmt.Errorf("cannot write %s: %w", b.path, err)
 }
 
-// ready makes what was built durable, and records that the swaps may begin.
-func (j *journal) ready(built []placed) (err error) {
+// markBuilt makes what was built durable, and tells the journal that the swaps may begin.
+func markBuilt(j *journal.Journal, host *tree.Tree, built []placed) (err error) {
 	const fewFiles = 32 // beyond that, syncing the whole file system is faster
 	for _, b := range slices.Backward(built) {
-		if len(built) <= fewFiles && (b.after.Type == tree.Dir || b.after.Type == tree.File && b.after.Mode&0o400 != 0) {
-			err = errors.Join(err, j.host.Sync(b.at))
+		canBeOpened := b.after.Type == tree.Dir || b.after.Type == tree.File && b.after.Mode&0o400 != 0
+		if len(built) <= fewFiles && canBeOpened {
+			err = errors.Join(err, host.Sync(b.at))
 		}
 		if b.after.Type == tree.Dir && b.after.Mode&0o700 != 0o700 {
-			err = errors.Join(err, j.host.Chmod(b.at, b.after.Mode))
+			err = errors.Join(err, host.Chmod(b.at, b.after.Mode))
 		}
 	}
 	if len(built) > fewFiles {
-		err = errors.Join(err, j.host.SyncFileSystems(j.dirs()))
-	}
-	for _, s := range j.swaps {
-		if s.new.Type != tree.Absent && err == nil {
-			s.new, err = j.host.Stat(s.temporary())
-		}
+		err = errors.Join(err, host.SyncFileSystems(j.Dirs()))
 	}
 	if err != nil {
 		return err
 	}
-	j.built = time.Now().UnixNano()
-	return j.save(swapping)
+	return j.MarkBuilt()
 }

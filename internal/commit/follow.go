@@ -19,7 +19,7 @@ func (p *Plan) followRename(old *write, planned map[string]*write) (followed boo
 	if err != nil {
 		return false, err
 	}
-	if reason == "" && merged.data == nil && !p.isStored(merged.after) {
+	if reason == "" && merged.data == nil && !merged.after.IsStored() {
 		if merged.data, err = p.review.Contents(old.track, versions.Outline(old.host)); err != nil {
 			return false, nil //nolint:nilerr // too large or unreadable
 		}

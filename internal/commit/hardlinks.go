@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/store"
@@ -87,7 +88,7 @@ func (l *hardLink) make(host *tree.Tree, built map[*write]string, at string) boo
 		return false
 	}
 	// The user may have saved the file since it was read.
-	if linked, _ := host.Stat(at); same(linked, l.onHost) {
+	if linked, _ := host.Stat(at); journal.SameFile(linked, l.onHost) {
 		return true
 	}
 	_ = host.Remove(at) // if it stays, making the copy fails and says so

@@ -66,7 +66,7 @@ func (r *repositoryPlan) addSparseTrees(index *write) {
 }
 
 func (r *repositoryPlan) mergeIndex(w *write, host, staged []byte) ([]byte, bool) {
-	if w.track.BaseAt(r.UpTo).Unsure || !r.isStored(w.track.Base.Version) || w.before.Type != tree.File {
+	if w.track.BaseAt(r.UpTo).Unsure || !w.track.Base.IsStored() || w.before.Type != tree.File {
 		return nil, false
 	}
 	base, err := r.readIndex(w.path, w.track.Base.Version)

@@ -103,7 +103,7 @@ func (p *Plan) merge(w *write) (marked []byte, reason string, err error) {
 		w.after.Mode = mode
 		return nil, "", nil
 	}
-	return p.mergeText(w, known && p.isStored(base.Version), mode)
+	return p.mergeText(w, known && base.IsStored(), mode)
 }
 
 func (p *Plan) mergeText(w *write, baseKnown bool, mode uint16) (marked []byte, reason string, err error) {

@@ -91,8 +91,6 @@ type write struct {
 
 func (w *write) onlyMode() bool { return w.data == nil && w.before.SameContents(w.after) }
 
-func (p *Plan) isStored(version versions.Version) bool { return p.review.Ledger.Contents.Has(version) }
-
 // NewPlan works out a commit against the host as it is now. It changes nothing.
 func NewPlan(r *review.Review, request Request) (*Plan, error) {
 	p := &Plan{Request: request, review: r}

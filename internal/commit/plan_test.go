@@ -2,116 +2,24 @@ package commit_test
 
 import (
 	"errors"
-	"io/fs"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/escrow/escrow/internal/commit"
-	"github.com/escrow/escrow/internal/ledger"
-	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/review"
-	"github.com/escrow/escrow/internal/stage"
-	"github.com/escrow/escrow/internal/tree"
-	"github.com/escrow/escrow/internal/workspace"
+	"github.com/escrow/escrow/internal/testenv/fixture"
 )
 
-// project is a directory on the host, and a session whose steps are shell scripts run in a copy of it.
-type project struct {
-	t           *testing.T
-	root, state string
-	recorder    *record.Recorder
-}
+const startingFiles = "seq 5 >f; mkdir d; echo g >d/g"
 
-const startingFiles = `printf '1\n2\n3\n4\n5\n' > f; mkdir d; echo g > d/g`
-
-// startingListing is what listing gives for startingFiles.
+// startingListing is what HostFiles gives for startingFiles.
 const startingListing = "d/ d/g=g f=1,2,3,4,5"
 
-func newProject(t *testing.T) *project {
-	home := policy.Resolve(t.TempDir())
-	p := &project{t: t, root: filepath.Join(home, "project"), state: policy.Resolve(t.TempDir())}
-	p.check(os.Mkdir(p.root, 0o755))
-	p.run(p.root, startingFiles)
-	rules, err := policy.Load(policy.Options{Cwd: p.root, Home: home, StateDir: p.state, Environ: []string{"HOME=" + home}})
-	p.check(err)
-	files, err := workspace.OpenCopy(p.state, rules)
-	p.check(err)
-	t.Cleanup(files.Close)
-	files.SetLayout(&workspace.Layout{Staged: []string{p.root}})
-	p.check(files.Mirror())
-	p.recorder = record.ForCopy(files)
-	return p
-}
-
-func (p *project) check(err error) {
-	p.t.Helper()
-	if err != nil {
-		p.t.Fatal(err)
-	}
-}
-
-func (p *project) run(dir, script string) {
-	p.t.Helper()
-	// The function edit replaces one line of a file.
-	shell := exec.Command("sh", "-ec", `umask 022; edit() { sed "s/^$2\$/$3/" "$1" > "$1.new"; cat "$1.new" > "$1"; rm "$1.new"; }; `+script)
-	shell.Dir = dir
-	if output, err := shell.CombinedOutput(); err != nil {
-		p.t.Fatalf("%s: %v\n%s", script, err, output)
-	}
-}
-
-func (p *project) step(script string) {
-	began := tree.Clock()
-	p.run(stage.PrefixIn(p.state).Inside(p.root), script)
-	write := func(string, bool) record.Write { return record.Write{Since: began, Fresh: began} }
-	_, _, err := p.recorder.Record(record.Options{Step: ledger.Step{Label: script}, Write: write, Mounted: began, Final: true})
-	p.check(errors.Join(err, p.recorder.Workspace.Save()))
-}
-
-func (p *project) review() *review.Review {
-	w := p.recorder.Workspace
-	_, err := w.Reload()
-	p.check(err)
-	return review.New(&w.Ledger.View, w.Host, w.Stage.Files(), w.Policy, p.root)
-}
-
-func (p *project) lock() commit.Target {
-	lock, err := commit.TakeLock(p.state, func(notice string) { p.t.Error(notice) })
-	p.check(err)
-	p.t.Cleanup(lock.Release)
-	return commit.Target{Ledger: p.recorder.Workspace.Ledger, Host: p.recorder.Workspace.Host, Lock: lock, Progress: func(int, int) {}}
-}
-
-// listing describes the host's files: name/ for a directory, and name=lines for a file, with * if it is executable.
-func (p *project) listing() string {
-	var entries []string
-	p.check(filepath.WalkDir(p.root, func(path string, entry fs.DirEntry, err error) error {
-		name := strings.TrimPrefix(path, p.root+"/")
-		if err != nil || path == p.root {
-			return err
-		}
-		if entry.IsDir() {
-			entries = append(entries, name+"/")
-			return nil
-		}
-		if info, _ := entry.Info(); info.Mode()&0o100 != 0 {
-			name += "*"
-		}
-		data, err := os.ReadFile(path)
-		entries = append(entries, name+"="+strings.ReplaceAll(strings.TrimSpace(string(data)), "\n", ","))
-		return err
-	}))
-	return strings.Join(entries, " ")
-}
-
-func (p *project) findings(list []commit.Finding) string {
+func describe(findings []commit.Finding, root string) string {
 	var lines []string
-	for _, finding := range list {
-		lines = append(lines, strings.TrimPrefix(finding.Path, p.root+"/")+": "+finding.Reason)
+	for _, finding := range findings {
+		lines = append(lines, strings.TrimPrefix(finding.Path, root+"/")+": "+finding.Reason)
 	}
 	return strings.Join(lines, "; ")
 }
@@ -183,45 +91,36 @@ func TestPlanApplyAndUndo(t *testing.T) {
 	for _, test := range planCases {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			p := newProject(t)
+			p := fixture.New(t, startingFiles)
 			for _, script := range test.steps {
-				p.step(script)
+				p.Step(script)
 			}
-			p.run(p.root, test.host)
-			before := p.listing()
-
-			target := p.lock()
-			plan, err := commit.NewPlan(p.review(), test.request(p.root))
-			p.check(err)
-			if got := p.listing(); got != before {
-				t.Fatalf("planning changed the host to %q", got)
-			}
-			remaining := plan.Remaining()
-			err = plan.Apply(target)
+			p.OnHost(test.host)
+			before := p.HostFiles()
+			var plan *commit.Plan
+			var remaining int
+			err := p.Locked(func(target commit.Target) (err error) {
+				plan, err = commit.NewPlan(p.Review(), test.request(p.Root))
+				p.Check(err)
+				p.Want("the host after planning", p.HostFiles(), before)
+				remaining = plan.Remaining()
+				return plan.Apply(target)
+			})
 			if test.blocked != "" {
-				got := p.findings(append(plan.Conflicts, plan.Risky...))
-				if !errors.Is(err, commit.ErrNeedsDecision) || !strings.HasPrefix(got, test.blocked) || p.listing() != before {
-					t.Fatalf("got %v for %q, and the host has %q; want it blocked by %q", err, got, p.listing(), test.blocked)
+				if got := describe(append(plan.Conflicts, plan.Risky...), p.Root); !errors.Is(err, commit.ErrNeedsDecision) || !strings.HasPrefix(got, test.blocked) {
+					t.Fatalf("got %v for %q; want it blocked by %q", err, got, test.blocked)
 				}
+				p.Want("the host", p.HostFiles(), before)
 				return
 			}
-			p.check(err)
-			if got := p.listing(); got != test.want {
-				t.Fatalf("the host has %q, want %q", got, test.want)
-			}
-			r := p.review()
+			p.Check(err)
+			p.Want("the host", p.HostFiles(), test.want)
+			r := p.Review()
 			if pending := len(r.Net(r.Tracks(), review.Latest)); pending != test.remaining || remaining != test.remaining {
 				t.Errorf("%d changes are pending and the plan said %d, want %d", pending, remaining, test.remaining)
 			}
-
-			operation, err := r.Ledger.LastOperation()
-			p.check(err)
-			target.Lock.Release()
-			_, err = commit.Undo(r, operation, p.lock())
-			p.check(err)
-			if got := p.listing(); got != before {
-				t.Errorf("after the undo the host has %q, want %q", got, before)
-			}
+			p.Check(p.UndoCommit())
+			p.Want("the host after the undo", p.HostFiles(), before)
 		})
 	}
 }

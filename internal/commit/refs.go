@@ -54,7 +54,7 @@ func (r *refPlan) mergesByValue(w *write) bool {
 	name, shared := strings.CutPrefix(r.rel(w), r.before.CommonPrefix)
 	_, isLoose := r.now.Loose[name]
 	base := w.track.Base
-	startKnown := r.remembered || !base.Unsure && (base.Type == tree.File && r.isStored(base.Version) || base.Type == tree.Absent && name == "packed-refs")
+	startKnown := r.remembered || !base.Unsure && (base.Type == tree.File && base.IsStored() || base.Type == tree.Absent && name == "packed-refs")
 	return shared && startKnown && r.now.Refs != nil && (name == "packed-refs" || isLoose || strings.HasPrefix(name, "refs/") && w.host.Type == tree.Absent)
 }
 

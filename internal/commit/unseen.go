@@ -66,7 +66,7 @@ func (u *unseenEdits) find(tracks []*ledger.Track, written []ledger.Replacement)
 		since := track.Base.Stamp.StatusChange / int64(time.Second)
 		if track.Base.Unsure && u.repos[0].before.Commit != u.repos[0].now.Commit {
 			since = 0 // the base's time is that of the user's last edit, which may have followed their commit
-		} else if !track.Base.Unsure && u.isStored(track.Base.Version) {
+		} else if !track.Base.Unsure && track.Base.IsStored() {
 			base, _ = u.review.Contents(track, track.Base.Version)
 		}
 		if edit.MayRevert(track.Path[len(edit.Host.WorkTree)+1:], base, since) {

@@ -121,7 +121,7 @@ func (s stacks) readList(path string, version versions.Version) ([]byte, error) 
 		return nil, nil
 	case version.Type != tree.File || version.Size > reftable.MaxSize:
 		return nil, errors.New(reftable.ListName + " is not a list of tables")
-	case s.Contents.Has(version):
+	case version.IsStored():
 		return s.Contents.Bytes(version)
 	}
 	list, err := gitrepo.ReadTable(path)
@@ -132,7 +132,7 @@ func (s stacks) readList(path string, version versions.Version) ([]byte, error) 
 }
 
 func (s stacks) readTable(path string) ([]byte, error) {
-	version, stored := storedTable(s.Tracks[path], s.Contents.Has)
+	version, stored := storedTable(s.Tracks[path], versions.Version.IsStored)
 	if !stored {
 		return gitrepo.ReadTable(path)
 	}

@@ -81,12 +81,12 @@ func (s *Store) proposalsPath() string { return strings.TrimSuffix(s.Layer, "tom
 
 func (s *Store) readProposals() error {
 	var file proposalsFile
-	r, err := wire.ReadFile(s.proposalsPath(), proposalsKind)
+	data, err := wire.ReadFile(s.proposalsPath(), proposalsKind)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err == nil {
-		err = json.Unmarshal(r.Bytes(), &file)
+		err = json.Unmarshal(data, &file)
 	}
 	s.run, s.Proposals = file.Run, file.Proposals
 	return hint.Wrap(err, "remove %s, and run `escrow learn` again", s.proposalsPath())
@@ -97,9 +97,7 @@ func (s *Store) writeProposals() error {
 	if err != nil {
 		return err
 	}
-	var w wire.Writer
-	w.Bytes(data)
-	return wire.WriteFile(s.proposalsPath(), proposalsKind, w.Data)
+	return wire.WriteFile(s.proposalsPath(), proposalsKind, data)
 }
 
 func (s *Store) readLayer() error {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,38 +16,51 @@ import (
 )
 
 const (
-	ledgerName = "ledger"
+	// FileName is that of the ledger in a session's directory.
+	FileName = "ledger"
 	// PreparedName is the ledger that will be in force once a commit has been applied.
 	PreparedName = "ledger.next"
 )
 
-// Ledger is a View that can be changed, together with its file. The file is a snapshot followed by
-// one frame per recording; an operation replaces it. Whoever uses a Ledger holds the session's lock.
+// Dirs says where a session's history is.
+type Dirs struct {
+	Session string // the session's own directory
+	Store   string // the store that all sessions share
+}
+
+// Ledger is a View that can be changed, together with its file. The file is a whole view followed by
+// one Batch per recording; an operation replaces it. Whoever changes a Ledger holds the session's lock.
 type Ledger struct {
 	View
 	Store *versions.Store
 
-	file     *os.File // held open, so that its inode tells whether it was replaced
-	offset   int64    // how far it has been read
-	unsynced bool
-	// unchecked says that a sync has failed, and the latest versions have not been found whole since.
-	unchecked bool
+	file   *os.File // kept open, so that its inode tells whether it was replaced
+	offset int64    // how far it has been read
+	syncer syncer
 }
 
-// Open reads the history in a session's directory.
-func Open(dir string) (*Ledger, error) {
-	contents := versions.OpenStore(dir)
-	l := &Ledger{View: View{Contents: contents, dir: dir}, Store: contents}
-	l.reset()
+// Open reads a session's ledger. Close must follow, even after an error.
+func Open(dirs Dirs) (*Ledger, error) {
+	l := New(dirs)
 	_, err := l.Refresh()
 	return l, err
+}
+
+// New returns an empty Ledger that has not read its file yet.
+func New(dirs Dirs) *Ledger {
+	contents := versions.OpenStore(dirs.Store, dirs.Session)
+	l := &Ledger{View: View{Contents: contents, Log: Log{dirs.Session, contents.Store}}, Store: contents}
+	l.syncer.ledger = l
+	l.reset()
+	return l
 }
 
 func (l *Ledger) reset() {
 	if l.file != nil {
 		_ = l.file.Close()
 	}
-	l.Header, l.Steps, l.Tracks, l.file, l.offset = Header{}, map[int]Step{}, map[string]*Track{}, nil, 0
+	l.Header, l.Steps, l.Tracks = Header{}, map[int]Step{}, map[string]*Track{}
+	l.file, l.offset = nil, 0
 }
 
 // Close releases the ledger's files.
@@ -57,20 +69,25 @@ func (l *Ledger) Close() {
 	l.Store.Close()
 }
 
-func (l *Ledger) path() string { return filepath.Join(l.dir, ledgerName) }
+func (l *Ledger) path() string { return filepath.Join(l.Dir(), FileName) }
 
-// Refresh catches up with other processes, and reports whether one replaced the ledger.
+// Refresh catches up with other processes, and reports whether one has replaced the ledger.
 func (l *Ledger) Refresh() (replaced bool, err error) {
 	current, err := os.Stat(l.path())
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
-	if held, err := l.file.Stat(); err != nil || !os.SameFile(held, current) {
+	if open, err := l.file.Stat(); err != nil || !os.SameFile(open, current) {
 		replaced = true
 		l.reset()
+		l.Store.Close() // so that a collection can free what the operation has made garbage
 		if l.file, err = os.OpenFile(l.path(), os.O_RDWR, 0); err != nil {
+			return true, err
+		}
+		if current, err = l.file.Stat(); err != nil {
 			return true, err
 		}
 	}
@@ -78,8 +95,9 @@ func (l *Ledger) Refresh() (replaced bool, err error) {
 		return replaced, nil
 	}
 	data := make([]byte, current.Size()-l.offset)
-	if _, err = l.file.ReadAt(data, l.offset); err == nil {
-		err = l.replay(data)
+	n, err := l.file.ReadAt(data, l.offset)
+	if err == nil || errors.Is(err, io.EOF) { // a reader without the lock may meet a torn frame being cut off
+		err = l.replay(data[:n])
 	}
 	if err != nil {
 		err = fmt.Errorf("cannot read %s: %w", l.path(), err)
@@ -93,50 +111,49 @@ func (l *Ledger) Refresh() (replaced bool, err error) {
 func (l *Ledger) replay(data []byte) (err error) {
 	end := l.offset + int64(len(data))
 	if l.offset == 0 {
-		if data, err = wire.CutHeader(data, ledgerName); err != nil {
+		if data, err = wire.CutHeader(data, FileName); err != nil {
 			return err
 		}
 	}
-	for snapshot := l.offset == 0; len(data) > 0 || snapshot; snapshot = false {
+	for isFirst := l.offset == 0; len(data) > 0 || isFirst; isFirst = false {
 		payload, rest, err := wire.CutFrame(data)
-		if errors.Is(err, wire.ErrTorn) && !snapshot {
+		if errors.Is(err, wire.ErrTorn) && !isFirst {
 			break // the recording never finished, and will be made again
-		} else if err != nil {
+		}
+		var batch Batch
+		if err != nil || wire.Unmarshal(payload, batch.Fields) != nil {
 			return wire.ErrDamaged
 		}
-		r := wire.NewReader(payload)
-		b := decodeBatch(r)
-		if r.Err() != nil {
-			return wire.ErrDamaged
-		}
-		l.apply(b)
+		l.apply(batch)
 		data = rest
 	}
 	l.offset = end - int64(len(data))
 	return nil
 }
 
-// apply adds a batch. Its tracks hold only new revisions, the first of which may amend a step.
-func (l *Ledger) apply(b batch) {
-	l.LastStep, l.Committed, l.Operations = b.LastStep, b.Committed, b.Operations
-	if b.Checkout != nil {
-		l.Checkout = b.Checkout
+// apply adds a batch. The revisions of each of its tracks replace the ledger's from the step of the first one on.
+func (l *Ledger) apply(batch Batch) {
+	l.LastStep, l.Committed, l.Operations = batch.LastStep, batch.Committed, batch.Operations
+	if batch.Checkout != nil {
+		l.Checkout = batch.Checkout
 	}
-	for _, step := range b.steps {
+	for _, step := range batch.Steps {
 		l.Steps[step.Number] = step
 	}
 	if len(l.Tracks) == 0 {
-		l.Tracks = make(map[string]*Track, len(b.tracks))
+		l.Tracks = make(map[string]*Track, len(batch.Tracks))
 	}
-	for _, added := range b.tracks {
+	for _, added := range batch.Tracks {
 		track := l.Tracks[added.Path]
 		if track == nil {
 			l.Tracks[added.Path] = added
 			continue
 		}
+		first := added.Revisions[0].Step
 		track.Class, track.Risk, track.Base = added.Class, added.Risk, added.Base
-		track.Revisions = track.Revisions[:track.CountUpTo(added.Revisions[0].Step-1)]
-		if len(added.Revisions) > 1 || !added.Head().Identical(track.At(added.Revisions[0].Step)) {
+		track.Revisions = track.Revisions[:track.CountUpTo(first-1)]
+		// A step that has taken its own change back leaves no revision.
+		if len(added.Revisions) > 1 || !added.Head().Identical(track.At(first)) {
 			track.Revisions = append(track.Revisions, added.Revisions...)
 		}
 		if len(track.Revisions) == 0 {
@@ -145,26 +162,30 @@ func (l *Ledger) apply(b batch) {
 	}
 }
 
-// Append adds one recording. Sync makes it durable.
+// Append adds one recording, after the contents that it refers to. Sync makes it durable.
 func (l *Ledger) Append(step Step, tracks []*Track, checkout *gitrepo.State) error {
 	if err := errors.Join(l.Store.Flush(), l.EnsureFile()); err != nil {
 		return err
 	}
-	b := batch{Header{max(l.LastStep, step.Number), l.Committed, l.Operations, checkout}, []Step{step}, tracks}
-	var w wire.Writer
-	b.encode(&w)
-	head := wire.AppendFrameHeader(nil, w.Data)
-	_, err := l.file.WriteAt(head, l.offset)
+	batch := Batch{Header{max(l.LastStep, step.Number), l.Committed, l.Operations, checkout}, []Step{step}, tracks}
+	payload := batch.marshal()
+	header := wire.AppendFrameHeader(nil, payload)
+	_, err := l.file.WriteAt(header, l.offset)
 	if err == nil {
-		_, err = l.file.WriteAt(w.Data, l.offset+int64(len(head)))
+		_, err = l.file.WriteAt(payload, l.offset+int64(len(header)))
 	}
 	if err == nil {
-		l.offset += int64(len(head) + len(w.Data))
-		l.unsynced = true
-		l.apply(b)
+		l.offset += int64(len(header) + len(payload))
+		l.syncer.unsynced = true
+		l.apply(batch)
 	}
-	// Cut off a torn frame, this one or one that a crash left.
+	// This cuts off a torn frame: this one, or one that a crash left.
 	return errors.Join(err, l.file.Truncate(l.offset))
+}
+
+func (b *Batch) marshal() []byte {
+	const perTrack = 170
+	return wire.AppendRecord(make([]byte, 0, perTrack*len(b.Tracks)), b.Fields)
 }
 
 // ReplaceTracks gives tracks other bases and versions for the steps that they have.
@@ -177,31 +198,36 @@ func (l *Ledger) EnsureFile() error {
 	if l.file != nil {
 		return nil
 	}
-	var w wire.Writer
-	(&batch{Header: l.Header}).encode(&w)
-	if err := wire.WriteFile(l.path(), ledgerName, w.Data); err != nil {
+	if err := wire.WriteFile(l.path(), FileName, (&Batch{Header: l.Header}).marshal()); err != nil {
 		return err
 	}
-	_, err := l.Refresh()
+	return l.reopen()
+}
+
+// reopen follows the writing of a whole file. Whatever is appended next belongs in that.
+func (l *Ledger) reopen() error {
+	file, err := os.OpenFile(l.path(), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	_ = l.file.Close()
+	l.file = file
+	l.offset, err = file.Seek(0, io.SeekEnd)
 	return err
 }
 
 // Prepare writes the ledger as it is in memory beside the one in force.
 func (l *Ledger) Prepare() error {
-	b := batch{Header: l.Header}
-	b.tracks = slices.Collect(maps.Values(l.Tracks))
-	b.steps = l.stepsOf(b.tracks)
-	var w wire.Writer
-	b.encode(&w)
-	if err := l.syncContents(); err != nil {
+	if err := l.syncer.syncContents(); err != nil {
 		return err
 	}
-	return wire.WriteFile(filepath.Join(l.dir, PreparedName), ledgerName, w.Data)
+	batch := l.batchOf(l.Header, l.Tracks)
+	return wire.WriteFile(filepath.Join(l.Dir(), PreparedName), FileName, batch.marshal())
 }
 
 // Install puts the prepared ledger of the session in dir into force, if there is one.
 func Install(dir string) error {
-	err := os.Rename(filepath.Join(dir, PreparedName), filepath.Join(dir, ledgerName))
+	err := os.Rename(filepath.Join(dir, PreparedName), filepath.Join(dir, FileName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -219,21 +245,14 @@ func (l *Ledger) Save() error {
 	if err := l.Prepare(); err != nil {
 		return err
 	}
-	if err := Install(l.dir); err != nil {
+	if err := Install(l.Dir()); err != nil {
 		return err
 	}
-	l.unsynced = false
-	if err := unmarkSyncing(l.dir); err != nil {
+	l.syncer.unsynced = false
+	if err := unmarkSyncing(l.Dir()); err != nil {
 		return err
 	}
-	// Whatever is added next belongs in the new file.
-	file, err := os.OpenFile(l.path(), os.O_RDWR, 0)
-	if err == nil {
-		_ = l.file.Close()
-		l.file = file
-		l.offset, err = file.Seek(0, io.SeekEnd)
-	}
-	return err
+	return l.reopen()
 }
 
 // HasFile reports whether anything has ever been recorded.
@@ -245,36 +264,15 @@ func (l *Ledger) IsTorn() bool {
 	return err == nil && stat.Size() > l.offset
 }
 
-func (l *Ledger) stepsOf(tracks []*Track) []Step {
-	var steps []Step
-	used := map[int]bool{}
-	for _, track := range tracks {
-		for _, revision := range track.Revisions {
-			if !used[revision.Step] {
-				used[revision.Step] = true
-				steps = append(steps, l.Steps[revision.Step])
-			}
-		}
-	}
-	return steps
-}
-
-// DropDamaged removes the versions whose contents a power cut kept from reaching the disk.
-func (l *Ledger) DropDamaged() (dropped int) {
+// DropDamaged removes, in memory, the versions whose contents a power cut has kept from reaching the disk.
+func (l *Ledger) DropDamaged() {
 	for path, track := range l.Tracks {
-		if l.Store.Has(track.Base.Version) && !l.Store.Intact(track.Base.Version) {
-			track.Base.Version = track.Base.WithoutContents()
+		if track.Base.InStore && !l.Store.Intact(track.Base.Version) {
+			track.Base.InStore = false
 		}
-		track.Revisions = slices.DeleteFunc(track.Revisions, func(revision Revision) bool {
-			if l.Store.Intact(revision.Version) {
-				return false
-			}
-			dropped++
-			return true
-		})
+		track.Revisions = slices.DeleteFunc(track.Revisions, func(revision Revision) bool { return !l.Store.Intact(revision.Version) })
 		if len(track.Revisions) == 0 {
 			delete(l.Tracks, path)
 		}
 	}
-	return dropped
 }

@@ -40,7 +40,7 @@ func (l *testLedger) check(err error) {
 
 // open reads the ledger as another process would.
 func (l *testLedger) open(dir string) {
-	ledger, err := Open(dir)
+	ledger, err := Open(dirsIn(dir))
 	l.check(err)
 	l.t.Cleanup(ledger.Close)
 	l.Ledger = ledger
@@ -286,7 +286,7 @@ func TestReadingAnAlteredFile(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			l := newTestLedger(t, nil)
-			path := filepath.Join(l.Dir(), ledgerName)
+			path := filepath.Join(l.Dir(), FileName)
 			l.record(1, changes{"/a": "one"})
 			before, err := os.ReadFile(path)
 			l.check(err)
@@ -294,7 +294,7 @@ func TestReadingAnAlteredFile(t *testing.T) {
 			data, err := os.ReadFile(path)
 			l.check(errors.Join(err, os.WriteFile(path, test.alter(data, len(before)), 0o600)))
 
-			l.Ledger, err = Open(l.Dir())
+			l.Ledger, err = Open(dirsIn(l.Dir()))
 			defer l.Close()
 			if !errors.Is(err, test.err) {
 				t.Fatalf("got %v, want %v", err, test.err)
@@ -333,3 +333,5 @@ func TestAnotherProcessCatchesUp(t *testing.T) {
 		}
 	}
 }
+
+func dirsIn(dir string) Dirs { return Dirs{Session: dir, Store: filepath.Join(dir, "store")} }

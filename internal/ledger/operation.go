@@ -1,16 +1,13 @@
 package ledger
 
 import (
-	"errors"
-	"os"
-	"path/filepath"
-	"strconv"
+	"slices"
+	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
-	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
-	"github.com/escrow/escrow/internal/wire"
 )
 
 // The kinds of Operation. The words are stored.
@@ -20,7 +17,20 @@ const (
 	Rewind  = "rewind"
 )
 
-const undoDir = "undo"
+// OperationRecord is the small file that stands for an operation. The rest is in the store.
+type OperationRecord struct {
+	Kind     string
+	Time     time.Time
+	SetAside []string // the scratch paths that a discard dropped
+
+	// A collection frees the large files and directories that git ignores early. Of those
+	// in Squashed, only the latest contents are left. Those in Released can no longer be undone.
+	Squashed, Released []string
+
+	lastStep int
+	// before and after are the whole ledger on either side of the operation. written is what a commit replaced on the host.
+	before, after, written store.Digest
+}
 
 // Replacement is one write to the host.
 type Replacement struct {
@@ -32,120 +42,91 @@ type Replacement struct {
 
 // Operation is a commit, discard or rewind, with all that undoing it takes.
 type Operation struct {
-	Kind     string
-	Written  []Replacement
-	SetAside []string // scratch paths
+	OperationRecord
+	// Before is the whole ledger as the operation found it.
+	Before  Batch
+	Written []Replacement // in tree order
 
-	// before has the ledger's counters, and the revisions that were taken from it.
-	before batch
+	taken []*Track
 }
 
 // Taken lists the revisions that the operation took out of the ledger, by path.
-func (a *Operation) Taken() []*Track { return a.before.tracks }
+func (o *Operation) Taken() []*Track { return o.taken }
 
 // LastStep is the last step before the operation.
-func (a *Operation) LastStep() int { return a.before.LastStep }
+func (o *OperationRecord) LastStep() int { return o.lastStep }
 
 // Checkout is the ledger's before the operation, or nil.
-func (a *Operation) Checkout() *gitrepo.State { return a.before.Checkout }
+func (o *Operation) Checkout() *gitrepo.State { return o.Before.Checkout }
 
-func (l *View) operationPath(number int) string {
-	return filepath.Join(l.dir, undoDir, strconv.Itoa(number))
-}
-
-// writeOperation stores an operation under the next number.
-func (l *Ledger) writeOperation(operation *Operation) error {
-	operation.before.steps = l.stepsOf(operation.before.tracks)
-	w := wire.Writer{Data: make([]byte, 0, 160*len(operation.before.tracks)+140*len(operation.Written))}
-	w.String(operation.Kind)
-	w.Strings(operation.SetAside)
-	operation.before.encode(&w)
-	w.Len(len(operation.Written))
-	for _, written := range operation.Written {
-		w.String(written.Path)
-		written.Before.Encode(&w)
-		written.After.Encode(&w)
+// findTaken works out the difference between the two views, as far as its contents are still kept.
+func (o *Operation) findTaken(after Batch) {
+	left := make(map[string]*Track, len(after.Tracks))
+	for _, track := range after.Tracks {
+		left[track.Path] = track
 	}
-	encodeOwnerships(&w, operation.Written)
-	l.Operations++
-	if err := os.MkdirAll(filepath.Join(l.dir, undoDir), 0o700); err != nil {
-		return err
-	}
-	return wire.WriteFile(l.operationPath(l.Operations), undoDir, w.Data)
-}
-
-// ErrNothingToUndo reports a ledger with no operation left.
-var ErrNothingToUndo = errors.New("there is no commit, discard or rewind to undo")
-
-// LastOperation reads the operation that Undo would reverse.
-func (l *View) LastOperation() (*Operation, error) {
-	if l.Operations == 0 {
-		return nil, ErrNothingToUndo
-	}
-	return l.Operation(l.Operations)
-}
-
-// OperationsSince lists the operations that came after a step and can still be read, the latest first.
-func (l *View) OperationsSince(step int) (operations []*Operation) {
-	for number := l.Operations; number > 0; number-- {
-		operation, err := l.Operation(number)
-		if err != nil || operation.before.LastStep < step {
-			break
+	isSquashed, isReleased := within(o.Squashed), within(o.Released)
+	for _, track := range o.Before.Tracks {
+		taken := track
+		if rest := left[track.Path]; rest != nil {
+			taken = track.With(track.Revisions...)
+			taken.Revisions = slices.DeleteFunc(taken.Revisions, func(r Revision) bool { return rest.CountUpTo(r.Step) > rest.CountUpTo(r.Step-1) })
 		}
-		operations = append(operations, operation)
+		if len(taken.Revisions) == 0 || isReleased(track.Path) {
+			continue
+		}
+		if last := taken.Last().Step; isSquashed(track.Path) {
+			taken = taken.With(taken.Revisions...)
+			taken.Revisions = slices.DeleteFunc(taken.Revisions, func(r Revision) bool { return r.HasContents() && r.Step < last })
+		}
+		o.taken = append(o.taken, taken)
 	}
-	return operations
+	o.Written = slices.DeleteFunc(o.Written, func(written Replacement) bool { return isReleased(written.Path) })
 }
 
-// CommittedSince returns the paths that commits took after a number of operations.
-func (l *View) CommittedSince(operations int) map[string]bool {
-	paths := map[string]bool{}
-	for number := operations + 1; number <= l.Operations; number++ {
-		if operation, err := l.Operation(number); err == nil && operation.Kind == Commit {
-			for _, track := range operation.Taken() {
-				paths[track.Path] = true
+// within returns a test of whether a path is one of tops, or lies below one.
+func within(tops []string) func(path string) bool {
+	isTop := map[string]bool{}
+	for _, top := range tops {
+		isTop[top] = true
+	}
+	return func(path string) bool {
+		for ; len(tops) > 0 && path != "/"; path = tree.Parent(path) {
+			if isTop[path] {
+				return true
 			}
 		}
+		return false
 	}
-	return paths
 }
 
-// Operation reads the operation with a number.
-func (l *View) Operation(number int) (*Operation, error) {
-	r, err := wire.ReadFile(l.operationPath(number), undoDir)
-	if errors.Is(err, wire.ErrDamaged) || errors.Is(err, wire.ErrTorn) {
-		return nil, hint.Wrap(err, "restore that file from a backup to undo this far; the pending changes do not need it")
-	} else if err != nil {
-		return nil, err
-	}
-	operation := &Operation{Kind: r.String(), SetAside: r.Strings(), before: decodeBatch(r)}
-	operation.Written = make([]Replacement, r.Len())
-	for i := range operation.Written {
-		operation.Written[i] = Replacement{Path: r.String(), Before: versions.Decode(r), After: versions.Decode(r)}
-	}
-	decodeOwnerships(r, operation.Written)
-	return operation, r.Err()
-}
-
-// encodeOwnerships ends the record with those that there are, each after its index.
-func encodeOwnerships(w *wire.Writer, written []Replacement) {
-	for i, replacement := range written {
-		if o := replacement.Ownership; o != nil {
-			w.Int(int64(i))
-			w.Int(int64(o.UID))
-			w.Int(int64(o.GID))
-			w.Strings(o.Attributes)
+// AddDigests adds to a set the contents that the operation needs.
+func (o *Operation) AddDigests(digests map[store.Digest]bool) {
+	digests[o.before], digests[o.after], digests[o.written] = true, true, true
+	isThinned := within(slices.Concat(o.Squashed, o.Released))
+	for _, track := range o.Before.Tracks {
+		if !isThinned(track.Path) {
+			track.addDigests(digests)
 		}
 	}
+	for _, track := range o.taken {
+		track.addDigests(digests)
+	}
+	for _, written := range o.Written {
+		addDigest(digests, written.Before)
+		addDigest(digests, written.After)
+	}
 }
 
-func decodeOwnerships(r *wire.Reader, written []Replacement) {
-	for r.More() {
-		i := r.Int()
-		if i < 0 || i >= int64(len(written)) {
-			r.Fail()
-			return
-		}
-		written[i].Ownership = &tree.Ownership{UID: uint32(r.Int()), GID: uint32(r.Int()), Attributes: r.Strings()}
+func (t *Track) addDigests(digests map[store.Digest]bool) {
+	addDigest(digests, t.Base.Version)
+	for _, revision := range t.Revisions {
+		addDigest(digests, revision.Version)
+	}
+}
+
+func addDigest(digests map[store.Digest]bool, version versions.Version) {
+	if version.InStore {
+		digests[version.Digest] = true
 	}
 }

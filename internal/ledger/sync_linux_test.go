@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"os"
 	"path/filepath"
@@ -18,8 +17,7 @@ import (
 // unsyncedHistory is a ledger with a small and a large version that are not durable yet.
 type unsyncedHistory struct {
 	*Ledger
-	t     *testing.T
-	large string // the stored file
+	t *testing.T
 }
 
 func newUnsyncedHistory(t *testing.T) *unsyncedHistory {
@@ -28,7 +26,6 @@ func newUnsyncedHistory(t *testing.T) *unsyncedHistory {
 	small, err := h.Store.AddFile("/small", 0o644, []byte("a small version"))
 	h.check(err)
 	large := h.keepLarge()
-	h.large = filepath.Join(h.dir, "large", hex.EncodeToString(large.Digest[:]))
 	h.check(h.Store.Flush())
 	h.check(h.Append(Step{Number: 1}, []*Track{
 		{Path: "/small", Revisions: []Revision{{Step: 1, Version: small}}},
@@ -46,7 +43,7 @@ func (h *unsyncedHistory) check(err error) {
 
 // open reads the history as another process would.
 func (h *unsyncedHistory) open(dir string) {
-	ledger, err := Open(dir)
+	ledger, err := Open(dirsIn(dir))
 	h.check(err)
 	h.t.Cleanup(ledger.Close)
 	h.Ledger = ledger
@@ -54,13 +51,18 @@ func (h *unsyncedHistory) open(dir string) {
 
 func (h *unsyncedHistory) keepLarge() versions.Version {
 	path := filepath.Join(h.t.TempDir(), "large")
-	h.check(os.WriteFile(path, bytes.Repeat([]byte("x"), tree.ChunkSize+1), 0o600))
+	h.check(os.WriteFile(path, bytes.Repeat([]byte("x"), tree.BlockSize+1), 0o600))
 	files, err := tree.Open(filepath.Dir(path))
 	h.check(err)
 	defer files.Close()
 	version, err := h.Store.Add(files, "/large", tree.Stat{Type: tree.File})
 	h.check(err)
 	return version
+}
+
+func (h *unsyncedHistory) pack() string {
+	packs, _ := filepath.Glob(filepath.Join(h.Dir(), "store/packs/*"))
+	return packs[0]
 }
 
 func (h *unsyncedHistory) wantFailure(sync func() error) {
@@ -74,13 +76,13 @@ func TestAfterAFailedSyncEverythingIsWrittenAgain(t *testing.T) {
 	for name, retry := range map[string]func(*unsyncedHistory) error{
 		"by Sync":            func(h *unsyncedHistory) error { return h.Sync() },
 		"by Save":            func(h *unsyncedHistory) error { return h.Save() },
-		"by another process": func(h *unsyncedHistory) error { h.open(h.dir); return h.Sync() },
+		"by another process": func(h *unsyncedHistory) error { h.open(h.Dir()); return h.Sync() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newUnsyncedHistory(t)
 			h.wantFailure(h.Sync)
 			h.wantFailure(func() error { return retry(h) })
-			files, longAgo := []string{h.path(), filepath.Join(h.dir, "pack"), h.large}, time.Unix(1, 0)
+			files, longAgo := []string{h.path(), h.pack()}, time.Unix(1, 0)
 			for _, file := range files {
 				h.check(os.Chtimes(file, longAgo, longAgo))
 			}
@@ -96,40 +98,36 @@ func TestAfterAFailedSyncEverythingIsWrittenAgain(t *testing.T) {
 }
 
 func TestContentsThatAFailedSyncLostAreReported(t *testing.T) {
-	for _, lost := range []string{"the pack", "a large file"} {
-		t.Run(lost, func(t *testing.T) {
-			h := newUnsyncedHistory(t)
-			h.wantFailure(h.Sync)
-			// Pages that the kernel drops before they are written read as zeros.
-			path := map[string]string{"the pack": filepath.Join(h.dir, "pack"), "a large file": h.large}[lost]
-			info, err := os.Stat(path)
-			h.check(err)
-			h.check(errors.Join(os.Truncate(path, 0), os.Truncate(path, info.Size())))
-			for range 2 {
-				if err := h.Sync(); !errors.Is(err, versions.ErrDamaged) || !MayBeDamaged(h.dir) {
-					t.Fatalf("got %v, want the damage reported and marked", err)
-				}
-			}
-			// The same contents must not be taken for stored.
-			small, err := h.Store.AddFile("/small", 0o644, []byte("a small version"))
-			h.check(errors.Join(err, h.Store.Flush()))
-			if !h.Store.Intact(small) || !h.Store.Intact(h.keepLarge()) {
-				t.Error("a version that was stored again is damaged")
-			}
-		})
+	h := newUnsyncedHistory(t)
+	h.wantFailure(h.Sync)
+	// Pages that the kernel drops before they are written read as zeros.
+	info, err := os.Stat(h.pack())
+	h.check(err)
+	h.check(errors.Join(os.Truncate(h.pack(), 0), os.Truncate(h.pack(), info.Size())))
+	for range 2 {
+		if err := h.Sync(); !errors.Is(err, versions.ErrDamaged) || !MayBeDamaged(h.Dir()) {
+			t.Fatalf("got %v, want the damage reported and marked", err)
+		}
+	}
+	// The same contents must not be taken for stored.
+	small, err := h.Store.AddFile("/small", 0o644, []byte("a small version"))
+	h.check(errors.Join(err, h.Store.Flush()))
+	if !h.Store.Intact(small) || !h.Store.Intact(h.keepLarge()) {
+		t.Error("a version that was stored again is damaged")
 	}
 }
 
 func TestWhatAKilledProcessRecordedIsSynced(t *testing.T) {
 	h := newUnsyncedHistory(t)
-	h.open(h.dir)
+	h.open(h.Dir())
 	h.wantFailure(h.SyncAll)
 	h.check(h.SyncAll())
 }
 
 func TestALargeFileThatIsAlreadyStoredIsSynced(t *testing.T) {
 	h := newUnsyncedHistory(t)
-	h.open(h.dir)
+	h.open(h.Dir())
 	h.keepLarge()
+	h.check(h.Store.Flush())
 	h.wantFailure(h.Sync)
 }

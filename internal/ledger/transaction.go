@@ -1,6 +1,10 @@
 package ledger
 
-import "github.com/escrow/escrow/internal/tree"
+import (
+	"time"
+
+	"github.com/escrow/escrow/internal/tree"
+)
 
 // Transaction is a commit, discard or rewind that is under way. It changes the ledger only in
 // memory. After End, the ledger's Save puts it into force; a commit uses Prepare and Install instead.
@@ -11,7 +15,7 @@ type Transaction struct {
 
 // Begin starts a transaction of one of the kinds of Operation.
 func (l *Ledger) Begin(kind string) *Transaction {
-	return &Transaction{Operation{Kind: kind, before: batch{Header: l.Header}}, l}
+	return &Transaction{Operation{OperationRecord: OperationRecord{Kind: kind, Time: time.Now()}, Before: l.batchOf(l.Header, l.Tracks)}, l}
 }
 
 // CommitUpTo takes a track's revisions up to and including step, because the
@@ -44,13 +48,15 @@ func (t *Transaction) split(track *Track, revisions []Revision, rest *Track) {
 		t.ledger.Tracks[track.Path] = rest
 		taken = track.With(revisions...)
 	}
-	t.before.tracks = append(t.before.tracks, taken)
+	t.taken = append(t.taken, taken)
 }
 
 // End stores the operation for Undo. It counts once the ledger is in force.
 func (t *Transaction) End() error {
-	if len(t.ledger.Tracks) == 0 {
-		t.ledger.Checkout = nil
+	l := t.ledger
+	if len(l.Tracks) == 0 {
+		l.Checkout = nil
 	}
-	return t.ledger.writeOperation(&t.Operation)
+	l.Operations++
+	return l.WriteOperation(l.Operations, &t.Operation, l.batchOf(l.Header, l.Tracks))
 }

@@ -9,11 +9,11 @@ import (
 
 // Undo makes the last operation's revisions pending again, in memory, before any that came since.
 func (l *Ledger) Undo(operation *Operation) error {
-	l.Operations, l.Committed = operation.before.Operations, operation.before.Committed
-	if operation.before.Checkout != nil {
-		l.Checkout = operation.before.Checkout
+	l.Operations, l.Committed = operation.Before.Operations, operation.Before.Committed
+	if operation.Before.Checkout != nil {
+		l.Checkout = operation.Before.Checkout
 	}
-	for _, step := range operation.before.steps {
+	for _, step := range operation.Before.Steps {
 		l.Steps[step.Number] = step
 	}
 	othersPending := len(l.Tracks) > 0
@@ -21,7 +21,7 @@ func (l *Ledger) Undo(operation *Operation) error {
 	for i := 0; i < len(operation.Written) && othersPending; i++ {
 		written[operation.Written[i].Path] = &operation.Written[i]
 	}
-	for _, taken := range operation.before.tracks {
+	for _, taken := range operation.taken {
 		if since := l.Tracks[taken.Path]; since != nil {
 			if err := l.shareBase(taken, since, operation.Kind == Commit, written[taken.Path]); err != nil {
 				return err

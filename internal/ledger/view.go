@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
 )
@@ -24,18 +25,43 @@ type View struct {
 	Steps    map[int]Step      // by number
 	Tracks   map[string]*Track // by path
 	Contents versions.Reader
-
-	dir string
+	Log      Log
 }
 
 // Dir is the session's directory.
-func (v *View) Dir() string { return v.dir }
+func (v *View) Dir() string { return v.Log.dir }
 
 // Sorted lists the tracks with each directory before its contents.
-func (v *View) Sorted() []*Track {
-	tracks := slices.AppendSeq(make([]*Track, 0, len(v.Tracks)), maps.Values(v.Tracks))
+func (v *View) Sorted() []*Track { return sorted(v.Tracks) }
+
+func sorted(byPath map[string]*Track) []*Track {
+	tracks := slices.AppendSeq(make([]*Track, 0, len(byPath)), maps.Values(byPath))
 	slices.SortFunc(tracks, func(a, b *Track) int { return tree.Compare(a.Path, b.Path) })
 	return tracks
+}
+
+// batchOf returns a whole view with the steps that its tracks have. The
+// tracks are sorted, so that two large views share most of their chunks in the store.
+func (v *View) batchOf(header Header, tracks map[string]*Track) Batch {
+	batch, used := Batch{Header: header, Tracks: sorted(tracks)}, map[int]bool{}
+	for _, track := range batch.Tracks {
+		for _, revision := range track.Revisions {
+			if !used[revision.Step] {
+				used[revision.Step] = true
+				batch.Steps = append(batch.Steps, v.Steps[revision.Step])
+			}
+		}
+	}
+	return batch
+}
+
+// Digests returns the stored contents that the tracks refer to.
+func (v *View) Digests() map[store.Digest]bool {
+	digests := map[store.Digest]bool{}
+	for _, track := range v.Tracks {
+		track.addDigests(digests)
+	}
+	return digests
 }
 
 // AnyPending reports whether a pending track matches.

@@ -5,56 +5,73 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
 	"github.com/escrow/escrow/internal/wire"
 )
 
-const fileName = "index"
+// FileName is that of the manifest in a session's directory. The file is one Frame with
+// every entry, and then those that a live session has appended.
+const FileName = "manifest"
+
+// Frame is the unit in which a manifest is stored.
+type Frame struct {
+	Boot    string // in the first frame: the run of the machine in which the stage was written
+	Entries []PathEntry
+}
+
+// PathEntry is an entry with its path. A nil Entry removes the path.
+type PathEntry struct {
+	Path  string
+	Entry *Entry
+}
+
+// Fields describes how a Frame is stored.
+func (f *Frame) Fields(c *wire.Codec) {
+	c.String(1, &f.Boot)
+	wire.List(c, 2, &f.Entries, func(p *PathEntry, c *wire.Codec) {
+		c.String(1, &p.Path)
+		wire.Optional(c, 2, &p.Entry, (*Entry).fields)
+	})
+}
+
+func (e *Entry) fields(c *wire.Codec) {
+	c.Record(1, e.BaseFields)
+	versions.StampField(c, 2, &e.Staged)
+	c.Bool(3, &e.Hides)
+	c.Bool(4, &e.Racy)
+	c.Bool(5, &e.Updated)
+}
 
 // load takes a file that cannot be read for an empty one.
 func (m *Manifest) load() {
 	m.entries = map[string]*Entry{}
-	r, edits, err := wire.ReadFrames(m.path, fileName)
+	payloads, err := wire.ReadFrames(m.path, FileName)
 	if err != nil {
 		m.dirty = !errors.Is(err, fs.ErrNotExist)
 		return
 	}
-	rebooted := r.String() != tree.BootID()
-	all := make([]Entry, r.Len())
-	m.entries, m.dirty, m.hasFile = make(map[string]*Entry, len(all)), rebooted || len(edits) > 0, true
-	for i := range all {
-		path := r.String()
-		all[i] = decodeEntry(r, rebooted)
-		m.entries[path] = &all[i]
-	}
-	if r.Err() != nil {
-		clear(m.entries)
-		return
-	}
-	for _, r := range edits {
-		for r.More() {
-			if path := r.String(); r.Bool() {
-				entry := decodeEntry(r, rebooted)
-				entry.Updated = r.Bool()
-				m.entries[path] = &entry
-			} else {
-				delete(m.entries, path)
+	rebooted := false
+	for i, payload := range payloads {
+		var frame Frame
+		if wire.Unmarshal(payload, frame.Fields) != nil {
+			break
+		}
+		if i == 0 {
+			rebooted = frame.Boot != tree.BootID()
+			m.entries = make(map[string]*Entry, len(frame.Entries))
+		}
+		for _, p := range frame.Entries {
+			if p.Entry == nil {
+				delete(m.entries, p.Path)
+				continue
 			}
+			p.Entry.Stale = rebooted
+			p.Entry.Updated = p.Entry.Updated && i > 0 // it is about the sandbox that appended the frame
+			m.entries[p.Path] = p.Entry
 		}
 	}
-}
-
-func decodeEntry(r *wire.Reader, stale bool) Entry {
-	return Entry{Base: ledger.DecodeBase(r), Staged: versions.DecodeStamp(r), Hides: r.Bool(), Racy: r.Bool(), Stale: stale}
-}
-
-func (e *Entry) encode(w *wire.Writer) {
-	e.EncodeBase(w)
-	versions.EncodeStamp(w, e.Staged)
-	w.Bool(e.Hides)
-	w.Bool(e.Racy)
+	m.dirty, m.hasFile = rebooted || len(payloads) > 1, true
 }
 
 // FileExists reports whether a manifest has been saved.
@@ -86,17 +103,15 @@ func (m *Manifest) Save() error {
 }
 
 func (m *Manifest) write() error {
+	const perEntry = 200
 	if len(m.entries) == 0 {
 		return m.RemoveFile()
 	}
-	w := wire.Writer{Data: make([]byte, 0, 180*len(m.entries))}
-	w.String(tree.BootID())
-	w.Len(len(m.entries))
+	frame := Frame{tree.BootID(), make([]PathEntry, 0, len(m.entries))}
 	for path, entry := range m.entries {
-		w.String(path)
-		entry.encode(&w)
+		frame.Entries = append(frame.Entries, PathEntry{path, entry})
 	}
-	return wire.WriteFile(m.path, fileName, w.Data)
+	return wire.WriteFile(m.path, FileName, wire.AppendRecord(make([]byte, 0, perEntry*len(m.entries)), frame.Fields))
 }
 
 // TrackEdits starts noting which entries change, for AppendEdits.
@@ -114,18 +129,16 @@ func (m *Manifest) AppendEdits(save func() error, updated func(path string) bool
 			return err
 		}
 	}
-	var w wire.Writer
+	var frame Frame
 	for path := range m.edited {
 		entry := m.entries[path]
-		w.String(path)
-		w.Bool(entry != nil)
 		if entry != nil {
-			entry.encode(&w)
-			w.Bool(updated(path))
+			entry.Updated = updated(path)
 		}
+		frame.Entries = append(frame.Entries, PathEntry{path, entry})
 	}
 	if m.hasFile {
-		if err := wire.AppendFrame(m.path, w.Data); err != nil {
+		if err := wire.AppendFrame(m.path, wire.Marshal(frame.Fields)); err != nil {
 			m.hasFile = false // what follows a torn frame is not read, so the file has to be written again
 			return err
 		}

@@ -21,7 +21,7 @@ type Manifest struct {
 }
 
 // Open returns the manifest in a session's directory.
-func Open(dir string) *Manifest { return &Manifest{path: filepath.Join(dir, fileName)} }
+func Open(dir string) *Manifest { return &Manifest{path: filepath.Join(dir, FileName)} }
 
 func (m *Manifest) loaded() map[string]*Entry {
 	m.loading.Do(m.load)

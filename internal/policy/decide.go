@@ -105,7 +105,7 @@ func (p *Policy) anyReachesHost() bool {
 
 func (r *Rule) verdict(d Decision) Verdict {
 	return Verdict{
-		Decision: d, Rule: r.Text, Source: r.Source, Verb: r.Verb,
+		Decision: d, Rule: r.Text, Source: r.Source, Verb: r.Verb, Reading: r.Reading,
 		UnlessTracked: r.UnlessTracked, Soft: r.Soft, Floating: r.Floating(),
 	}
 }

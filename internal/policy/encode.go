@@ -1,39 +1,34 @@
 package policy
 
 import (
+	"bytes"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
+
+	"github.com/escrow/escrow/internal/wire"
 )
 
 // FileVariable names the environment variable that, inside a sandbox, holds
 // the path of its encoded policy.
 const FileVariable = "ESCROW_POLICY"
 
-// encodingHeader changes whenever the order of fields in codec.policy does.
-const encodingHeader = "escrow policy 1\n"
+const encodingHeader = "escrow policy 2\n"
 
-// Encode returns p as bytes for Decode. JSON would be slower, and would lose
-// the names that are not UTF-8.
+// Encode returns p as bytes for Decode. JSON would be slower, and would lose the names that are not UTF-8.
 func (p *Policy) Encode() []byte {
-	c := codec{out: append(make([]byte, 0, 48<<10), encodingHeader...)}
-	c.policy(p)
-	return c.out
+	// As one field of an outer record, a policy that is cut short cannot pass for one with fewer rules.
+	return wire.AppendRecord(append(make([]byte, 0, 64<<10), encodingHeader...), func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) })
 }
 
 // Decode is the inverse of Encode.
 func Decode(data []byte) (*Policy, error) {
-	rest, ok := strings.CutPrefix(string(data), encodingHeader)
+	record, ok := bytes.CutPrefix(data, []byte(encodingHeader))
 	if !ok {
 		return nil, errors.New("the stored policy is not in the format of this version of escrow")
 	}
-	c, p := codec{decoding: true, in: rest}, new(Policy)
-	c.policy(p)
-	if c.damaged || c.in != "" {
+	var p *Policy
+	if wire.Unmarshal(record, func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) }) != nil || p == nil {
 		return nil, errors.New("the stored policy is damaged")
 	}
 	p.index = newIndex(p)
@@ -49,9 +44,7 @@ func (p *Policy) Fingerprint() string {
 	if p.indexed().reachesHost {
 		files.Risky = p.Risky
 	}
-	c := codec{out: make([]byte, 0, 32<<10)}
-	c.policy(&files)
-	return digest(c.out)
+	return digest(files.Encode())
 }
 
 func digest(data []byte) string {
@@ -59,125 +52,85 @@ func digest(data []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// A codec reads or writes the values that it is shown, so that one list of
-// fields serves both directions.
-type codec struct {
-	decoding, damaged bool
-	in                string
-	out               []byte
+func (p *Policy) fields(c *wire.Codec) {
+	c.String(1, &p.Root)
+	c.String(2, &p.Cwd)
+	c.String(3, &p.Home)
+	c.String(4, &p.Agent)
+	c.Bool(5, &p.Direct)
+	c.Bool(6, &p.Unveil)
+	c.Bool(7, &p.ExecAllowlist)
+	c.Bool(8, &p.AllowSpawn)
+	wire.List(c, 9, &p.Rules, (*Rule).fields)
+	wire.List(c, 10, &p.Risky, (*Rule).fields)
+	wire.List(c, 11, &p.Lifted, (*Rule).fields)
+	wire.List(c, 12, &p.Linked, (*Rule).fields)
+	c.Strings(13, &p.Files)
+	c.Strings(14, &p.AllowCredentials)
+	c.Strings(15, &p.AutoWiden)
+	c.Strings(16, &p.Exempt)
+	c.Record(17, p.Audit.fields)
+	c.Record(18, p.Env.fields)
+	c.Record(19, p.Net.fields)
+	wire.Map(c, 20, &p.MCP, func(server *Server, c *wire.Codec) { c.Record(2, server.fields) })
 }
 
-func (c *codec) policy(p *Policy) {
-	c.strings(&p.Root, &p.Cwd, &p.Home, &p.Agent)
-	c.flags(&p.Direct, &p.Unveil, &p.ExecAllowlist, &p.AllowSpawn, &p.Audit.Full)
-	for _, rules := range []*[]Rule{&p.Rules, &p.Risky, &p.Lifted, &p.Linked} {
-		codeList(c, rules, c.rule)
-	}
-	c.lists(&p.Files, &p.AllowCredentials, &p.AutoWiden, &p.Exempt, &p.Audit.Ignore, &p.Audit.Alert)
-	c.string((*string)(&p.Env.Mode))
-	c.lists(&p.Env.Allowlist, &p.Env.Allow, &p.Env.Deny, &p.Env.Credentials)
-	c.net(&p.Net)
-
-	names := slices.Sorted(maps.Keys(p.MCP))
-	c.lists(&names)
-	if c.decoding && len(names) > 0 {
-		p.MCP = map[string]Server{}
-	}
-	for _, name := range names {
-		server := p.MCP[name]
-		c.server(&server)
-		if c.decoding {
-			p.MCP[name] = server
-		}
-	}
+func (r *Rule) fields(c *wire.Codec) {
+	c.String(1, (*string)(&r.Verb))
+	c.String(2, &r.Pattern)
+	c.String(3, &r.Text)
+	c.String(4, &r.Source)
+	c.Bool(5, &r.Soft)
+	c.Bool(6, &r.UnlessTracked)
+	c.Bool(7, &r.FilesOnly)
+	c.Bool(8, &r.DirsOnly)
+	c.Bool(9, &r.SkipsGit)
+	wire.Int(c, 10, &r.List)
+	c.Require(r.List < listCount)
+	c.String(11, &r.Reading)
 }
 
-func (c *codec) rule(r *Rule) {
-	c.strings((*string)(&r.Verb), &r.Pattern, &r.Text, &r.Source)
-	c.flags(&r.Soft, &r.UnlessTracked, &r.FilesOnly, &r.DirsOnly, &r.SkipsGit)
-	if list := c.number(int(r.List), int(listCount)-1); c.decoding {
-		r.List = List(list) //nolint:gosec // number checked the range
-	}
+func (a *Audit) fields(c *wire.Codec) {
+	c.Bool(1, &a.Full)
+	c.Strings(2, &a.Ignore)
+	c.Strings(3, &a.Alert)
 }
 
-func (c *codec) net(n *Net) {
-	c.strings((*string)(&n.Mode), &n.ModeSource, &n.PortsSource)
-	for _, entries := range []*[]NetEntry{&n.Hosts, &n.Deny} {
-		codeList(c, entries, func(e *NetEntry) { c.strings(&e.Value, &e.Source) })
-	}
-	for _, ports := range []*[]uint16{&n.Ports, &n.HostPorts, &n.Publish} {
-		codeList(c, ports, func(port *uint16) {
-			if value := c.number(int(*port), maxPort); c.decoding {
-				*port = uint16(value) //nolint:gosec // number checked the range
-			}
-		})
-	}
+func (e *Env) fields(c *wire.Codec) {
+	c.String(1, (*string)(&e.Mode))
+	c.Strings(2, &e.Allowlist)
+	c.Strings(3, &e.Allow)
+	c.Strings(4, &e.Deny)
+	c.Strings(5, &e.Credentials)
 }
 
-func (c *codec) server(s *Server) {
-	c.string(&s.Source)
-	c.flags(&s.Sampling, &s.Elicitation, &s.Tools.All, &s.Resources.All, &s.Prompts.All)
-	c.lists(&s.Tools.Allow, &s.Tools.Deny, &s.Resources.Allow, &s.Resources.Deny, &s.Prompts.Allow, &s.Prompts.Deny)
+func (n *Net) fields(c *wire.Codec) {
+	entry := func(e *NetEntry, c *wire.Codec) {
+		c.String(1, &e.Value)
+		c.String(2, &e.Source)
+	}
+	port := func(port *uint16, c *wire.Codec) { wire.Int(c, 1, port) }
+	c.String(1, (*string)(&n.Mode))
+	c.String(2, &n.ModeSource)
+	c.String(3, &n.PortsSource)
+	wire.List(c, 4, &n.Hosts, entry)
+	wire.List(c, 5, &n.Deny, entry)
+	wire.List(c, 6, &n.Ports, port)
+	wire.List(c, 7, &n.HostPorts, port)
+	wire.List(c, 8, &n.Publish, port)
 }
 
-// number writes value, or reads one that may not exceed limit.
-func (c *codec) number(value, limit int) int {
-	if !c.decoding {
-		c.out = binary.AppendVarint(c.out, int64(value))
-		return value
-	}
-	read, size := binary.Varint([]byte(c.in[:min(len(c.in), binary.MaxVarintLen64)]))
-	if size <= 0 || read < 0 || read > int64(limit) {
-		c.damaged, c.in = true, ""
-		return 0
-	}
-	c.in = c.in[size:]
-	return int(read)
+func (s *Server) fields(c *wire.Codec) {
+	c.String(1, &s.Source)
+	c.Bool(2, &s.Sampling)
+	c.Bool(3, &s.Elicitation)
+	c.Record(4, s.Tools.fields)
+	c.Record(5, s.Resources.fields)
+	c.Record(6, s.Prompts.fields)
 }
 
-func (c *codec) string(s *string) {
-	length := c.number(len(*s), len(c.in))
-	switch {
-	case !c.decoding:
-		c.out = append(c.out, *s...)
-	case length > len(c.in):
-		c.damaged, c.in = true, ""
-	default:
-		*s, c.in = c.in[:length], c.in[length:]
-	}
-}
-
-func (c *codec) strings(values ...*string) {
-	for _, s := range values {
-		c.string(s)
-	}
-}
-
-func (c *codec) flags(flags ...*bool) {
-	bits := 0
-	for i, flag := range flags {
-		if *flag {
-			bits |= 1 << i
-		}
-	}
-	if bits = c.number(bits, 1<<len(flags)-1); c.decoding {
-		for i, flag := range flags {
-			*flag = bits&(1<<i) != 0
-		}
-	}
-}
-
-func (c *codec) lists(lists ...*[]string) {
-	for _, list := range lists {
-		codeList(c, list, c.string)
-	}
-}
-
-func codeList[T any](c *codec, list *[]T, item func(*T)) {
-	if length := c.number(len(*list), len(c.in)); c.decoding && length > 0 {
-		*list = make([]T, length)
-	}
-	for i := range *list {
-		item(&(*list)[i])
-	}
+func (f *Filter) fields(c *wire.Codec) {
+	c.Bool(1, &f.All)
+	c.Strings(2, &f.Allow)
+	c.Strings(3, &f.Deny)
 }

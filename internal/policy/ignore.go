@@ -51,10 +51,10 @@ func parseIgnore(name, content, dir string, list List) ([]Rule, error) {
 // parseVariants returns a rule for line as git reads it, and one for each of its intendedPatterns.
 // Only an error in the last variant is returned.
 func parseVariants(line, dir string, read func(string) (Rule, error)) (rules []Rule, err error) {
-	for _, text := range append([]string{line}, intendedPatterns(line, dir)...) {
+	for _, v := range append([]variant{{text: line}}, intendedPatterns(line, dir)...) {
 		var rule Rule
-		if rule, err = read(text); err == nil {
-			rule.Text = line
+		if rule, err = read(v.text); err == nil {
+			rule.Text, rule.Reading = line, v.reading()
 			rules = append(rules, rule)
 		}
 	}

@@ -154,6 +154,8 @@ type Verdict struct {
 	Rule     string   `json:"rule"`
 	Source   string   `json:"source"`
 	Verb     Verb     `json:"-"`
+	// Reading is that of the rule: see Rule.
+	Reading string `json:"-"`
 
 	// UnlessTracked marks a deny that an entry in Policy.Exempt would lift.
 	UnlessTracked bool `json:"-"`

@@ -24,6 +24,8 @@ type Rule struct {
 	Pattern string `json:"pattern"` // absolute or **/...; a backslash escapes the next byte
 	Text    string `json:"text"`    // as the user wrote it
 	Source  string `json:"source"`  // file:line, a flag or a builtin
+	// Reading, unless empty, says why the rule covers something other than what Text literally names.
+	Reading string `json:"reading,omitempty"`
 
 	// Soft rules give way to a grant at or below their own path.
 	Soft bool `json:"soft,omitempty"`

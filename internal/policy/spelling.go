@@ -31,23 +31,61 @@ func lookAlikes(text string) []string {
 
 func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
+// variant is another way to read a pattern, and what was done to get it.
+type variant struct {
+	text    string
+	reasons []string
+}
+
+// then returns the variant with another text, and with the reason for that if the text differs.
+func (v variant) then(text, reason string) variant {
+	if text == v.text {
+		return v
+	}
+	return variant{text, append(slices.Clip(v.reasons), reason)}
+}
+
+// reading is for Rule.Reading.
+func (v variant) reading() string {
+	if len(v.reasons) == 0 {
+		return ""
+	}
+	return "also read as " + v.text + ", " + strings.Join(v.reasons, " and ")
+}
+
+const (
+	reasonLookAlike = "in the other Unicode form or without invisible characters"
+	reasonSlashes   = "with / for a backslash"
+)
+
 // intendedPatterns returns what a line of the ignore file in dir may have been meant to deny, besides what git reads in it.
-func intendedPatterns(line, dir string) (meant []string) {
-	for _, text := range lookAlikes(line) {
-		if !strings.HasSuffix(text, `\ `) {
-			text = strings.TrimSpace(text)
+func intendedPatterns(line, dir string) (meant []variant) {
+	add := func(v variant) {
+		isNew := !slices.ContainsFunc(meant, func(other variant) bool { return other.text == v.text })
+		if isNew && v.text != line && !strings.HasPrefix(v.text, "!") {
+			meant = append(meant, v)
 		}
-		if text == "" || text[0] == '#' || text[0] == '!' {
+	}
+	for _, text := range lookAlikes(line) {
+		v := variant{text: line}.then(text, reasonLookAlike)
+		if !strings.HasSuffix(v.text, `\ `) {
+			v = v.then(strings.TrimSpace(v.text), "without the space around it")
+		}
+		if v.text == "" || v.text[0] == '#' || v.text[0] == '!' {
 			continue
 		}
-		meant = appendNew(meant, text)
-		text = withSlashes(withoutQuotes(withoutComment(text)))
-		if rest, pasted := strings.CutPrefix(text, dir+"/"); pasted {
-			text = "/" + rest
+		add(v)
+		v = v.then(withoutComment(v.text), "without its comment")
+		v = v.then(withoutQuotes(v.text), "without its quotes")
+		v = v.then(withSlashes(v.text), reasonSlashes)
+		if rest, pasted := strings.CutPrefix(v.text, dir+"/"); pasted {
+			v = v.then("/"+rest, "as the absolute path that it is")
 		}
-		meant = appendNew(meant, expandBraces(text)...)
+		for _, expanded := range expandBraces(v.text) {
+			add(v.then(expanded, "with its braces expanded"))
+		}
 	}
-	return slices.DeleteFunc(meant, func(text string) bool { return text == line || strings.HasPrefix(text, "!") })
+	return meant
 }
 
 func withoutComment(line string) string {

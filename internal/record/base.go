@@ -167,8 +167,9 @@ func (b baseFinder) contentsOf(base ledger.Base) ([]byte, bool) {
 	if base.Unsure || base.Type != tree.File {
 		return nil, false
 	}
-	if contents, ok := versions.LoadForMerge(b.Ledger.Store, b.s.path, base.Version); ok {
-		return contents[0], true
+	if base.Size <= textdiff.MaxText && b.Ledger.Store.Retain(base.Version) {
+		data, err := b.Ledger.Store.Bytes(base.Version)
+		return data, err == nil
 	}
 	if data, ok := b.Views.Contents.Get(base.Digest); ok {
 		return data, true
@@ -182,14 +183,16 @@ func (b baseFinder) storeBase() error {
 	// A step this small also stores the files that it deletes, so that the host may touch them without a conflict.
 	const smallStep = 1000
 	base, path, contents := &b.s.change.Base, b.s.path, b.Ledger.Store
-	if b.track != nil && b.track.Base.Digest == base.Digest && contents.Has(base.Version) || contents.Retain(base.Version) {
+	isInLedger := b.track != nil && b.track.Base.Version == base.Version && base.IsStored()
+	if isInLedger || contents.Retain(base.Version) {
 		return nil
 	}
+	base.InStore = false
 	if base.Stamp != b.onHost.Stamp {
 		return b.storeOverwrittenBase()
 	}
 	mergeable := b.seen.HasContents() && (b.onHost.Size <= textdiff.MaxText || versions.IsGitIndex(path))
-	cheap := gitrepo.PartAt(path).HoldsRefs() || b.stepSize <= smallStep && b.onHost.Size <= tree.ChunkSize
+	cheap := gitrepo.PartAt(path).HoldsRefs() || b.stepSize <= smallStep && b.onHost.Size <= tree.BlockSize
 	if !mergeable && !cheap {
 		return nil
 	}

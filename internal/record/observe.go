@@ -152,7 +152,7 @@ func (p *observation) knownVersions() (known []ledger.Base, err error) {
 	known = append(known, p.hostVersion)
 	earlier, hasEarlier := p.earlierGitIndex()
 	if p.previous != nil {
-		if hasEarlier && !p.Ledger.Store.Has(p.previous.Version) && earlier.Equal(p.previous.Version) {
+		if hasEarlier && !p.previous.IsStored() && earlier.Equal(p.previous.Version) {
 			p.previous.Base = earlier
 		}
 		return known, nil

@@ -68,15 +68,15 @@ func ForOverlay(overlay *workspace.Overlay) *Recorder {
 func ForCopy(c *workspace.Copy) *Recorder { return &Recorder{c.Workspace, copyReader{c}} }
 
 // Open opens the workspace that a session's directory has, whichever kind that is. The caller closes the workspace.
-func Open(dir string, rules *policy.Policy) (*Recorder, error) {
-	if stage.KindIn(dir) == stage.CopyKind {
-		c, err := workspace.OpenCopy(dir, rules)
+func Open(dirs ledger.Dirs, rules *policy.Policy) (*Recorder, error) {
+	if stage.KindIn(dirs.Session) == stage.CopyKind {
+		c, err := workspace.OpenCopy(dirs, rules)
 		if err != nil {
 			return nil, err
 		}
 		return ForCopy(c), nil
 	}
-	overlay, err := workspace.OpenOverlay(dir, rules)
+	overlay, err := workspace.OpenOverlay(dirs, rules)
 	if err != nil {
 		return nil, err
 	}

@@ -89,7 +89,7 @@ func (r *Review) StagedReader(gitDir string, step int) gitrepo.Reader {
 
 // Stored gives the contents of a file of a git directory, if the history has them.
 func (r *Review) Stored(version versions.Version) ([]byte, bool) {
-	if version.Type != tree.File || !r.Ledger.Contents.Has(version) || version.Size > versions.MaxGitIndex {
+	if version.Type != tree.File || !version.IsStored() || version.Size > versions.MaxGitIndex {
 		return nil, false
 	}
 	data, err := r.Ledger.Contents.Bytes(version)
@@ -216,7 +216,7 @@ func (r *Review) Objects(repo *gitrepo.Repo, step int) *gitrepo.Objects {
 	}
 	return gitrepo.NewObjects(repo.CommonDir, gitrepo.StagedFiles{Packs: packs, Open: func(path string) io.ReaderAt {
 		track := r.Ledger.Tracks[path]
-		if track == nil || track.At(step).Type != tree.File || !r.Ledger.Contents.Has(track.At(step)) {
+		if track == nil || track.At(step).Type != tree.File || !track.At(step).IsStored() {
 			return nil
 		}
 		contents, err := r.Ledger.Contents.Open(track.At(step))

@@ -18,7 +18,7 @@ var errTooLarge = errors.New("too large to compare")
 
 // Open streams a version of a track's path. A base that was not kept is read from the host.
 func (r *Review) Open(track *ledger.Track, version versions.Version) (io.ReadCloser, error) {
-	if r.Ledger.Contents.Has(version) {
+	if version.IsStored() {
 		return r.Ledger.Contents.Open(version)
 	}
 	if version.Type == tree.Symlink {
@@ -34,7 +34,7 @@ func (r *Review) Contents(track *ledger.Track, version versions.Version) ([]byte
 	if version.Size > textdiff.MaxText {
 		return nil, errTooLarge
 	}
-	if r.Ledger.Contents.Has(version) {
+	if version.IsStored() {
 		return r.Ledger.Contents.Bytes(version)
 	}
 	contents, err := r.Open(track, version)
@@ -72,9 +72,9 @@ func (r *Review) Patch(w io.Writer, change *Change, binary bool) error {
 		return nil
 	}
 	file := textdiff.File{Old: r.side(change.source, change.Old), New: r.side(change.track, change.New), Binary: binary}
-	if !r.Ledger.Contents.Has(change.Old) && change.Old.SameContents(change.New) {
+	if !change.Old.IsStored() && change.Old.SameContents(change.New) {
 		file.Old.Open = file.New.Open
-	} else if !r.Ledger.Contents.Has(change.Old) {
+	} else if !change.Old.IsStored() {
 		// The base is gone if the host has moved on; what a commit would replace is the next best.
 		stat, _ := r.Host.Stat(change.source.Path)
 		file.Old = r.side(change.source, versions.Outline(stat))
@@ -133,7 +133,7 @@ func (r *Review) OpenStaged(path string, step int) (io.ReadCloser, error) {
 	case !version.HasContents():
 		return nil, fmt.Errorf("%s is not a file or a link", path)
 	default:
-		if stat, _ := r.Host.Stat(path); !r.Ledger.Contents.Has(version) && stat.Stamp != track.Base.Stamp {
+		if stat, _ := r.Host.Stat(path); !version.IsStored() && stat.Stamp != track.Base.Stamp {
 			return nil, fmt.Errorf("%s was the host's own at that point, and the host has changed it since", path)
 		}
 		return r.Open(track, version)

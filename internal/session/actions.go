@@ -6,11 +6,11 @@ import (
 
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/keeper"
-	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/workspace"
@@ -69,7 +69,7 @@ func (s *Session) Commit(request commit.Request, approve func(*review.Review, *c
 			}
 			request.Scratch = append(request.Scratch, tracks...)
 		}
-		lock, err := commit.TakeLock(s.State, s.notify)
+		lock, err := journal.TakeLock(s.State, s.notify)
 		if err != nil {
 			return nil, err
 		}
@@ -89,7 +89,7 @@ func (s *Session) Commit(request commit.Request, approve func(*review.Review, *c
 	})
 }
 
-func (l *lockedSession) target(lock *commit.Lock, progress commit.Progress) commit.Target {
+func (l *lockedSession) target(lock *journal.Lock, progress commit.Progress) commit.Target {
 	return commit.Target{Ledger: l.workspace.Ledger, Host: l.workspace.Host, Lock: lock, Progress: progress}
 }
 
@@ -162,9 +162,6 @@ func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commi
 				s.notify(overwritten)
 			}
 		}
-		if err == nil && len(operation.SetAside) > 0 {
-			err = stage.NumberFormerSetAside(s.Path(), l.Ledger.Operations+1)
-		}
 		if err == nil {
 			s.logOperation("undo", len(operation.Taken()))
 		}
@@ -174,7 +171,7 @@ func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commi
 }
 
 func (s *Session) undoCommit(l *lockedSession, operation *ledger.Operation, progress commit.Progress) ([]commit.Finding, error) {
-	lock, err := commit.TakeLock(s.State, s.notify)
+	lock, err := journal.TakeLock(s.State, s.notify)
 	if err != nil {
 		return nil, err
 	}

@@ -136,7 +136,7 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 // recoverBeforeRun records what a killed sandbox left, under the policy that it
 // ran with, and mends damaged versions while the stage still has them.
 func (s *Session) recoverBeforeRun() error {
-	if _, interrupted := s.Interrupted(); !interrupted && !ledger.MayBeDamaged(s.Path()) {
+	if !s.WasCutShort() && !ledger.MayBeDamaged(s.Path()) {
 		return nil
 	}
 	recorder, err := s.openRecorder()
@@ -147,7 +147,7 @@ func (s *Session) recoverBeforeRun() error {
 	if err := s.Recover(recorder); err != nil {
 		return err
 	}
-	if _, interrupted := s.Interrupted(); interrupted {
+	if s.WasCutShort() {
 		return hint.Wrap(errors.New("the pending changes could not be staged again"),
 			"free some space in %s; or, if a stored copy is damaged, `escrow discard PATH` drops it", s.State)
 	}

@@ -15,8 +15,10 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/migrate"
 	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session/keeper"
@@ -35,13 +37,13 @@ type Store struct {
 // OpenStore opens a state directory, which need not exist, and settles a commit
 // that was cut short. notify hears what the user should know but is no failure.
 func OpenStore(dir string, notify func(string)) (*Store, error) {
-	if err := state.CheckFormat(dir); err != nil {
+	if err := migrate.Run(dir); err != nil {
 		return nil, err
 	}
 	s := &Store{&notices{listener: notify}, dir, &Isolation{Wanted: Auto, Progress: func(int, int) {}}}
 	deliver := s.postpone()
 	defer deliver()
-	return s, commit.Recover(dir, s.notify)
+	return s, journal.Recover(dir, s.notify)
 }
 
 // Notifying returns the same sessions with another listener for their notices.
@@ -203,7 +205,7 @@ func (s *Session) openRecorder() (*record.Recorder, error) {
 	if err != nil {
 		return nil, err
 	}
-	recorder, err := record.Open(s.Path(), rules)
+	recorder, err := record.Open(s.History(), rules)
 	if err == nil {
 		recorder.Workspace.Notify = s.notify
 	}
@@ -270,7 +272,7 @@ func (s *Session) ReplacesLink(path string) bool {
 		return true
 	}
 	// A removal need not leave anything in the stage. The ledger is only ever appended to or replaced, so this needs no lock.
-	history, err := ledger.Open(s.Path())
+	history, err := ledger.Open(s.History())
 	isChanged := err == nil && history.Tracks[path] != nil
 	history.Close()
 	return isChanged

@@ -174,7 +174,7 @@ func (o *area) Empty() error {
 	for _, name := range names {
 		err = errors.Join(err, o.upper.RemoveAll("/"+name))
 	}
-	return errors.Join(err, RemoveAll(filepath.Join(o.dir, setAsideDir)), RemoveAll(filepath.Join(o.dir, formerSetAsideDir)))
+	return errors.Join(err, RemoveAll(filepath.Join(o.dir, setAsideDir)))
 }
 
 // RemoveAll removes a directory of escrow's own, whatever modes the sandbox left in it.

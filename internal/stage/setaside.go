@@ -15,21 +15,37 @@ import (
 
 // Scratch files have no history, so a discard keeps the files themselves: in a
 // directory named after its number, below setAsideDir, that mirrors the host's paths.
-const (
-	setAsideDir = "discarded"
-	// formerSetAsideDir is where format 1 first kept those of the last discard alone.
-	formerSetAsideDir = "set-aside"
-)
+const setAsideDir = "discarded"
 
-// NumberFormerSetAside gives the files in formerSetAsideDir to an operation that is being undone, if it has none.
-func NumberFormerSetAside(sessionDir string, operation int) error {
-	former, numbered := filepath.Join(sessionDir, formerSetAsideDir), filepath.Join(sessionDir, setAsideDir, strconv.Itoa(operation))
-	if _, err := os.Lstat(former); err != nil {
-		return nil //nolint:nilerr // there are none
-	} else if _, err := os.Lstat(numbered); err == nil {
-		return nil
+// SetAsidePath is where a session's directory has the scratch files that an operation dropped.
+func SetAsidePath(sessionDir string, operation int) string {
+	return filepath.Join(sessionDir, setAsideDir, strconv.Itoa(operation))
+}
+
+// setAsideNumbers lists, in order, the operations that have set files aside.
+func setAsideNumbers(sessionDir string) (numbers []int) {
+	entries, _ := os.ReadDir(filepath.Join(sessionDir, setAsideDir)) // most sessions have none
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, number)
+		}
 	}
-	return errors.Join(os.MkdirAll(filepath.Dir(numbered), 0o700), os.Rename(former, numbered))
+	slices.Sort(numbers)
+	return numbers
+}
+
+// TrashSetAside moves to the trash the scratch files of the chosen operations. If the disk is too full for that, it deletes them.
+func TrashSetAside(sessionDir string, chosen func(operation int) bool) (err error) {
+	for _, number := range setAsideNumbers(sessionDir) {
+		if !chosen(number) {
+			continue
+		}
+		dir, trash := SetAsidePath(sessionDir, number), TrashPath(sessionDir)
+		if os.MkdirAll(trash, 0o700) != nil || os.Rename(dir, filepath.Join(trash, tree.TemporaryName())) != nil {
+			err = errors.Join(err, RemoveAll(dir))
+		}
+	}
+	return err
 }
 
 // SetAside keeps paths for BringBack under an operation's number, or with 0 does not keep them.
@@ -39,7 +55,7 @@ func (o *area) SetAside(operation int, paths []string) error {
 		if _, err := o.openUp(tree.Parent(path)); err != nil {
 			return err
 		}
-		kept := filepath.Join(o.dir, setAsideDir, strconv.Itoa(operation), path)
+		kept := filepath.Join(SetAsidePath(o.dir, operation), path)
 		// On a full disk there is no room to keep them, and dropping them is the point.
 		keeps := operation != 0 && os.MkdirAll(filepath.Dir(kept), 0o700) == nil
 		var err error
@@ -122,16 +138,9 @@ func across(from *tree.Tree, fromPath string, to *tree.Tree, toPath string, call
 // the topmost paths that came back. Where the sandbox has since written the same file, that one stays.
 // isScratch tells a directory that was set aside from one that only leads to some.
 func (o *area) BringBack(operations int, isScratch func(dir string) bool) (restored []string, err error) {
-	entries, _ := os.ReadDir(filepath.Join(o.dir, setAsideDir)) // most sessions have none
-	var undone []int
-	for _, entry := range entries {
-		if number, err := strconv.Atoi(entry.Name()); err == nil && number > operations {
-			undone = append(undone, number)
-		}
-	}
-	slices.Sort(undone)
+	undone := slices.DeleteFunc(setAsideNumbers(o.dir), func(number int) bool { return number <= operations })
 	for _, number := range slices.Backward(undone) {
-		dir := filepath.Join(o.dir, setAsideDir, strconv.Itoa(number))
+		dir := SetAsidePath(o.dir, number)
 		kept, err := tree.Open(dir)
 		if err != nil {
 			return restored, err

@@ -10,6 +10,9 @@ import (
 // Deleting a large tree takes longer than committing it, so it waits here for EmptyTrash.
 const trashDir = "trash"
 
+// TrashPath is the trash of a session's directory.
+func TrashPath(dir string) string { return filepath.Join(dir, trashDir) }
+
 // ReleaseTree is Release for a directory with all that is in it.
 func (o *Overlay) ReleaseTree(path string) error {
 	for _, dir := range []string{tree.Parent(path), path} {
@@ -17,7 +20,7 @@ func (o *Overlay) ReleaseTree(path string) error {
 			return err
 		}
 	}
-	trash := filepath.Join(o.dir, trashDir)
+	trash := TrashPath(o.dir)
 	if err := os.MkdirAll(trash, 0o700); err != nil {
 		return err
 	}
@@ -34,4 +37,4 @@ func (o *Overlay) ReleaseTree(path string) error {
 }
 
 // EmptyTrash frees the space of the trees that were released in a session's directory. It needs no lock.
-func EmptyTrash(dir string) error { return RemoveAll(filepath.Join(dir, trashDir)) }
+func EmptyTrash(dir string) error { return RemoveAll(TrashPath(dir)) }

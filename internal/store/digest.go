@@ -1,4 +1,3 @@
-// Package store identifies contents by digest.
 package store
 
 import (
@@ -23,7 +22,7 @@ type Digester struct{ hash hash.Hash }
 // NewDigester returns a Digester that has seen nothing.
 func NewDigester() Digester { return Digester{sha256.New()} }
 
-// Add takes one block, as tree.Chunks gives it.
+// Add takes one block, as tree.Blocks gives it.
 func (d Digester) Add(offset int64, data []byte) {
 	d.hash.Write(binary.LittleEndian.AppendUint64(nil, uint64(offset)))
 	d.hash.Write(data)
@@ -38,8 +37,8 @@ func (d Digester) Finish(size int64) Digest {
 // DigestOf returns the digest of data.
 func DigestOf(data []byte) Digest {
 	d := NewDigester()
-	for offset := 0; offset < len(data); offset += tree.ChunkSize {
-		if block := data[offset:min(offset+tree.ChunkSize, len(data))]; !tree.AllZeros(block) {
+	for offset := 0; offset < len(data); offset += tree.BlockSize {
+		if block := data[offset:min(offset+tree.BlockSize, len(data))]; !tree.AllZeros(block) {
 			d.Add(int64(offset), block)
 		}
 	}
@@ -49,7 +48,7 @@ func DigestOf(data []byte) Digest {
 // DigestOfFile returns the digest and the size of a file's contents.
 func DigestOfFile(file *os.File) (Digest, int64, error) {
 	d := NewDigester()
-	size, err := tree.Chunks(file, func(offset int64, data []byte) error {
+	size, err := tree.Blocks(file, func(offset int64, data []byte) error {
 		d.Add(offset, data)
 		return nil
 	})

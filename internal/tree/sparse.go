@@ -10,31 +10,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ChunkSize is the unit in which large files are read, hashed and left sparse.
-const ChunkSize = 1 << 20
+// BlockSize is the unit in which large files are read, hashed and left sparse.
+const BlockSize = 1 << 20
 
-var chunkPool = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
+var blockPool = sync.Pool{New: func() any { return new([BlockSize]byte) }}
 
-// Chunks calls visit with each aligned chunk of file that is not all zeros,
+// Blocks calls visit with each aligned block of file that is not all zeros,
 // without reading holes, and returns the file's size.
-func Chunks(file *os.File, visit func(offset int64, data []byte) error) (int64, error) {
-	buffer, _ := chunkPool.Get().(*[ChunkSize]byte)
-	defer chunkPool.Put(buffer)
+func Blocks(file *os.File, visit func(offset int64, data []byte) error) (int64, error) {
+	buffer, _ := blockPool.Get().(*[BlockSize]byte)
+	defer blockPool.Put(buffer)
 	stat, err := file.Stat()
 	if err != nil {
 		return 0, err
 	}
 	// A file that keeps growing is taken at its present size.
 	size := stat.Size()
-	for offset := int64(0); offset < size; offset += ChunkSize {
-		if size > ChunkSize {
+	for offset := int64(0); offset < size; offset += BlockSize {
+		if size > BlockSize {
 			if next, err := file.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 				break
 			} else if err == nil {
-				offset = next - next%ChunkSize
+				offset = next - next%BlockSize
 			}
 		}
-		data := buffer[:max(min(ChunkSize, size-offset), 0)]
+		data := buffer[:max(min(BlockSize, size-offset), 0)]
 		n, err := file.ReadAt(data, offset)
 		if errors.Is(err, io.EOF) {
 			size = offset + int64(n)
@@ -56,12 +56,12 @@ func AllZeros(data []byte) bool {
 }
 
 // CopySparse copies source into an empty file, sharing blocks where the file
-// system can and keeping holes. observe, if set, sees what Chunks would.
+// system can and keeping holes. observe, if set, sees what Blocks would.
 func CopySparse(destination, source *os.File, observe func(offset int64, data []byte)) error {
 	if observe == nil && Clone(destination, source) {
 		return nil
 	}
-	size, err := Chunks(source, func(offset int64, data []byte) error {
+	size, err := Blocks(source, func(offset int64, data []byte) error {
 		if observe != nil {
 			observe(offset, data)
 		}

@@ -80,9 +80,9 @@ func TestChunksSkipHoles(t *testing.T) {
 		t.Fatal(err)
 	}
 	var offsets []int64
-	total, err := Chunks(file, func(offset int64, _ []byte) error { offsets = append(offsets, offset); return nil })
+	total, err := Blocks(file, func(offset int64, _ []byte) error { offsets = append(offsets, offset); return nil })
 	if err != nil || total != size || !slices.Equal(offsets, []int64{middle - 7}) {
-		t.Errorf("got %d bytes in chunks at %v: %v", total, offsets, err)
+		t.Errorf("got %d bytes in blocks at %v: %v", total, offsets, err)
 	}
 }
 

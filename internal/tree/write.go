@@ -307,12 +307,25 @@ func Lock(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	return lock(file)
+}
+
+// LockDir is Lock for a directory that exists.
+func LockDir(path string) (*os.File, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return lock(dir)
+}
+
+func lock(file *os.File) (_ *os.File, err error) {
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		err = unix.Flock(int(file.Fd()), unix.LOCK_EX)
 	}
 	if err != nil {
 		_ = file.Close()
-		return nil, failed("lock", path, err)
+		return nil, failed("lock", file.Name(), err)
 	}
 	return file, nil
 }

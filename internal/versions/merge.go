@@ -36,7 +36,7 @@ func MergeModes(base, host, staged uint16) uint16 {
 // LoadForMerge returns the contents of each version, unless one is not stored, damaged, or too large to merge.
 func LoadForMerge(from Reader, path string, sides ...Version) (contents [][]byte, ok bool) {
 	for _, version := range sides {
-		if version.Type != tree.File || version.Size > MergeLimit(path) || !from.Has(version) {
+		if version.Type != tree.File || version.Size > MergeLimit(path) || !version.InStore {
 			return nil, false
 		}
 		data, err := from.Bytes(version)

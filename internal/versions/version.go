@@ -29,13 +29,15 @@ type Version struct {
 	SameAs string
 	// GitIndexHash is set for a git index. It is the same for two that differ only by a refresh.
 	GitIndexHash uint64
-
-	// at is where the Store keeps the contents: an offset in the pack, ownFile, or 0 for nowhere.
-	at int64
+	// InStore says that the contents have been stored. They stay so while a ledger or an operation refers to the version.
+	InStore bool
 }
 
 // HasContents reports whether the version is a file or a symbolic link.
 func (v Version) HasContents() bool { return v.Type == tree.File || v.Type == tree.Symlink }
+
+// IsStored reports whether the store can give the whole version back.
+func (v Version) IsStored() bool { return !v.HasContents() || v.InStore }
 
 // Equal reports whether type, mode and contents are known to be the same.
 func (v Version) Equal(other Version) bool { return v.Mode == other.Mode && v.SameContents(other) }
@@ -63,6 +65,7 @@ func (v Version) CouldEqual(other Version, path string) bool {
 
 // WithContents completes an outline of path from its contents, without storing them.
 func (v Version) WithContents(path string, data []byte) Version {
+	v.InStore = false
 	v.Size = int64(len(data))
 	v.Digest = store.DigestOf(data)
 	v.GitIndexHash = gitIndexHash(path, data)
@@ -94,7 +97,7 @@ func (v Version) IsAt(files tree.Reader, path string, stat tree.Stat) bool {
 
 // IsReadWhole reports whether a file of this size is read into memory, and not as a stream.
 func IsReadWhole(path string, size int64) bool {
-	return size <= tree.ChunkSize || size <= MaxGitIndex && IsGitIndex(path)
+	return size <= tree.BlockSize || size <= MaxGitIndex && IsGitIndex(path)
 }
 
 // A sink completes an outline from its contents, and may store them in the same pass.

@@ -14,13 +14,13 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 )
 
-// A stored file is a line such as "escrow ledger 1", then frames:
+// A stored file is a line such as "escrow ledger 2", then frames:
 //
 //	length (4 bytes) | CRC-32 of the payload (4) | CRC-32 of those eight (4) | payload
 const frameHeader = 12
 
 // FormatVersion is the version of every stored file.
-const FormatVersion = 1
+const FormatVersion = 2
 
 // Errors from reading a stored file.
 var (
@@ -40,7 +40,7 @@ func CutHeader(data []byte, kind string) ([]byte, error) {
 	number, named := bytes.CutPrefix(line, []byte("escrow "+kind+" "))
 	version, err := strconv.Atoi(string(number))
 	switch {
-	case !named || err != nil:
+	case !named || err != nil || version < FormatVersion:
 		return nil, ErrDamaged
 	case version > FormatVersion:
 		return nil, hint.Wrap(ErrNewer, "upgrade escrow; nothing was changed")
@@ -79,30 +79,49 @@ func CutFrame(data []byte) (payload, rest []byte, err error) {
 	return nil, nil, ErrDamaged
 }
 
-// ReadFile reads a stored file that holds one frame.
-func ReadFile(path, kind string) (*Reader, error) {
-	r, _, err := ReadFrames(path, kind)
-	return r, err
+// ReadFile returns the payload of a stored file that holds one frame.
+func ReadFile(path, kind string) ([]byte, error) {
+	payloads, err := ReadFrames(path, kind)
+	if err != nil {
+		return nil, err
+	}
+	return payloads[0], nil
 }
 
-// ReadFrames reads a stored file's first frame, and those that AppendFrame added, as far as they are whole.
-func ReadFrames(path, kind string) (first *Reader, appended []*Reader, err error) {
+// ReadRecord reads a stored file that holds one record.
+func ReadRecord(path, kind string, fields func(*Codec)) error {
+	payload, err := ReadFile(path, kind)
+	if err != nil {
+		return err
+	}
+	if err := Unmarshal(payload, fields); err != nil {
+		return fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	return nil
+}
+
+// WriteRecord replaces a stored file with one record, atomically and durably.
+func WriteRecord(path, kind string, fields func(*Codec)) error {
+	return WriteFile(path, kind, Marshal(fields))
+}
+
+// ReadFrames returns the payloads of a stored file's first frame, and of those that AppendFrame added, as far as they are whole.
+func ReadFrames(path, kind string) (payloads [][]byte, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var payload []byte
-	if data, err = CutHeader(data, kind); err == nil {
-		payload, data, err = CutFrame(data)
+	data, err = CutHeader(data, kind)
+	for err == nil {
+		var payload []byte
+		if payload, data, err = CutFrame(data); err == nil {
+			payloads = append(payloads, payload)
+		}
 	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot read %s: %w", path, err)
+	if len(payloads) == 0 {
+		return nil, fmt.Errorf("cannot read %s: %w", path, err)
 	}
-	first = NewReader(payload)
-	for payload, data, err = CutFrame(data); err == nil; payload, data, err = CutFrame(data) {
-		appended = append(appended, NewReader(payload))
-	}
-	return first, appended, nil
+	return payloads, nil
 }
 
 // AppendFrame adds a frame to a stored file, without making it durable.

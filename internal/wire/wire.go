@@ -1,6 +1,9 @@
-// Package wire is the binary encoding of escrow's stored records and of the
-// messages between its processes. Unlike JSON it keeps names that are not
-// UTF-8, and it costs nothing at start-up.
+// Package wire is the binary encoding of what escrow stores and of the messages
+// between its processes. Unlike JSON it keeps names that are not UTF-8.
+//
+// A stored record has tagged fields, so that a later escrow can add one: see Codec.
+// Stored files hold such records in frames with a checksum, and are replaced atomically.
+// A message has only values in a fixed order, since both ends are one program: see Writer, Reader and Conn.
 package wire
 
 import (

@@ -25,7 +25,7 @@ func TestATornFrameIsToldFromADamagedOne(t *testing.T) {
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
-	if _, err := CutHeader([]byte("escrow ledger 2\n"), "ledger"); !errors.Is(err, ErrNewer) {
+	if _, err := CutHeader([]byte("escrow ledger 99\n"), "ledger"); !errors.Is(err, ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -26,12 +26,12 @@ type Copy struct {
 }
 
 // OpenCopy opens the ledger and the copy in a session's directory.
-func OpenCopy(dir string, rules *policy.Policy) (*Copy, error) {
-	w, err := open(dir, rules)
+func OpenCopy(dirs ledger.Dirs, rules *policy.Policy) (*Copy, error) {
+	w, err := open(dirs, rules)
 	if err != nil {
 		return nil, err
 	}
-	files, err := stage.OpenCopy(dir, w.Host)
+	files, err := stage.OpenCopy(dirs.Session, w.Host)
 	if err != nil {
 		w.Close()
 		return nil, err

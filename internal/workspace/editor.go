@@ -113,7 +113,7 @@ func (ed *Editor) formerBase(e edit) (former viewlog.Former) {
 	switch entry := w.Manifest.Get(e.path); {
 	case entry != nil:
 		former.Base = w.Views.BaseOf(w.Host, e.path, entry)
-		if former.Equal(entry.Version) && !w.Ledger.Store.Has(former.Version) {
+		if former.Equal(entry.Version) && !former.IsStored() {
 			w.Views.Contents.Read(w.Stage.Files(), e.path, e.staged)
 		}
 	case !w.backend.showsHost(): // the sandbox saw nothing there

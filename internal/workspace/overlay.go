@@ -25,12 +25,12 @@ type Overlay struct {
 }
 
 // OpenOverlay opens the ledger and the overlay in a session's directory.
-func OpenOverlay(dir string, rules *policy.Policy) (*Overlay, error) {
-	w, err := open(dir, rules)
+func OpenOverlay(dirs ledger.Dirs, rules *policy.Policy) (*Overlay, error) {
+	w, err := open(dirs, rules)
 	if err != nil {
 		return nil, err
 	}
-	layer, err := stage.OpenOverlay(dir, w.Host)
+	layer, err := stage.OpenOverlay(dirs.Session, w.Host)
 	if err != nil {
 		w.Close()
 		return nil, err

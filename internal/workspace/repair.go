@@ -103,15 +103,15 @@ func (r Repair) StoreAgain() (stored int, err error) {
 		if !track.Pending() || !head.HasContents() || stat.Type != head.Type {
 			continue
 		}
-		// The stage comes first, since Intact removes a damaged file, which is better than none.
-		if staged, err := versions.Read(w.Stage.Files(), path, stat); err != nil || staged.Digest != head.Digest || contents.Intact(head.Version) {
+		if contents.Intact(head.Version) {
 			continue
 		}
-		staged, err := contents.Add(w.Stage.Files(), path, stat)
-		if err != nil {
+		if staged, err := versions.Read(w.Stage.Files(), path, stat); err != nil || staged.Digest != head.Digest {
+			continue
+		}
+		if _, err := contents.Add(w.Stage.Files(), path, stat); err != nil {
 			return 0, err
 		}
-		head.Version = head.StoredAs(staged)
 		stored++
 	}
 	if err := w.Ledger.Save(); err != nil {

@@ -82,19 +82,19 @@ type backend interface {
 }
 
 // open opens all but the stage and the backend.
-func open(dir string, rules *policy.Policy) (*Workspace, error) {
+func open(dirs ledger.Dirs, rules *policy.Policy) (*Workspace, error) {
 	gitrepo.RecognizeProject(rules.Root)
 	host, err := tree.Open("/")
 	if err != nil {
 		return nil, err
 	}
-	history, err := ledger.Open(dir)
+	history, err := ledger.Open(dirs)
 	if err != nil {
 		history.Close()
 		host.Close()
 		return nil, err
 	}
-	w := &Workspace{Ledger: history, Manifest: manifest.Open(dir), Policy: rules, Host: host, Notify: func(string) {}, Views: viewlog.New(&history.View)}
+	w := &Workspace{Ledger: history, Manifest: manifest.Open(dirs.Session), Policy: rules, Host: host, Notify: func(string) {}, Views: viewlog.New(&history.View)}
 	w.Editor = newEditor(w)
 	w.Follower, w.Scratch, w.Repair, w.hardLinks = Follower{w}, Scratch{w}, Repair{w}, hardLinker{w: w}
 	return w, nil
@@ -111,12 +111,12 @@ func (w *Workspace) Close() {
 
 // Retire removes the stage of another kind than the one that the next sandbox needs, if the session has one.
 // That stage must be idle, with nothing unrecorded in it. Its scratch files wait for Scratch.Restore.
-func Retire(dir string, needed stage.Kind, rules *policy.Policy) (retired bool, err error) {
-	kind := stage.KindIn(dir)
-	if _, err := os.Lstat(filepath.Join(dir, string(kind))); kind == needed || err != nil {
+func Retire(dirs ledger.Dirs, needed stage.Kind, rules *policy.Policy) (retired bool, err error) {
+	kind := stage.KindIn(dirs.Session)
+	if _, err := os.Lstat(filepath.Join(dirs.Session, string(kind))); kind == needed || err != nil {
 		return false, nil //nolint:nilerr // the session has no stage yet
 	}
-	old, err := openKind(dir, kind, rules)
+	old, err := openKind(dirs, kind, rules)
 	if err != nil {
 		return false, err
 	}
@@ -128,18 +128,18 @@ func Retire(dir string, needed stage.Kind, rules *policy.Policy) (retired bool, 
 	if err := old.Manifest.RemoveFile(); err != nil {
 		return false, err
 	}
-	return true, stage.Remove(dir, kind)
+	return true, stage.Remove(dirs.Session, kind)
 }
 
-func openKind(dir string, kind stage.Kind, rules *policy.Policy) (*Workspace, error) {
+func openKind(dirs ledger.Dirs, kind stage.Kind, rules *policy.Policy) (*Workspace, error) {
 	if kind == stage.CopyKind {
-		c, err := OpenCopy(dir, rules)
+		c, err := OpenCopy(dirs, rules)
 		if err != nil {
 			return nil, err
 		}
 		return c.Workspace, nil
 	}
-	o, err := OpenOverlay(dir, rules)
+	o, err := OpenOverlay(dirs, rules)
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +182,7 @@ func (w *Workspace) Reload() (replaced bool, err error) {
 		return false, err
 	}
 	if w.Ledger.Operations < operations {
-		if undone, err := w.Ledger.Operation(operations); err == nil && undone.Kind == ledger.Commit {
+		if undone, err := w.Ledger.Log.Operation(operations); err == nil && undone.Kind == ledger.Commit {
 			w.Views.UndoCommit(undone, operations)
 		}
 	}

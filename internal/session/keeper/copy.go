@@ -11,6 +11,7 @@ import (
 
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
@@ -82,8 +83,8 @@ func (k *keeper) openCopy(spec Spec) error {
 	return err
 }
 
-func (c *copied) open(dir string, rules *policy.Policy) (_ *record.Recorder, err error) {
-	if c.workspace, err = workspace.OpenCopy(dir, rules); err != nil {
+func (c *copied) open(dirs ledger.Dirs, rules *policy.Policy) (_ *record.Recorder, err error) {
+	if c.workspace, err = workspace.OpenCopy(dirs, rules); err != nil {
 		return nil, err
 	}
 	return record.ForCopy(c.workspace), nil

@@ -15,6 +15,7 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
@@ -145,7 +146,7 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	k.workspace.GoLive()
 	k.view.settle()
 	time.AfterFunc(settleDelay, k.settleIn)
-	return explainFull(k.dir, state.Mark{Boot: tree.BootID(), Mounted: k.view.mounted, Label: spec.Label}.Write(k.live))
+	return explainFull(k.dir, k.dir.BeginRunning(state.Run{Boot: tree.BootID(), Mounted: k.view.mounted, Label: spec.Label}))
 }
 
 func (k *keeper) setPolicy(rules *policy.Policy) error {
@@ -159,17 +160,17 @@ func (k *keeper) setPolicy(rules *policy.Policy) error {
 }
 
 // openStage readies the session for a stage of one kind, has open open that, and has materialize make it show the ledger.
-func (k *keeper) openStage(kind stage.Kind, open func(dir string, rules *policy.Policy) (*record.Recorder, error), materialize func() error) (err error) {
+func (k *keeper) openStage(kind stage.Kind, open func(dirs ledger.Dirs, rules *policy.Policy) (*record.Recorder, error), materialize func() error) (err error) {
 	if kind != stage.KindIn(k.dir.Path()) {
-		if err := k.dir.MarkEditing(); err != nil {
+		if err := k.dir.BeginStaging(); err != nil {
 			return err
 		}
 	}
-	retired, err := workspace.Retire(k.dir.Path(), kind, k.policy.Load())
+	retired, err := workspace.Retire(k.dir.History(), kind, k.policy.Load())
 	if err != nil {
 		return err
 	}
-	if k.recorder, err = open(k.dir.Path(), k.policy.Load()); err != nil {
+	if k.recorder, err = open(k.dir.History(), k.policy.Load()); err != nil {
 		return err
 	}
 	w := k.recorder.Workspace
@@ -185,7 +186,7 @@ func (k *keeper) openStage(kind stage.Kind, open func(dir string, rules *policy.
 			return err
 		}
 	}
-	if err = errors.Join(k.dir.MarkEditing(), w.Repair.MarkMissingStale()); err == nil {
+	if err = errors.Join(k.dir.BeginStaging(), w.Repair.MarkMissingStale()); err == nil {
 		err = w.Follower.MergeHostEdits(func(string) bool { return true })
 	}
 	// What is written must be in the manifest before the sandbox can change it again.
@@ -194,7 +195,7 @@ func (k *keeper) openStage(kind stage.Kind, open func(dir string, rules *policy.
 
 func explainFull(dir state.Dir, err error) error {
 	if errno := state.Full(err); errno != nil {
-		return hint.Wrap(stage.Unsuitable(dir.State, errno), "free some space, as `escrow prune` does, or set ESCROW_STATE_DIR to a directory that has more")
+		return hint.Wrap(stage.Unsuitable(dir.State, errno), "free some space, as `escrow gc` does, or set ESCROW_STATE_DIR to a directory that has more")
 	}
 	return err
 }

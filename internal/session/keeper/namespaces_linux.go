@@ -11,6 +11,7 @@ import (
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
@@ -45,8 +46,8 @@ func (k *keeper) buildNamespaces(spec Spec) error {
 	return <-network
 }
 
-func (k *keeper) openOverlay(dir string, rules *policy.Policy) (*record.Recorder, error) {
-	overlay, err := workspace.OpenOverlay(dir, rules)
+func (k *keeper) openOverlay(dirs ledger.Dirs, rules *policy.Policy) (*record.Recorder, error) {
+	overlay, err := workspace.OpenOverlay(dirs, rules)
 	if err != nil {
 		return nil, err
 	}

@@ -8,17 +8,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/tree"
 )
 
 // Two locks guard a session. lockFile is held for one operation on its history
 // or stage. liveFile is held for as long as its sandbox exists, and is taken
-// and given up only under lockFile. While it is held it has a Mark in it.
+// and given up only under lockFile.
 const (
 	lockFile = "lock"
 	liveFile = "live"
 )
+
+// LockPath is the file that Lock locks.
+func (d Dir) LockPath() string { return d.Path(lockFile) }
 
 func (d Dir) flock(name string) (unlock func(), err error) {
 	file, err := tree.Lock(d.Path(name))
@@ -43,7 +46,7 @@ func (d Dir) Lock(notify func(string)) (unlock func(), err error) {
 	if unlock, err = d.flock(lockFile); err != nil {
 		return nil, err
 	}
-	if err := commit.Recover(d.State, notify); err != nil {
+	if err := journal.Recover(d.State, notify); err != nil {
 		unlock()
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package state
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 
@@ -17,46 +16,15 @@ import (
 	"github.com/escrow/escrow/internal/workspace"
 )
 
-// Mark says that a stage may hold changes that were never recorded.
-type Mark struct {
-	Boot    string
-	Mounted int64
-	Label   string // of the command that started the sandbox
-	// Editing says instead that all is recorded, but that escrow's own edit of the stage was cut short.
-	Editing bool
-}
-
-const markFormat = "%q %d %q\n"
-
-// Write puts the mark into the live lock.
-func (m Mark) Write(live *os.File) error {
-	_, err := live.WriteAt(fmt.Appendf(nil, markFormat, m.Boot, m.Mounted, m.Label), 0)
-	return err
-}
-
-// Interrupted returns the mark that an idle session's last sandbox left behind, if it did.
-func (d Dir) Interrupted() (m Mark, ok bool) {
-	data, _ := os.ReadFile(d.Path(liveFile))
-	if len(data) == 0 {
-		return m, false
-	}
-	m.Editing = len(data) == 1
-	_, _ = fmt.Sscanf(string(data), markFormat, &m.Boot, &m.Mounted, &m.Label) // zeros are the cautious reading
-	return m, true
-}
-
-// MarkEditing sets the Editing mark, which is one byte long so that it needs no disk space.
-func (d Dir) MarkEditing() error { return os.Truncate(d.Path(liveFile), 1) }
-
 // Materialize makes an idle stage, with nothing unrecorded in it, show the history. That
 // does not depend on it, so a failure is only a notice, and Recover does it again.
 func (d Dir) Materialize(w *workspace.Workspace) {
-	err := d.MarkEditing()
+	err := d.BeginStaging()
 	if err == nil {
 		err = errors.Join(w.Materialize(), w.Scratch.Restore(), w.Save())
 	}
 	if err == nil {
-		err = os.Truncate(d.Path(liveFile), 0)
+		err = d.becomeIdle()
 	}
 	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
@@ -81,37 +49,37 @@ func Full(err error) error {
 // ledger has lost. The session is locked, and nothing runs in it.
 func (d Dir) Recover(recorder *record.Recorder) error {
 	w := recorder.Workspace
-	mark, interrupted := d.Interrupted()
+	phase, run := d.Phase()
 	// A failure leaves the damage as it was, to be met again.
 	if stored, _ := w.Repair.StoreAgain(); stored > 0 {
 		w.Notify("stored " + text.Count(stored, "damaged version") + " again from the staged files")
 	}
 	var err error
-	if interrupted && !mark.Editing {
+	if phase == Running {
 		err = w.Stage.RollBackInterruptedRenames(func(path string) bool { return w.Ledger.Tracks[path] != nil })
 	}
 	switch {
 	case err != nil:
-	case mark.Editing:
+	case phase == Staging:
 		err = w.Repair.MarkAllStale()
-	case !interrupted && !w.Repair.LedgerWasCut():
+	case phase == Idle && !w.Repair.LedgerWasCut():
 		return nil
-	case !interrupted:
+	case phase == Idle:
 		w.Notify(fmt.Sprintf("the history of session %s was cut short; what is missing from it is recorded again from the staged files", d.Name))
 		w.Repair.ForgetChanges()
-		if err = d.recordLeftovers(recorder, mark); err == nil {
+		if err = d.recordLeftovers(recorder, run); err == nil {
 			err = w.Ledger.Save()
 		}
-	case mark.Boot != tree.BootID():
+	case run.Boot != tree.BootID():
 		w.Notify(fmt.Sprintf("a restart cut session %s short: check its last step, whose files may be incomplete; its scratch files were dropped", d.Name))
 		w.Ledger.DropDamaged()
 		_, err = w.Scratch.Drop([]string{"/"}, 0)
 		w.Repair.ForgetChanges()
 		if err = errors.Join(err, w.Ledger.Save()); err == nil {
-			err = d.recordLeftovers(recorder, mark)
+			err = d.recordLeftovers(recorder, run)
 		}
 	default:
-		err = d.recordLeftovers(recorder, mark)
+		err = d.recordLeftovers(recorder, run)
 	}
 	if err != nil {
 		return hint.Wrap(fmt.Errorf("cannot record what the last run left: %w", err),
@@ -121,11 +89,11 @@ func (d Dir) Recover(recorder *record.Recorder) error {
 	return nil
 }
 
-func (d Dir) recordLeftovers(recorder *record.Recorder, mark Mark) error {
+func (d Dir) recordLeftovers(recorder *record.Recorder, run Run) error {
 	w := recorder.Workspace
 	step, changed, err := recorder.Record(record.Options{
-		Step:  ledger.Step{Label: strings.TrimSpace(mark.Label + " (recovered)")},
-		Write: func(string, bool) record.Write { return record.Write{Since: mark.Mounted, Fresh: mark.Mounted} }, Mounted: mark.Mounted,
+		Step:  ledger.Step{Label: strings.TrimSpace(run.Label + " (recovered)")},
+		Write: func(string, bool) record.Write { return record.Write{Since: run.Mounted, Fresh: run.Mounted} }, Mounted: run.Mounted,
 		Final: true, Recovering: true,
 	})
 	if err != nil {

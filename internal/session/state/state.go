@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/wire"
@@ -22,7 +23,6 @@ const (
 	sessionsDir = "sessions"
 	sessionFile = "session"
 	policyFile  = "policy"
-	formatFile  = "format"
 	longestName = 64
 )
 
@@ -41,6 +41,12 @@ type Dir struct {
 func (d Dir) Path(name ...string) string {
 	return filepath.Join(append([]string{d.State, sessionsDir, d.Name}, name...)...)
 }
+
+// StoreDir is where the contents of all sessions are kept in a state directory.
+func StoreDir(stateDir string) string { return filepath.Join(stateDir, "store") }
+
+// History is where the session's ledger and its contents are.
+func (d Dir) History() ledger.Dirs { return ledger.Dirs{Session: d.Path(), Store: StoreDir(d.State)} }
 
 // TrialPrefix starts a name that no user can give, so no command lists or joins such a session.
 const TrialPrefix = ".witness-"
@@ -79,30 +85,31 @@ func Slug(name string) string {
 	return name[:min(len(name), longestName/2)]
 }
 
-// CheckFormat refuses a state directory that a newer escrow has used.
-func CheckFormat(stateDir string) error {
-	data, err := os.ReadFile(filepath.Join(stateDir, formatFile))
-	if err != nil {
-		return nil //nolint:nilerr // each stored file carries its version too
-	}
-	if _, err := wire.CutHeader(data, "state"); errors.Is(err, wire.ErrNewer) {
-		return fmt.Errorf("cannot use %s: %w", stateDir, err)
-	}
-	return nil
-}
+// FormatKind is the kind in the first line of the file at FormatPath.
+const FormatKind = "state"
+
+// FormatPath is the file that says which format a state directory has.
+func FormatPath(stateDir string) string { return filepath.Join(stateDir, "format") }
 
 // Open reads a session's description. It fails with fs.ErrNotExist if there is no such session.
 func Open(stateDir, name string) (Dir, error) {
 	d := Dir{State: stateDir, Name: name}
-	r, err := wire.ReadFile(d.Path(sessionFile), sessionFile)
+	err := wire.ReadRecord(d.Path(sessionFile), sessionFile, d.fields)
 	if errors.Is(err, wire.ErrDamaged) || errors.Is(err, wire.ErrTorn) {
 		return d, hint.Wrap(err, "remove that file, then `escrow run -s %s -- true` in the project writes it again", name)
-	} else if err != nil {
-		return d, err
 	}
-	d.Root, d.Created = r.String(), time.Unix(0, r.Int())
-	return d, r.Err()
+	return d, err
 }
+
+func (d *Dir) fields(c *wire.Codec) {
+	created := d.Created.UnixNano()
+	c.String(1, &d.Root)
+	wire.Int(c, 2, &created)
+	d.Created = time.Unix(0, created)
+}
+
+// Describe stores the session's project and the time of its creation.
+func (d Dir) Describe() error { return wire.WriteRecord(d.Path(sessionFile), sessionFile, d.fields) }
 
 // Create makes a session for a project, unless it exists.
 func Create(stateDir, name, root string) (Dir, error) {
@@ -122,23 +129,30 @@ func Create(stateDir, name, root string) (Dir, error) {
 		return existing, nil
 	}
 	d.Root, d.Created = root, time.Now()
-	var w wire.Writer
-	w.String(root)
-	w.Int(d.Created.UnixNano())
 	err = os.Chmod(stateDir, 0o700) //nolint:gosec // a directory
 	// In a directory that the user chose, a file of that name may be theirs.
-	if _, missing := os.Lstat(filepath.Join(stateDir, formatFile)); err == nil && missing != nil {
-		if err = os.WriteFile(filepath.Join(stateDir, formatFile), wire.Header("state"), 0o600); err != nil {
-			_ = os.Remove(filepath.Join(stateDir, formatFile)) // or the next run would take it for written
+	if _, missing := os.Lstat(FormatPath(stateDir)); err == nil && missing != nil {
+		if err = os.WriteFile(FormatPath(stateDir), wire.Header(FormatKind), 0o600); err != nil {
+			_ = os.Remove(FormatPath(stateDir)) // or the next run would take it for written
 		}
 	}
 	if err == nil {
-		err = wire.WriteFile(d.Path(sessionFile), sessionFile, w.Data)
+		err = d.Describe()
 	}
 	if err != nil {
 		return d, stage.Unsuitable(stateDir, err)
 	}
 	return d, nil
+}
+
+// All lists the directory of every session, also of those that cannot be opened.
+func All(stateDir string) ([]Dir, error) {
+	names, err := Names(stateDir)
+	dirs := make([]Dir, len(names))
+	for i, name := range names {
+		dirs[i], _ = Open(stateDir, name)
+	}
+	return dirs, err
 }
 
 // Names lists the sessions.
@@ -168,21 +182,19 @@ func (d Dir) Remove() error {
 
 // Policy is the policy of the session's last run. It fails with fs.ErrNotExist before the first.
 func (d Dir) Policy() (*policy.Policy, error) {
-	r, err := wire.ReadFile(d.Path(policyFile), policyFile)
+	stored, err := wire.ReadFile(d.Path(policyFile), policyFile)
 	if errors.Is(err, wire.ErrDamaged) || errors.Is(err, wire.ErrTorn) {
 		return nil, hint.Wrap(err, "`escrow run -s %s -- true` in %s writes it again", d.Name, d.Root)
 	} else if err != nil {
 		return nil, err
 	}
-	return policy.Decode(r.Bytes())
+	return policy.Decode(stored)
 }
 
 // SetPolicy stores an encoded policy, and reports whether it differs from the last.
 func (d Dir) SetPolicy(encoded []byte) (changed bool, err error) {
-	if r, err := wire.ReadFile(d.Path(policyFile), policyFile); err == nil && bytes.Equal(r.Bytes(), encoded) {
+	if stored, err := wire.ReadFile(d.Path(policyFile), policyFile); err == nil && bytes.Equal(stored, encoded) {
 		return false, nil
 	}
-	var w wire.Writer
-	w.Bytes(encoded)
-	return true, wire.WriteFile(d.Path(policyFile), policyFile, w.Data)
+	return true, wire.WriteFile(d.Path(policyFile), policyFile, encoded)
 }

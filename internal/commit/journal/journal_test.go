@@ -1,0 +1,72 @@
+package journal
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// begin returns the journal of a commit that replaces the files a and b, with the new ones built.
+func begin(t *testing.T, dir string) *Journal {
+	host, err := tree.Open("/")
+	check(t, err)
+	t.Cleanup(host.Close)
+	lock, err := TakeLock(t.TempDir(), func(string) {})
+	check(t, err)
+	j := New(lock, host, t.TempDir())
+	for _, name := range []string{"a", "b"} {
+		swap := &Swap{Path: filepath.Join(dir, name), Name: tree.TemporaryName(), New: tree.Stat{Type: tree.File}}
+		check(t, errors.Join(os.WriteFile(swap.Path, []byte("old"), 0o600), os.WriteFile(swap.Temporary(), []byte("new"), 0o600)))
+		swap.Old, _ = host.Stat(swap.Path)
+		j.Swaps = append(j.Swaps, swap)
+	}
+	check(t, errors.Join(os.WriteFile(j.preparedLedger(), nil, 0o600), j.Begin()))
+	return j
+}
+
+func TestRecoveryLeavesAllOrNothing(t *testing.T) {
+	swapFirst := func(j *Journal) error { return errors.Join(j.MarkBuilt(), j.Swaps[0].forward(j.host, j.Planned)) }
+	for name, test := range map[string]struct {
+		untilKilled func(*Journal) error
+		want        string
+	}{
+		"while building":    {func(*Journal) error { return nil }, "old old"},
+		"before the swaps":  {(*Journal).MarkBuilt, "new new"},
+		"between the swaps": {swapFirst, "new new"},
+		"with the user's edit since": {func(j *Journal) error {
+			return errors.Join(swapFirst(j), os.WriteFile(j.Swaps[1].Path, []byte("edited"), 0o600))
+		}, "old edited"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir, err := filepath.EvalSymlinks(t.TempDir())
+			check(t, err)
+			j := begin(t, dir)
+			check(t, test.untilKilled(j))
+			j.lock.Release()
+
+			check(t, Recover(j.lock.stateDir, func(string) {}))
+			var contents []string
+			entries, _ := os.ReadDir(dir)
+			for _, entry := range entries {
+				data, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
+				contents = append(contents, string(data))
+			}
+			_, notInstalled := os.Stat(filepath.Join(j.Session, ledger.FileName))
+			if got := strings.Join(contents, " "); got != test.want || (notInstalled == nil) != (got == "new new") || j.hasPreparedLedger() {
+				t.Errorf("the host has %q, want %q; the new ledger: %v", got, test.want, notInstalled)
+			}
+		})
+	}
+}

@@ -1,0 +1,107 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
+	"github.com/escrow/escrow/internal/wire"
+)
+
+// Batch is the unit in which a ledger is stored: a whole view, or what one recording adds to it.
+type Batch struct {
+	Header
+	Steps  []Step
+	Tracks []*Track
+}
+
+// Fields describes how a Batch is stored.
+func (b *Batch) Fields(c *wire.Codec) {
+	wire.Int(c, 1, &b.LastStep)
+	wire.Int(c, 2, &b.Committed)
+	wire.Int(c, 3, &b.Operations)
+	wire.Optional(c, 4, &b.Checkout, checkoutFields)
+	wire.List(c, 5, &b.Steps, (*Step).fields)
+	wire.List(c, 6, &b.Tracks, func(track **Track, c *wire.Codec) {
+		if c.Decoding() {
+			*track = &Track{}
+		}
+		(*track).fields(c)
+	})
+}
+
+func (s *Step) fields(c *wire.Codec) {
+	wire.Int(c, 1, &s.Number)
+	c.String(2, &s.Label)
+	timeField(c, 3, &s.Time)
+	c.Bool(4, &s.Overlapped)
+}
+
+func timeField(c *wire.Codec, tag wire.Tag, moment *time.Time) {
+	var nanoseconds int64
+	if !moment.IsZero() {
+		nanoseconds = moment.UnixNano()
+	}
+	wire.Int(c, tag, &nanoseconds)
+	if c.Decoding() {
+		*moment = time.Unix(0, nanoseconds)
+	}
+}
+
+func (t *Track) fields(c *wire.Codec) {
+	c.String(1, &t.Path)
+	wire.Int(c, 2, &t.Class)
+	c.String(3, &t.Risk)
+	c.Record(4, t.Base.BaseFields)
+	wire.List(c, 5, &t.Revisions, func(r *Revision, c *wire.Codec) {
+		wire.Int(c, 1, &r.Step)
+		c.Record(2, r.Version.Fields)
+		c.Bool(3, &r.Clashes)
+	})
+	c.Require(len(t.Revisions) > 0)
+}
+
+// BaseFields describes how a Base is stored.
+func (b *Base) BaseFields(c *wire.Codec) {
+	c.Record(1, b.Version.Fields)
+	versions.StampField(c, 2, &b.Stamp)
+	c.Bool(3, &b.Unsure)
+}
+
+func checkoutFields(state *gitrepo.State, c *wire.Codec) {
+	c.String(1, &state.Head)
+	c.String(2, &state.Commit)
+	c.String(3, &state.GitPrefix)
+	c.String(4, &state.CommonPrefix)
+	c.String(5, &state.Reftable)
+	if c.Decoding() {
+		state.Refs, state.Loose = map[string]string{}, map[string]string{}
+	}
+	value := func(value *string, c *wire.Codec) { c.String(2, value) }
+	wire.Map(c, 6, &state.Refs, value)
+	wire.Map(c, 7, &state.Loose, value)
+}
+
+func (r *Replacement) fields(c *wire.Codec) {
+	c.String(1, &r.Path)
+	c.Record(2, r.Before.Fields)
+	c.Record(3, r.After.Fields)
+	wire.Optional(c, 4, &r.Ownership, func(o *tree.Ownership, c *wire.Codec) {
+		wire.Int(c, 1, &o.UID)
+		wire.Int(c, 2, &o.GID)
+		c.Strings(3, &o.Attributes)
+	})
+}
+
+func (r *OperationRecord) fields(c *wire.Codec) {
+	c.String(1, &r.Kind)
+	timeField(c, 2, &r.Time)
+	wire.Int(c, 3, &r.lastStep)
+	c.Digest(4, (*[32]byte)(&r.before))
+	c.Digest(5, (*[32]byte)(&r.after))
+	c.Digest(6, (*[32]byte)(&r.written))
+	c.Strings(7, &r.SetAside)
+	c.Strings(8, &r.Squashed)
+	c.Strings(9, &r.Released)
+}
