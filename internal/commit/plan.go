@@ -58,7 +58,7 @@ type Plan struct {
 	Drift     string
 	Risky     []Finding
 	Conflicts []Finding // those that stop it
-	Resolved  []Finding // merges, and conflicts settled by OnConflict
+	Resolved  []Finding // merges, and conflicts that OnConflict resolved
 	Stays     []Finding // on the host, although the sandbox deleted them
 	Branches  []string
 
@@ -257,33 +257,69 @@ func (p *Plan) planFiles(tracks []*ledger.Track) error {
 // ErrNeedsDecision marks the errors of Blocked.
 var ErrNeedsDecision = errors.New("nothing was written")
 
-// Blocked says which decision the plan still needs, or nil.
+// A Blocker is why a plan cannot be applied: every decision that its request has left open.
+type Blocker struct {
+	// Drift is what the user has done to the checkout since the changes were staged, unless the request allows that.
+	Drift string
+	// Risky are the risky changes, unless the request allows or skips them.
+	Risky []Finding
+	// LosesHistory says that one of Risky takes history from a repository.
+	LosesHistory bool
+	Conflicts    []Finding
+	// Guarded says that one of Conflicts is with the policy, and Unreadable that one is a repository that cannot be read.
+	Guarded, Unreadable bool
+	// FailedResolution is the request's OnConflict, if it made a choice and Conflicts remain.
+	FailedResolution string
+}
+
+// Blocker returns why the plan cannot be applied, or nil if it can.
+func (p *Plan) Blocker() *Blocker {
+	b := &Blocker{Conflicts: p.Conflicts, Guarded: p.guarded, Unreadable: p.unreadable}
+	if !p.AllowDrift {
+		b.Drift = p.Drift
+	}
+	if p.Request.Risky == "" {
+		b.Risky, b.LosesHistory = p.Risky, p.losesHistory
+	}
+	hasConflicts := len(b.Conflicts) > 0 || b.Guarded || b.Unreadable
+	if hasConflicts && p.OnConflict != Stop {
+		b.FailedResolution = p.OnConflict
+	}
+	if b.Drift == "" && len(b.Risky) == 0 && !b.LosesHistory && !hasConflicts {
+		return nil
+	}
+	return b
+}
+
+// Blocked returns the plan's Blocker as an error, or nil if it has none.
 func (p *Plan) Blocked() error {
-	switch {
-	case p.unreadable:
-		return unreadableError()
-	case p.Drift != "" && !p.AllowDrift:
-		return hint.Wrap(fmt.Errorf("you have %s since these changes were staged; %w", p.Drift, ErrNeedsDecision),
-			"--branch puts the session's git commits on a branch of their own; --allow-drift applies its file changes to what you have now")
-	case p.Request.Risky == "" && p.losesHistory:
-		return hint.Wrap(fmt.Errorf("these changes take history from a repository; %w", ErrNeedsDecision),
-			"--skip-risky leaves the repository as it is and commits the rest; --branch adds only the session's commits; --allow-risky takes this and any other risky change")
-	case len(p.Risky) > 0 && p.Request.Risky == "":
-		return hint.Wrap(fmt.Errorf("your machine would later run or obey some of these changes; %w", ErrNeedsDecision),
-			"read them with `escrow diff PATH`, then commit with --allow-risky or --skip-risky")
-	case p.guarded:
-		return hint.Wrap(fmt.Errorf("a commit never replaces a file that the policy of the session's last run guards; %w", ErrNeedsDecision),
-			"if an earlier run's flags lifted that rule, give them again to `escrow run`, with the command `true`; --on-conflict host drops the sandbox's version")
-	case len(p.Conflicts) > 0:
-		return conflictError(p.OnConflict)
+	if b := p.Blocker(); b != nil {
+		return b.Err()
 	}
 	return nil
 }
 
-func conflictError(resolution string) error {
+// Err words the first decision to make. Its hint names the flags of `escrow commit`.
+func (b *Blocker) Err() error {
+	switch {
+	case b.Unreadable:
+		return unreadableError()
+	case b.Drift != "":
+		return hint.Wrap(fmt.Errorf("you have %s since these changes were staged; %w", b.Drift, ErrNeedsDecision),
+			"--branch puts the session's git commits on a branch of their own; --allow-drift applies its file changes to what you have now")
+	case b.LosesHistory:
+		return hint.Wrap(fmt.Errorf("these changes take history from a repository; %w", ErrNeedsDecision),
+			"--skip-risky leaves the repository as it is and commits the rest; --branch adds only the session's commits; --allow-risky takes this and any other risky change")
+	case len(b.Risky) > 0:
+		return hint.Wrap(fmt.Errorf("your machine would later run or obey some of these changes; %w", ErrNeedsDecision),
+			"read them with `escrow diff PATH`, then commit with --allow-risky or --skip-risky")
+	case b.Guarded:
+		return hint.Wrap(fmt.Errorf("a commit never replaces a file that the policy of the session's last run guards; %w", ErrNeedsDecision),
+			"if an earlier run's flags lifted that rule, give them again to `escrow run`, with the command `true`; --on-conflict host drops the sandbox's version")
+	}
 	fix := "choose with --on-conflict markers, staged or host; or commit the other paths by name"
-	if resolution != Stop {
-		fix = fmt.Sprintf("--on-conflict %s cannot settle these: move what is in the way on the host, or drop them with --on-conflict host or `escrow discard PATH`", resolution)
+	if b.FailedResolution != "" {
+		fix = fmt.Sprintf("--on-conflict %s cannot settle these: move what is in the way on the host, or drop them with --on-conflict host or `escrow discard PATH`", b.FailedResolution)
 	}
 	return hint.Wrap(fmt.Errorf("conflict with changes made on the host; %w", ErrNeedsDecision), "%s", fix)
 }
