@@ -62,7 +62,8 @@ func (l changeList) print(changes []*review.Change, limit int) {
 		// What needs a second look is the last to be cut.
 		slices.SortStableFunc(lines, func(a, b review.Line) int { return urgency(b) - urgency(a) })
 		for _, line := range lines[limit-1:] {
-			if rest = append(rest, line.Inside...); line.Inside == nil {
+			rest = append(rest, line.Inside...)
+			if line.Inside == nil {
 				rest = append(rest, line.Change)
 			}
 		}
@@ -79,8 +80,11 @@ func (l changeList) print(changes []*review.Change, limit int) {
 		}
 	}
 	if len(rest) > 0 {
-		more := map[bool]string{true: "  and more: ", false: "  "}[len(lines) > 0] + review.Tally(rest)
-		fmt.Fprintln(l.out, l.paint(faint, l.fit(more)))
+		lead := "  "
+		if len(lines) > 0 {
+			lead = "  and more: "
+		}
+		fmt.Fprintln(l.out, l.paint(faint, l.fit(lead+review.Tally(rest))))
 	}
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/review"
@@ -75,10 +77,10 @@ func commitCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if request.Paths, err = resolvePaths(s, args); err != nil {
+		if request.Paths, err = newApp().ResolvePaths(s, args); err != nil {
 			return err
 		}
-		return c.commit(s, request)
+		return c.commit(cmd.Context(), s, request)
 	}
 	return addRootFlag(cmd)
 }
@@ -87,47 +89,32 @@ func commitCommand() *cobra.Command {
 type committer struct {
 	dryRun, asJSON, quiet bool
 
-	changes []*review.Change
-	review  *review.Review
-	plan    *commit.Plan
+	result app.CommitResult
 }
 
-var errDryRun = errors.New("dry run")
-
-func (c *committer) commit(s *session.Session, request commit.Request) error {
+func (c *committer) commit(ctx context.Context, s *session.Session, request commit.Request) (err error) {
 	flag := sync.OnceValue(func() string { return sessionFlag(s) })
-	var remaining int
+	options := app.CommitOptions{Request: request, DryRun: c.dryRun, Progress: showProgress("writing")}
 	var listing bytes.Buffer // printed once the locks are released, since its reader may be slow
-	err := s.Commit(request, func(r *review.Review, plan *commit.Plan) error {
-		c.review, c.plan, c.changes = r, plan, plan.Changes()
-		remaining = plan.Remaining()
-		if !c.dryRun {
-			return nil
+	if c.dryRun && !c.asJSON {
+		options.Preview = func(r *review.Review, changes []*review.Change) {
+			changeList{Review: r, out: &listing, palette: paletteFor(os.Stdout)}.print(changes, 0)
 		}
-		if !c.asJSON {
-			changeList{Review: r, out: &listing, palette: paletteFor(os.Stdout)}.print(c.changes, 0)
-		}
-		if err := plan.Blocked(); err != nil {
-			return err
-		}
-		return errDryRun
-	}, showProgress("writing"))
+	}
+	c.result, err = app.Commit(ctx, s, options)
 	eraseProgress()
 	_, _ = listing.WriteTo(os.Stdout)
-	if errors.Is(err, errDryRun) || errors.Is(err, session.ErrEmpty) && len(request.Paths) == 0 {
-		err = nil
-	}
 	if c.asJSON && (err == nil || errors.Is(err, commit.ErrNeedsDecision)) {
 		return withStatus(errors.Join(err, c.printJSON(err == nil && !c.dryRun)))
 	}
-	if c.plan != nil {
-		for i, finding := range c.plan.Resolved {
-			c.plan.Resolved[i].Reason = hint.InSession(finding.Reason, flag())
+	if c.result.Plan != nil {
+		for i, finding := range c.result.Plan.Resolved {
+			c.result.Plan.Resolved[i].Reason = hint.InSession(finding.Reason, flag())
 		}
 	}
 	c.printFindings(err == nil)
 	if err == nil && !c.quiet {
-		c.printOutcome(s, remaining)
+		c.printOutcome(s)
 	} else if err != nil {
 		err = hint.ForSession(err, flag())
 	}
@@ -135,19 +122,19 @@ func (c *committer) commit(s *session.Session, request commit.Request) error {
 }
 
 func (c *committer) printFindings(wentThrough bool) {
-	if c.plan == nil {
+	r, plan := c.result.Review, c.result.Plan
+	if blocker := c.result.Blocker; blocker != nil {
+		printFindings(r, "risky", blocker.Risky)
+		printFindings(r, "conflict", blocker.Conflicts)
+	}
+	if plan == nil || !wentThrough {
 		return
 	}
-	if c.plan.Request.Risky == "" {
-		printFindings(c.review, "risky", c.plan.Risky)
-	} else if c.plan.Request.Risky == commit.SkipRisky && wentThrough {
-		printFindings(c.review, "still pending", c.plan.Risky)
+	if plan.Request.Risky == commit.SkipRisky {
+		printFindings(r, "still pending", plan.Risky)
 	}
-	printFindings(c.review, "conflict", c.plan.Conflicts)
-	if wentThrough {
-		printFindings(c.review, "both changed", c.plan.Resolved)
-		printFindings(c.review, "stays", c.plan.Stays)
-	}
+	printFindings(r, "both changed", plan.Resolved)
+	printFindings(r, "stays", plan.Stays)
 }
 
 func printFindings(r *review.Review, heading string, findings []commit.Finding) {
@@ -163,17 +150,17 @@ func printFindings(r *review.Review, heading string, findings []commit.Finding) 
 	}
 }
 
-func (c *committer) printOutcome(s *session.Session, remaining int) {
+func (c *committer) printOutcome(s *session.Session) {
 	outcome := "nothing to commit"
 	switch {
 	case c.dryRun:
-		outcome = "would commit " + text.Count(len(c.changes), "change")
-	case len(c.changes) > 0:
-		outcome = "committed " + text.Count(len(c.changes), "change")
-	case c.plan != nil && len(c.plan.Resolved) > 0:
+		outcome = "would commit " + text.Count(len(c.result.Changes), "change")
+	case len(c.result.Changes) > 0:
+		outcome = "committed " + text.Count(len(c.result.Changes), "change")
+	case c.result.Plan != nil && len(c.result.Plan.Resolved) > 0:
 		outcome = fmt.Sprintf("wrote nothing, and dropped the sandbox's versions (`escrow undo%s` reverses that)", sessionFlag(s))
 	}
-	if remaining > 0 {
+	if remaining := c.result.Remaining; remaining > 0 {
 		outcome += fmt.Sprintf("; %d still pending (see `escrow status%s`)", remaining, sessionFlag(s))
 	}
 	tell(outcome)
@@ -191,7 +178,7 @@ func (c *committer) printJSON(committed bool) error {
 		}
 		return out
 	}
-	plan := c.plan
+	plan := c.result.Plan
 	if plan == nil {
 		plan = new(commit.Plan)
 	}
@@ -205,5 +192,5 @@ func (c *committer) printJSON(committed bool) error {
 		Resolved  []findingJSON `json:"resolved"`
 		Stays     []findingJSON `json:"stays"`
 		Branches  []string      `json:"branches,omitempty"`
-	}{jsonVersion, committed, changesJSON(c.changes), plan.Drift, list(plan.Risky), list(plan.Conflicts), list(plan.Resolved), list(plan.Stays), plan.Branches})
+	}{jsonVersion, committed, changesJSON(c.result.Changes), plan.Drift, list(plan.Risky), list(plan.Conflicts), list(plan.Resolved), list(plan.Stays), plan.Branches})
 }

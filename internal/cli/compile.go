@@ -3,18 +3,14 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/session"
-	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -35,20 +31,21 @@ func compileCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&direct, "direct", false, "compile as for run --direct")
 	cmd.Flags().Bool("json", false, "print JSON, as always")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		h, err := targetHost(target, isolation)
+		a := newApp()
+		h, err := a.TargetHost(target, isolation)
 		if err != nil {
 			return err
 		}
-		p, err := loadPolicy(flags, nil, direct)
+		p, err := a.LoadPolicy(*flags, nil, direct)
 		if err != nil {
 			return err
 		}
-		_, compiled, fidelity, err := compilePlanFor(p, h)
+		compiled, err := a.Compile(p, h)
 		if err != nil {
 			return err
 		}
 		if reportOnly {
-			compiled = nil
+			compiled.Plan = nil
 		}
 		return printJSON(struct {
 			Version     int         `json:"version"`
@@ -57,78 +54,16 @@ func compileCommand() *cobra.Command {
 			PolicyFiles []string    `json:"policy_files"`
 			Plan        *plan.Plan  `json:"plan,omitempty"`
 			Report      plan.Report `json:"report"`
-		}{jsonVersion, h.Target(), p.Root, p.Files, compiled, fidelity})
+		}{jsonVersion, h.Target(), p.Root, p.Files, compiled.Plan, compiled.Report})
 	}
 	return cmd
 }
 
-func targetHost(target, isolation string) (host.Host, error) {
-	if target == "" {
-		return thisHost(isolation)
-	}
-	h, err := host.ForTarget(target)
-	switch {
-	case err != nil:
-		return h, usage(err)
-	case isolation == session.Auto || isolation == h.Isolation:
-	case h.OS == "linux" && (isolation == host.Namespaces || isolation == host.Landlock):
-		h.Isolation = isolation
-	default:
-		return h, usage(hint.Wrap(fmt.Errorf("the %q isolation is not available for %s", isolation, target), "leave out --isolation"))
-	}
-	return h, nil
-}
-
-// thisHost describes this machine in the wanted isolation, or in the one that a run would end up in.
-func thisHost(wanted string) (host.Host, error) {
-	if err := checkIsolation(wanted); err != nil {
-		return host.Host{}, usage(err)
-	}
-	here := host.Probe()
-	if wanted == session.Auto {
-		state, _ := policy.StateDir(os.Environ()) // without it, no overlay is tried
-		if wanted = host.Best(); wanted == host.Namespaces && here.LandlockABI > 0 && host.WhyNoNamespaces(state) != nil {
-			wanted = host.Landlock
-		}
-	}
-	return here.For(wanted), nil
-}
-
-// compilePlanIn surveys this machine and compiles p for it. The policy to
-// enforce is the one in the findings.
-func compilePlanIn(p *policy.Policy, isolation string) (*survey.Findings, *plan.Plan, plan.Report, error) {
-	h, err := thisHost(isolation)
-	if err != nil {
-		return nil, nil, plan.Report{}, err
-	}
-	return compilePlanFor(p, h)
-}
-
-func compilePlanFor(p *policy.Policy, h host.Host) (*survey.Findings, *plan.Plan, plan.Report, error) {
-	findings, err := survey.FindFor(p, surveyCacheDir(), h)
-	if err != nil {
-		return nil, nil, plan.Report{}, err
-	}
-	compiled, fidelity := plan.Compile(findings, h)
-	return findings, compiled, fidelity, nil
-}
-
-// surveyCacheDir is "" until a run has made the state directory, which is not for a survey to do.
-func surveyCacheDir() string {
-	state, err := policy.StateDir(os.Environ())
-	if err != nil {
-		return ""
-	}
-	if _, err := os.Stat(state); err != nil {
-		return ""
-	}
-	return filepath.Join(state, "cache")
-}
-
 // printPlan shows a plan and its report to a person.
-func printPlan(out io.Writer, findings *survey.Findings, compiled *plan.Plan, fidelity plan.Report) error {
+func printPlan(out io.Writer, c *app.Compiled) error {
+	findings, compiled := c.Findings, c.Plan
 	if compiled.Isolation == plan.Seatbelt {
-		return printProfile(out, compiled, fidelity)
+		return printProfile(out, compiled, c.Report)
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "Project: %s\nIsolation: %s, Landlock ABI %d\n", text.Escape(findings.Policy.Root), compiled.Isolation, compiled.LandlockABI)
@@ -144,7 +79,7 @@ func printPlan(out io.Writer, findings *survey.Findings, compiled *plan.Plan, fi
 	printGrants(table, "Landlock grants:", compiled.Grants)
 	printGrants(table, "Landlock grants in the copy:", compiled.CopyGrants)
 	fmt.Fprintln(table)
-	printFidelity(table, fidelity)
+	printFidelity(table, c.Report)
 	return table.Flush()
 }
 
@@ -166,10 +101,10 @@ func printPolicyFiles(out io.Writer, p *policy.Policy) {
 	}
 }
 
-func printFidelity(out io.Writer, fidelity plan.Report) {
+func printFidelity(out io.Writer, report plan.Report) {
 	fmt.Fprintln(out, "What is enforced:")
-	for _, name := range fidelity.Names() {
-		capability := fidelity.Capabilities[name]
+	for _, name := range report.Names() {
+		capability := report.Capabilities[name]
 		fmt.Fprintf(out, "  %-13s %-14s %s\n", name, capability.Status, capability.Mechanism)
 		for _, shortfall := range capability.Shortfalls {
 			fmt.Fprintf(out, "      - %s\n", text.Escape(shortfall.Reason))
@@ -178,4 +113,12 @@ func printFidelity(out io.Writer, fidelity plan.Report) {
 			}
 		}
 	}
+}
+
+// printProfile prints a profile that sandbox-exec takes, with the report as a comment.
+func printProfile(out io.Writer, compiled *plan.Plan, report plan.Report) error {
+	var comment strings.Builder
+	printFidelity(&comment, report)
+	_, err := fmt.Fprintf(out, "%s\n; A run adds its own files and its proxy's port.\n; %s\n", compiled.SBPL, strings.ReplaceAll(strings.TrimSpace(comment.String()), "\n", "\n; "))
+	return err
 }

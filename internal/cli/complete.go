@@ -1,18 +1,15 @@
 package cli
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/text"
 )
 
-// completeSession only reads: a Tab must not settle an interrupted commit, as opening the store would.
+// completeSession only reads: a Tab must not finish or roll back an interrupted commit, as opening the store would.
 func completeSession(*cobra.Command, []string, string) (found []cobra.Completion, _ cobra.ShellCompDirective) {
-	stateDir, err := policy.StateDir(os.Environ())
+	stateDir, err := newApp().StateDir()
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}

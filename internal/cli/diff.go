@@ -82,7 +82,7 @@ func openAtStep(cmd *cobra.Command, args []string) (at atStep, err error) {
 	if err != nil {
 		return at, err
 	}
-	if at.paths, err = resolvePaths(s, args); err != nil {
+	if at.paths, err = newApp().ResolvePaths(s, args); err != nil {
 		return at, err
 	}
 	if at.Snapshot, err = s.Snapshot(session.Options{Partial: true}); err != nil {
@@ -96,7 +96,8 @@ func openAtStep(cmd *cobra.Command, args []string) (at atStep, err error) {
 
 // finish fails a command that went well, if what it printed may lack the latest changes.
 func (at atStep) finish(err *error) {
-	if at.Close(); at.Unrecorded != nil && at.step == review.Latest {
+	at.Close()
+	if at.Unrecorded != nil && at.step == review.Latest {
 		*err = errors.Join(*err, at.Unrecorded)
 	}
 }
@@ -138,7 +139,8 @@ func printForTerminal(out io.Writer, patch string) {
 	colours, inHunk := paletteFor(os.Stdout), false
 	for line := range strings.Lines(patch) {
 		colour := bold
-		if inHunk = line[0] == '@' || inHunk && line[0] != 'd'; inHunk {
+		inHunk = line[0] == '@' || inHunk && line[0] != 'd'
+		if inHunk {
 			colour = map[byte]string{'@': cyan, '+': green, '-': red}[line[0]]
 		}
 		fmt.Fprintln(out, colours.paint(colour, text.EscapeLines(strings.TrimSuffix(line, "\n"))))

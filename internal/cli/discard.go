@@ -5,8 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/ledger"
-	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -22,7 +21,7 @@ func discardCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			paths, err := resolvePaths(s, args)
+			paths, err := newApp().ResolvePaths(s, args)
 			if err != nil {
 				return err
 			}
@@ -32,18 +31,14 @@ func discardCommand() *cobra.Command {
 }
 
 func discard(s *session.Session, paths []string) error {
-	var count int
-	err := s.Discard(paths, func(r *review.Review, tracks []*ledger.Track) error {
-		count = len(r.Net(tracks, review.Latest))
-		return nil
-	})
+	count, err := app.Discard(s, paths)
 	switch {
-	case errors.Is(err, session.ErrEmpty) && len(paths) > 0:
-		return review.NothingThere(paths[0])
-	case err != nil && !errors.Is(err, session.ErrEmpty):
+	case errors.Is(err, session.ErrEmpty):
+		notify("no change was pending")
+	case err != nil:
 		return err
 	case count == 0:
-		notify("no change was pending%s", map[bool]string{true: "; any scratch files were dropped, until an `escrow undo" + sessionFlag(s) + "`"}[err == nil])
+		notify("no change was pending; any scratch files were dropped, until an `escrow undo%s`", sessionFlag(s))
 	default:
 		notify("discarded %s; `escrow undo%s` reverses that", text.Count(count, "change"), sessionFlag(s))
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -8,11 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -27,30 +25,18 @@ func doctorCommand() *cobra.Command {
 	flags := addPolicyFlags(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVar(&direct, "direct", false, "report as for run --direct")
-	cmd.RunE = func(*cobra.Command, []string) error {
-		stateDir, err := policy.StateDir(os.Environ())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		a := newApp()
+		exam, err := a.Examine(cmd.Context())
 		if err != nil {
 			return err
 		}
-		exam := host.Examine(stateDir)
-		if err := state.CheckFormat(stateDir); err != nil {
-			exam.Checks = append(exam.Checks, host.Check{Name: "state", Status: host.Failed, Detail: err.Error(), Fix: hint.Of(err)})
-		}
-		examineWalls(&exam)
 		if !asJSON {
 			printExamination(os.Stdout, exam) // It is of use even if the policy turns out to be faulty.
 		}
-		p, err := loadPolicy(flags, nil, direct)
+		diagnosis, err := a.Diagnose(exam, *flags, direct)
 		if err != nil {
 			return err
-		}
-		_, _, fidelity, err := compilePlanFor(p, exam.Host)
-		if err != nil {
-			return err
-		}
-		failure, failed := exam.Failure()
-		if failed && failure.Name != plan.CapLandlock {
-			fidelity = fidelity.Without(failure.Detail, failure.Fix)
 		}
 		if asJSON {
 			err = printJSON(struct {
@@ -58,19 +44,13 @@ func doctorCommand() *cobra.Command {
 				Host        host.Examination `json:"host"`
 				PolicyFiles []string         `json:"policy_files"`
 				Report      plan.Report      `json:"report"`
-			}{jsonVersion, exam, p.Files, fidelity})
-		} else if !failed || failure.Name == plan.CapLandlock {
+			}{jsonVersion, exam, diagnosis.Policy.Files, diagnosis.Report})
+		} else if !diagnosis.NoSandbox {
 			fmt.Println()
-			printPolicyFiles(os.Stdout, p)
-			printFidelity(os.Stdout, fidelity)
+			printPolicyFiles(os.Stdout, diagnosis.Policy)
+			printFidelity(os.Stdout, diagnosis.Report)
 		}
-		switch {
-		case err != nil:
-			return err
-		case failed:
-			return fmt.Errorf("a run would stop: %s: %s", failure.Name, failure.Detail)
-		}
-		return fidelity.Check(nil)
+		return cmp.Or(err, diagnosis.Problem)
 	}
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
@@ -17,7 +18,7 @@ import (
 )
 
 // explainPolicy prints the whole policy and, outside the sandbox, what this host enforces of it.
-func explainPolicy(p *policy.Policy, isolation string, asJSON bool) error {
+func explainPolicy(a *app.App, p *policy.Policy, isolation string, asJSON bool) error {
 	answer := struct {
 		Version     int            `json:"version"`
 		Host        *host.Host     `json:"host,omitempty"`
@@ -25,12 +26,12 @@ func explainPolicy(p *policy.Policy, isolation string, asJSON bool) error {
 		Policy      *policy.Policy `json:"policy"`
 		Report      *plan.Report   `json:"report,omitempty"`
 	}{Version: jsonVersion, PolicyFiles: p.Files, Policy: p}
-	if !insideSandbox() {
-		findings, _, fidelity, err := compilePlanIn(p, isolation)
+	if !a.InsideSandbox() {
+		compiled, err := a.CompileHere(p, isolation)
 		if err != nil {
 			return err
 		}
-		answer.Host, answer.Policy, answer.Report = new(host.Probe()), findings.Policy, &fidelity
+		answer.Host, answer.Policy, answer.Report = new(host.Probe()), compiled.Findings.Policy, &compiled.Report
 	}
 	if asJSON {
 		return printJSON(answer)
@@ -41,7 +42,7 @@ func explainPolicy(p *policy.Policy, isolation string, asJSON bool) error {
 	}
 	fmt.Fprintf(table, "Project: %s\n", text.Escape(p.Root))
 	printPolicyFiles(table, p)
-	printSettings(table, p)
+	printSettings(table, a, p)
 	printRules(table, p)
 	if answer.Report != nil {
 		fmt.Fprintln(table)
@@ -50,7 +51,7 @@ func explainPolicy(p *policy.Policy, isolation string, asJSON bool) error {
 	return table.Flush()
 }
 
-func printSettings(out io.Writer, p *policy.Policy) {
+func printSettings(out io.Writer, a *app.App, p *policy.Policy) {
 	setting := func(name string, values ...string) {
 		if value := strings.Join(values, ", "); value != "" {
 			fmt.Fprintf(out, "  %s\t%s\n", name, text.Escape(value))
@@ -68,8 +69,8 @@ func printSettings(out io.Writer, p *policy.Policy) {
 	setting("reads", reads)
 	setting("programs", programs)
 	setting("environment", string(p.Env.Mode))
-	if !insideSandbox() {
-		_, dropped := p.Environ(os.Environ())
+	if !a.InsideSandbox() {
+		_, dropped := p.Environ(a.Environ)
 		setting("  removed", dropped...)
 	}
 	setting("credentials", cmp.Or(strings.Join(p.AllowCredentials, ", "), "none allowed"))

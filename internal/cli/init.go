@@ -2,18 +2,17 @@ package cli
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/registry"
 	"github.com/escrow/escrow/internal/text"
 )
 
 func initCommand() *cobra.Command {
-	var flags policy.Flags
+	var root string
 	var allowRegistries bool
 	cmd := &cobra.Command{
 		Use:     "init",
@@ -22,18 +21,18 @@ func initCommand() *cobra.Command {
 		Example: "  escrow init",
 		Args:    usageArgs(cobra.NoArgs),
 	}
-	cmd.Flags().StringVarP(&flags.Root, "root", "r", "", "take `DIR` as the project")
+	cmd.Flags().StringVarP(&root, "root", "r", "", "take `DIR` as the project")
 	cmd.Flags().BoolVar(&allowRegistries, "allow-registries", false, "allow the registries that your own package managers are set to use, without asking")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		options, err := policyOptions(&flags, nil, false)
+		starter, err := newApp().NewStarter(root)
 		if err != nil {
 			return err
 		}
-		starter, err := policy.NewStarter(options)
-		if err != nil {
-			return err
+		var ask func(registry.Suggestion) (bool, error)
+		if canAsk() {
+			ask = askForRegistry
 		}
-		allowed, offered, err := chooseRegistries(registry.Hosts(starter.Root), allowRegistries)
+		allowed, offered, err := app.ChooseRegistries(registry.Hosts(starter.Root), allowRegistries, ask)
 		if err != nil {
 			return err
 		}
@@ -52,27 +51,10 @@ func initCommand() *cobra.Command {
 	return cmd
 }
 
-// chooseRegistries never allows unasked a host that only the repository names.
-func chooseRegistries(suggestions []registry.Suggestion, allowOwn bool) (allowed, offered []string, err error) {
-	for _, s := range suggestions {
-		if slices.Contains(allowed, s.Host) || slices.Contains(offered, s.Host) {
-			continue
-		}
-		allow := allowOwn && s.File == ""
-		if !allowOwn && canAsk() {
-			question := fmt.Sprintf("Allow %s, which %s uses?", s.Host, s.Manager)
-			if s.File != "" {
-				question = fmt.Sprintf("Allow %s, which the project's %s names?", s.Host, s.File)
-			}
-			if allow, err = confirm(text.Escape(question)); err != nil {
-				return nil, nil, err
-			}
-		}
-		if allow {
-			allowed = append(allowed, s.Host)
-		} else {
-			offered = append(offered, s.Host)
-		}
+func askForRegistry(s registry.Suggestion) (bool, error) {
+	question := fmt.Sprintf("Allow %s, which %s uses?", s.Host, s.Manager)
+	if s.File != "" {
+		question = fmt.Sprintf("Allow %s, which the project's %s names?", s.Host, s.File)
 	}
-	return allowed, offered, nil
+	return confirm(text.Escape(question))
 }

@@ -12,11 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/learn"
 	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -45,7 +44,7 @@ func learnCommand() *cobra.Command {
 	_ = set.MarkHidden("audit")
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		l.home = policy.Resolve(os.Getenv("HOME"))
+		l.home = newApp().Home()
 		switch manages := l.list || l.acceptAll || len(l.accept)+len(l.forget) > 0; {
 		case manages && len(args) > 0:
 			return hint.Wrap(fmt.Errorf("--list, --accept and --forget take no command, and got %q", args[0]),
@@ -57,7 +56,7 @@ func learnCommand() *cobra.Command {
 		case l.audit != "" && l.audit != "full":
 			return hint.Wrap(errors.New("learn needs the full audit log"), "leave out --audit")
 		}
-		l.audit, l.review = "full", l.propose
+		l.audit, l.afterCommand = "full", l.propose
 		return run(cmd, args)
 	}
 	return cmd
@@ -65,35 +64,15 @@ func learnCommand() *cobra.Command {
 
 // propose turns the run's denials into proposals, and shows them. -q does not silence that.
 func (l *learning) propose() (rows int, err error) {
-	options, err := policyOptions(l.flags, l.argv, l.direct)
-	if err != nil {
-		return 0, err
-	}
-	learner, err := learn.New(options)
-	if err != nil {
-		return 0, err
-	}
-	if _, err := audit.Read(l.session.AuditPath(), l.logged, audit.Filter{Denied: true}, func(event audit.Event) error {
-		learner.Observe(event)
-		return nil
-	}); err != nil {
-		return 0, err
-	}
-	store, err := learn.Open(options.StateDir, l.session.Root)
-	if err != nil {
-		return 0, err
-	}
-	result := learner.Result()
-	err = store.Record(options, result)
-	store.Close()
+	learned, err := l.run.Learn()
 	if err != nil {
 		return 0, err
 	}
 	if l.asJSON {
-		return 0, printLearned(store, result.Withheld)
+		return 0, printLearned(learned.Store, learned.Withheld)
 	}
 	var out strings.Builder
-	l.describe(&out, result, learner.Missed)
+	l.describe(&out, learned.Result, learned.Missed)
 	_, err = io.WriteString(os.Stderr, out.String())
 	return strings.Count(out.String(), "\n"), err
 }
@@ -105,7 +84,7 @@ func (l *learning) describe(out io.Writer, result learn.Result, missed int) {
 	}
 	more := func(n int, where string) {
 		if n > most {
-			say("and %d more: see `escrow %s%s`", n-most, where, sessionFlag(l.session))
+			say("and %d more: see `escrow %s%s`", n-most, where, sessionFlag(l.run.Session))
 		}
 	}
 	for _, w := range result.Withheld[:min(len(result.Withheld), most)] {
@@ -130,10 +109,10 @@ func (l *learning) describe(out io.Writer, result learn.Result, missed int) {
 	say("%s, from what was refused:", text.Count(len(result.Proposals), "proposal"))
 	l.printProposals(out, result.Proposals[:min(len(result.Proposals), most)])
 	more(len(result.Proposals), "learn --list")
-	if l.session.LastIsolation() != plan.Namespaces && slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Write }) {
+	if l.run.Session.LastIsolation() != plan.Namespaces && slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Write }) {
 		say("this isolation stages in a copy: a program that writes by the real path needs a passthrough rule instead of stage")
 	}
-	say("nothing is granted until `escrow learn%s --accept N` or `--accept-all`", sessionFlag(l.session))
+	say("nothing is granted until `escrow learn%s --accept N` or `--accept-all`", sessionFlag(l.run.Session))
 }
 
 func (l *learning) printProposals(out io.Writer, proposals []learn.Proposal) {
@@ -176,22 +155,23 @@ func (l *learning) manage(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	options, err := policyOptions(l.flags, nil, false)
-	if err != nil {
-		return err
-	}
-	store, err := learn.Open(options.StateDir, s.Root)
-	if err != nil {
-		return err
-	}
-	notices, err := l.change(store, options)
-	store.Close() // before anything is printed, since the reader may be slow
-	for _, notice := range notices {
-		l.notice("%s", notice)
+	done, err := newApp().EditGrants(s.Root, l.options.Flags, app.GrantEdit{Accept: l.accept, Forget: l.forget, AcceptAll: l.acceptAll})
+	for _, grant := range done.Forgotten {
+		l.notice("forgot %s", grant.Text(l.home))
 	}
 	if err != nil {
 		return err
 	}
+	if l.acceptAll && len(done.Accepted) == 0 {
+		l.notice("there are no open proposals")
+	}
+	for _, p := range done.Accepted {
+		l.notice("accepted %s", p.Text(l.home))
+	}
+	if len(done.Accepted)+len(l.forget) > 0 {
+		l.notice("this applies from the project's next sandbox on")
+	}
+	store := done.Store
 	switch {
 	case l.asJSON:
 		return printLearned(store, nil)
@@ -205,38 +185,4 @@ func (l *learning) manage(cmd *cobra.Command) error {
 		}
 	}
 	return nil
-}
-
-// change forgets and accepts what the flags name, and returns what to tell the user.
-func (l *learning) change(store *learn.Store, options policy.Options) (notices []string, err error) {
-	chosen, err := store.Select(options, l.accept)
-	if err != nil {
-		return nil, err
-	}
-	if len(l.forget) > 0 {
-		forgotten, err := store.Forget(options, l.forget)
-		if err != nil {
-			return nil, err
-		}
-		for _, grant := range forgotten {
-			notices = append(notices, "forgot "+grant.Text(l.home))
-		}
-	}
-	if l.acceptAll {
-		if chosen = store.Proposals; len(chosen) == 0 {
-			notices = append(notices, "there are no open proposals")
-		}
-	}
-	if len(chosen) > 0 {
-		if err := store.Accept(options, chosen); err != nil {
-			return notices, err
-		}
-	}
-	for _, p := range chosen {
-		notices = append(notices, "accepted "+p.Text(l.home))
-	}
-	if len(chosen)+len(l.forget) > 0 {
-		notices = append(notices, "this applies from the project's next sandbox on")
-	}
-	return notices, nil
 }

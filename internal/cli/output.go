@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -56,12 +57,23 @@ func usageArgs(check cobra.PositionalArgs) cobra.PositionalArgs {
 	}
 }
 
+// statusOf returns the exit status for an error that was given none.
+func statusOf(err error) int {
+	if _, ok := errors.AsType[app.InvalidError](err); ok {
+		return exitUsage
+	}
+	if _, ok := errors.AsType[app.DecisionError](err); ok {
+		return exitDecision
+	}
+	return exitFailed
+}
+
 // report prints err with its hint and returns the exit status.
 func report(cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
 	}
-	exit := exitError{exitFailed, err}
+	exit := exitError{statusOf(err), err}
 	if errors.As(err, &exit) && exit.err == nil {
 		return exit.status
 	}

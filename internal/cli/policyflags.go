@@ -1,10 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/escrow/escrow/internal/policy"
@@ -12,7 +8,13 @@ import (
 
 // addPolicyFlags gives cmd the flags of every command that takes a policy, in the order of --help.
 func addPolicyFlags(cmd *cobra.Command) *policy.Flags {
-	f, set := new(policy.Flags), cmd.Flags()
+	f := new(policy.Flags)
+	bindPolicyFlags(cmd, f)
+	return f
+}
+
+func bindPolicyFlags(cmd *cobra.Command, f *policy.Flags) {
+	set := cmd.Flags()
 	set.StringArrayVar(&f.AllowHost, "allow-host", nil, "allow connecting to `HOST`[:PORT]")
 	set.StringArrayVar(&f.HostPort, "host-port", nil, "make this machine's loopback `PORT` reachable inside")
 	set.StringArrayVar(&f.Publish, "publish", nil, "make `PORT` inside reachable on this machine's loopback")
@@ -36,40 +38,4 @@ func addPolicyFlags(cmd *cobra.Command) *policy.Flags {
 	set.StringArrayVar(&f.Extends, "extends", nil, "add the policy in `FILE`, or builtin:NAME")
 	set.StringVar(&f.Blueprint, "blueprint", "", "use the policy in `FILE` instead of the project's")
 	set.StringVar(&f.Whitelist, "whitelist", "", "add the ScarletWitch whitelist in `FILE`")
-	return f
 }
-
-func policyOptions(flags *policy.Flags, command []string, direct bool) (policy.Options, error) {
-	options := policy.Options{Home: os.Getenv("HOME"), Environ: os.Environ(), Command: command, Direct: direct, Flags: *flags}
-	var err error
-	if options.Cwd, err = os.Getwd(); err != nil {
-		return options, fmt.Errorf("cannot find the current directory: %w", err)
-	}
-	options.StateDir, err = policy.StateDir(options.Environ)
-	return options, err
-}
-
-// loadPolicy loads the policy for running command here. On a terminal it asks
-// about a project's policy that needs trust.
-func loadPolicy(flags *policy.Flags, command []string, direct bool) (*policy.Policy, error) {
-	options, err := policyOptions(flags, command, direct)
-	if err != nil {
-		return nil, err
-	}
-	p, err := policy.Load(options)
-	if untrusted, ok := errors.AsType[*policy.UntrustedError](err); ok {
-		if !canAsk() {
-			return nil, needsDecision(err)
-		}
-		if err := askForTrust(untrusted.TrustRequest); err != nil {
-			return nil, err
-		}
-		p, err = policy.Load(options)
-	}
-	if err == nil && len(command) > 0 {
-		err = p.MakeUserDir(options.Environ)
-	}
-	return p, err
-}
-
-func insideSandbox() bool { return os.Getenv(policy.FileVariable) != "" }

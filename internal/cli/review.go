@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session"
@@ -31,20 +33,20 @@ func reviewCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showReview(s, level)
+		return showReview(cmd.Context(), s, level)
 	}
 	return addRootFlag(cmd)
 }
 
-func showReview(s *session.Session, level review.Level) error {
+func showReview(ctx context.Context, s *session.Session, level review.Level) error {
 	flag := sessionFlag(s)
 	if !isTerminal(os.Stdin) || !isTerminal(os.Stdout) || os.Getenv("TERM") == "dumb" {
 		return hint.Wrap(errors.New("review needs a terminal that can draw a full screen"),
 			"without one, use `escrow status%[1]s`, `escrow diff%[1]s` and `escrow commit%[1]s`", flag)
 	}
-	source := &tui.SessionSource{Session: s, Flag: flag}
+	source := app.NewReview(s, flag)
 	defer source.Close()
-	outcomes, err := tui.Run(source, string(level))
+	outcomes, err := tui.Run(ctx, source, tui.Options{Level: level, Colour: os.Getenv("NO_COLOR") == "", CatchSignals: catchScreenSignals})
 	for _, outcome := range outcomes {
 		tell(outcome)
 	}

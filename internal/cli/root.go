@@ -1,4 +1,8 @@
 // Package cli is the command line: flags in, text out, a file per command.
+// What a command does is in package app.
+//
+// It is the entry point of the escrow command, and so the one package that sets the
+// process's signal handlers, umask, environment and garbage collector.
 package cli
 
 import (

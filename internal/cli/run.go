@@ -1,10 +1,11 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -12,28 +13,42 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/escrow/escrow/internal/audit"
-	"github.com/escrow/escrow/internal/egress"
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/tree"
 )
 
+// runner is the flags and the output of run, and of the commands that are a kind of run.
 type runner struct {
-	*launcher
+	options                        app.RunOptions
 	choices                        *commitFlags
 	commit, quiet, verbose, dryRun bool
-	steps, audit                   string
+	audit                          string
 	umask                          int // the command's
 
-	execute func(*session.Member, keeper.Command) (status int, err error)
-	// review, if set, follows the command, and returns how many rows it printed.
-	review  func() (rows int, err error)
-	session *session.Session
-	logged  int64 // where this run's events begin in the audit log
+	// execute runs the command once the sandbox is up.
+	execute func(context.Context) (status int, err error)
+	// afterCommand, if set, takes the place of the list of refusals. It returns how many rows it printed.
+	afterCommand func() (rows int, err error)
+
+	run *app.Run // nil until start
+}
+
+func addLaunchFlags(cmd *cobra.Command, options *app.LaunchOptions) {
+	bindPolicyFlags(cmd, &options.Flags)
+	cmd.Flags().BoolVar(&options.Direct, "direct", false, "send the project's writes straight to the host, unstaged")
+	cmd.Flags().StringArrayVar(&options.AcceptedGaps, "accept-gap", nil, "run although this machine cannot enforce `CAPABILITY`")
+	addIsolationFlag(cmd, &options.Isolation)
+}
+
+func addIsolationFlag(cmd *cobra.Command, wanted *string) {
+	kinds := append([]string{session.Auto}, host.Isolations()...)
+	cmd.Flags().StringVar(wanted, "isolation", session.Auto, "`KIND` of sandbox: "+strings.Join(kinds, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("isolation", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func runCommand() *cobra.Command {
@@ -51,30 +66,39 @@ func runCommand() *cobra.Command {
 
 // newRunner gives cmd the flags and the behaviour of run.
 func newRunner(cmd *cobra.Command) *runner {
-	r := &runner{launcher: newLauncher(cmd), umask: callerUmask(), execute: (*session.Member).Run}
+	r := &runner{umask: callerUmask()}
+	r.execute = func(ctx context.Context) (int, error) { return r.run.Execute(ctx, standardStreams()) }
+	addLaunchFlags(cmd, &r.options.LaunchOptions)
 	set := cmd.Flags()
 	set.SetInterspersed(false)
 	set.BoolVar(&r.commit, "commit", false, "commit if the command exits 0")
 	set.BoolVarP(&r.quiet, "quiet", "q", false, "print no notices")
 	set.BoolVarP(&r.verbose, "verbose", "v", false, "say what was loaded")
 	set.BoolVarP(&r.dryRun, "dry-run", "n", false, "print the plan, and run nothing")
-	set.StringVar(&r.steps, "steps", "", "`UNIT` of review: run, or shell for each shell command (the default for agents and interactive shells)")
+	set.StringVar(&r.options.Steps, "steps", "", "`UNIT` of review: run, or shell for each shell command (the default for agents and interactive shells)")
 	set.StringVar(&r.audit, "audit", "", "`LEVEL` of the audit log: changes (the default), or full for every file access too")
 	choices := pflag.NewFlagSet("commit", pflag.ContinueOnError)
 	r.choices = addCommitFlags(choices)
 	set.AddFlagSet(choices)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r.argv = args
+		r.options.Argv = args
 		if err := r.check(choices); err != nil {
 			return err
 		}
+		if r.commit {
+			request, err := r.choices.request()
+			if err != nil {
+				return err
+			}
+			r.options.Commit = &request
+		}
 		if r.audit != "" {
-			r.flags.Set = append(r.flags.Set, fmt.Sprintf("audit.level = %q", r.audit))
+			r.options.Flags.Set = append(r.options.Flags.Set, fmt.Sprintf("audit.level = %q", r.audit))
 		}
 		if r.dryRun {
 			return r.printPlan()
 		}
-		return r.run(cmd)
+		return r.runToEnd(cmd)
 	}
 	return r
 }
@@ -87,28 +111,27 @@ func (r *runner) check(choices *pflag.FlagSet) (err error) {
 	})
 	switch {
 	case err != nil:
-	case len(r.argv) == 0 && !r.dryRun:
+	case len(r.options.Argv) == 0 && !r.dryRun:
 		err = hint.Wrap(errors.New("no command to run"), "for example: escrow run -- make test")
-	case r.steps != "" && r.steps != "run" && r.steps != "shell":
-		err = hint.Wrap(fmt.Errorf("unknown --steps %q", r.steps), "use run or shell")
+	case r.options.Steps != "" && r.options.Steps != app.StepPerRun && r.options.Steps != app.StepPerShell:
+		err = hint.Wrap(fmt.Errorf("unknown --steps %q", r.options.Steps), "use run or shell")
 	case r.audit != "" && r.audit != "changes" && r.audit != "full":
 		err = hint.Wrap(fmt.Errorf("unknown --audit %q", r.audit), "use changes or full")
-	default:
-		_, err = r.choices.request()
 	}
 	return err
 }
 
 func (r *runner) printPlan() error {
-	p, err := loadPolicy(r.flags, r.argv, r.direct)
+	a := newApp()
+	p, err := a.LoadPolicy(r.options.Flags, r.options.Argv, r.options.Direct)
 	if err != nil {
 		return err
 	}
-	findings, compiled, fidelity, err := compilePlanIn(p, r.isolation.Wanted)
+	compiled, err := a.CompileHere(p, r.options.Isolation)
 	if err != nil {
 		return err
 	}
-	return printPlan(os.Stdout, findings, compiled, fidelity)
+	return printPlan(os.Stdout, compiled)
 }
 
 func (r *runner) notice(format string, args ...any) {
@@ -117,94 +140,77 @@ func (r *runner) notice(format string, args ...any) {
 	}
 }
 
-func (r *runner) run(cmd *cobra.Command) error {
-	s, member, err := r.enter(cmd)
-	if err != nil {
+// start enters the session, and says what the user should know of it. The caller closes r.run.
+func (r *runner) start(cmd *cobra.Command) (err error) {
+	a := newApp()
+	a.Umask, r.options.Session = r.umask, sessionName(cmd)
+	r.run, err = a.Start(cmd.Context(), r.options)
+	eraseProgress()
+	if err == nil {
+		r.printOpening()
+	}
+	return err
+}
+
+func (r *runner) runToEnd(cmd *cobra.Command) error {
+	if err := r.start(cmd); err != nil {
 		return err
 	}
-	defer member.Close()
-	r.session, r.logged = s, audit.End(s.AuditPath())
-	var status int
-	if err = r.checkClean(member); err == nil {
-		r.greet(member)
-		interactive := keeper.InteractiveShell(r.argv) && (isTerminal(os.Stdin) || slices.Contains(r.argv, "-i"))
-		shellSteps := r.steps == "shell" || r.steps == "" && (interactive || r.agent() != "")
-		status, err = r.execute(member, keeper.Command{Argv: r.readyAgent(), Umask: r.umask, ShellSteps: shellSteps})
+	defer r.run.Close()
+	for _, line := range r.run.AgentHints() {
+		r.notice("%s", line)
 	}
-	outcome, leaveErr := member.Leave()
-	outcome.Refused = r.withoutTelemetry(outcome.Refused)
+	status, err := r.execute(cmd.Context())
+	outcome, leaveErr := r.run.Leave()
 	if failure, ok := errors.AsType[keeper.ExitError](err); ok {
 		_, reviewErr := r.reviewLog()
 		return exitError{failure.Status, errors.Join(err, reviewErr)}
-	} else if err != nil {
-		return err
-	} else if leaveErr != nil {
-		return leaveErr
 	}
-	if err := r.conclude(member, outcome, status); err != nil || status == 0 {
+	if err := cmp.Or(err, leaveErr); err != nil {
+		return err
+	}
+	if err := r.conclude(cmd.Context(), outcome, status); err != nil || status == 0 {
 		return err
 	}
 	return exitError{status: status}
 }
 
-// checkClean keeps --direct and --commit from carrying earlier steps, unreviewed, to the host.
-func (r *runner) checkClean(member *session.Member) error {
-	pending := member.Project
-	if r.choices.all {
-		pending += member.Outside
+func (r *runner) printOpening() {
+	s, found := r.run.Session, r.run.Found
+	if r.run.Joined {
+		direct := ""
+		if found.Launch.Direct {
+			direct = " (--direct)"
+		}
+		r.notice("joined the live session %s, under the policy it is running with%s", s.Name, direct)
 	}
-	flag := "--commit"
-	if r.direct {
-		flag = "--direct"
+	if found.Steps > 0 {
+		r.notice("session %s already has %s pending, the oldest from %s", s.Name, text.Count(found.Steps, "step"), text.Ago(time.Since(found.Oldest)))
 	}
-	switch {
-	case r.commit && member.Joined && !member.Launch.Direct:
-		return hint.Wrap(fmt.Errorf("session %s is live, and --commit would take its other changes too", r.session.Name), "use a session of its own with -s NAME")
-	case pending > 0 && (r.commit || r.direct && !member.Joined):
-		return hint.Wrap(fmt.Errorf("%s needs a session with nothing pending, and %s has %s", flag, r.session.Name, text.Count(member.Steps, "step")),
-			"commit or discard them first, or use another session with -s NAME")
+	if found.Drift != "" {
+		r.notice("%s", driftNotice(found.Drift))
 	}
-	return nil
+	if cwd, err := syscall.Getwd(); err == nil && !tree.Within(cwd, s.Root) {
+		r.notice("the project is %s; its rules do not guard the current directory", s.Root)
+	}
+	for _, warning := range r.run.Warnings() {
+		r.notice("%s", warning)
+	}
+	if r.verbose && !r.run.Joined {
+		printLoaded(s.Name, r.run.Compiled())
+	}
 }
 
-func (r *runner) greet(member *session.Member) {
-	if member.Joined {
-		r.notice("joined the live session %s, under the policy it is running with%s", r.session.Name, map[bool]string{true: " (--direct)"}[member.Launch.Direct])
-	}
-	if member.Steps > 0 {
-		r.notice("session %s already has %s pending, the oldest from %s", r.session.Name, text.Count(member.Steps, "step"), text.Ago(time.Since(member.Oldest)))
-	}
-	if member.Drift != "" {
-		r.notice("%s", driftNotice(member.Drift))
-	}
-	if cwd, err := syscall.Getwd(); err == nil && !tree.Within(cwd, r.session.Root) {
-		r.notice("the project is %s; its rules do not guard the current directory", r.session.Root)
-	}
-	if r.findings == nil || member.Joined {
-		return
-	}
-	r.noticeIsolation()
-	r.noticeRootsLimit()
-	for _, line := range plan.Notices(r.findings, r.fidelity) {
-		r.notice("%s", line)
-	}
-	if net := r.findings.Policy.Net; net.Online() {
-		if err := egress.CheckProxies(os.Environ()); err != nil {
-			r.notice("connections through your proxy will fail: %v; see https_proxy, http_proxy and all_proxy", err)
+func printLoaded(sessionName string, compiled *app.Compiled) {
+	p := compiled.Findings.Policy
+	notify("session %s, project %s, isolation %s, %s", sessionName, p.Root, compiled.Report.Isolation, text.Count(len(p.Rules), "rule"))
+	notify("loaded: %s", strings.Join(append([]string{"the built-in rules"}, p.Files...), ", "))
+	for _, rule := range p.Rules {
+		if !rule.Builtin() {
+			notify("rule %s (%s)", rule.Text, rule.Source)
 		}
 	}
-	if r.verbose {
-		p := r.findings.Policy
-		_, dropped := p.Environ(os.Environ())
-		notify("session %s, project %s, isolation %s, %s", r.session.Name, p.Root, r.fidelity.Isolation, text.Count(len(p.Rules), "rule"))
-		notify("loaded: %s", strings.Join(append([]string{"the built-in rules"}, p.Files...), ", "))
-		for _, rule := range p.Rules {
-			if !rule.Builtin() {
-				notify("rule %s (%s)", rule.Text, rule.Source)
-			}
-		}
-		if len(dropped) > 0 {
-			notify("removed from the environment: %s", strings.Join(dropped, ", "))
-		}
+	if _, dropped := p.Environ(os.Environ()); len(dropped) > 0 {
+		notify("removed from the environment: %s", strings.Join(dropped, ", "))
 	}
 }

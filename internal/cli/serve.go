@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/control"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -26,25 +22,21 @@ func serveCommand() *cobra.Command {
 		Args:    usageArgs(cobra.NoArgs),
 		Example: "  escrow serve -s work --dir /tmp/sockets &\n  escrow run -s work -- make",
 	}
-	l := newLauncher(cmd)
+	r := &runner{umask: callerUmask()}
+	addLaunchFlags(cmd, &r.options.LaunchOptions)
 	dir := cmd.Flags().String("dir", "", "put the socket at `DIR`/NAME.ctrl.sock")
-	cmd.Flags().StringVar(&l.flags.Whitelist, "from", "", "the same as --whitelist `FILE`")
+	cmd.Flags().StringVar(&r.options.Flags.Whitelist, "from", "", "the same as --whitelist `FILE`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if sessionName(cmd) == "" {
 			return usage(hint.Wrap(errors.New("serve needs a session's name"), "for example: escrow serve -s work"))
 		}
-		l.argv = []string{"escrow", "serve"} // a policy is made ready for a sandbox only if it has a command
-		s, member, err := l.enter(cmd)
-		if err != nil {
+		r.options.Argv = []string{"escrow", "serve"} // a policy is made ready for a sandbox only if it has a command
+		if err := r.start(cmd); err != nil {
 			return err
 		}
-		defer member.Close()
-		r := runner{launcher: l, choices: new(commitFlags), session: s}
-		if err = r.checkClean(member); err == nil {
-			r.greet(member)
-			err = serve(s, *dir)
-		}
-		outcome, leaveErr := member.Leave()
+		defer r.run.Close()
+		err := serve(cmd.Context(), r.run, *dir)
+		outcome, leaveErr := r.run.Leave()
 		if err != nil {
 			return err
 		}
@@ -53,44 +45,24 @@ func serveCommand() *cobra.Command {
 		}
 		r.reportCreatedRisks()
 		if outcome.Steps > 0 {
-			notify("%s pending: see `escrow status%s`", text.Count(outcome.Steps, "step"), sessionFlag(s))
+			notify("%s pending: see `escrow status%s`", text.Count(outcome.Steps, "step"), sessionFlag(r.run.Session))
 		}
 		return leaveErr
 	}
 	return cmd
 }
 
-// untilSignalled is the life of a server, which nohup may extend.
-func untilSignalled() (context.Context, context.CancelFunc) {
-	stopSignals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) {
-		stopSignals = append(stopSignals, syscall.SIGHUP)
-	}
-	return signal.NotifyContext(context.Background(), stopSignals...)
-}
-
 // serve answers requests until it is signalled to stop, or the sandbox dies.
-func serve(s *session.Session, dir string) error {
-	signalled, stop := untilSignalled()
+func serve(ctx context.Context, run *app.Run, dir string) error {
+	signalled, stop := untilSignalled(ctx)
 	defer stop()
-	serving, end := context.WithCancelCause(signalled)
-	defer end(nil)
-	// The keeper says nothing on a connection that asks nothing, so this returns when it is gone.
-	watch, err := keeper.Dial(s.Dir)
+	serving, stopWatching, err := run.WhileLive(signalled)
 	if err != nil {
 		return err
 	}
-	defer watch.Close()
-	go func() {
-		_, err := watch.Wait()
-		end(err)
-	}()
+	defer stopWatching()
 
-	server, err := control.Listen(control.Config{
-		Session: s, Dir: dir,
-		Resolve: func(paths []string) ([]string, error) { return resolvePaths(s, paths) },
-		Reload:  func() ([]string, error) { return reload(s, policy.Flags{}) },
-	})
+	server, err := control.Listen(control.Config{App: newApp(), Session: run.Session, Dir: dir})
 	if err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func listSessions(cmd *cobra.Command) ([]*session.Session, error) {
 		s, err := openSession(cmd)
 		return []*session.Session{s}, err
 	}
-	store, err := openStore()
+	store, err := newApp().OpenStore()
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,8 @@ func describeSession(s *session.Session) sessionJSON {
 	row := sessionJSON{Name: s.Name, Root: s.Root, Created: s.Created}
 	if snapshot, err := s.Snapshot(session.Options{Partial: true}); err == nil {
 		defer snapshot.Close()
-		if row.Live, row.Pending = snapshot.Live, snapshot.Pending(); snapshot.Unrecorded != nil {
+		row.Live, row.Pending = snapshot.Live, snapshot.Pending()
+		if snapshot.Unrecorded != nil {
 			row.Error = snapshot.Unrecorded.Error()
 		}
 	} else if !errors.Is(err, session.ErrEmpty) {

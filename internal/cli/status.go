@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -36,7 +35,7 @@ func statusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		status := sessionStatus{session: s, level: level, others: otherSessions(s)}
+		status := sessionStatus{session: s, level: level, others: newApp().OtherSessions(s)}
 		if status.Snapshot, err = s.Snapshot(session.Options{CountScratch: true, Partial: true}); err == nil {
 			defer status.Close()
 			status.steps = status.Steps(level)
@@ -64,40 +63,6 @@ type sessionStatus struct {
 	others            []string
 }
 
-// otherSessions names the project's other sessions that have something pending.
-func otherSessions(s *session.Session) []string {
-	return pendingSessions(func(other *session.Session) bool { return other.Root == s.Root && other.Name != s.Name })
-}
-
-// strandedSessions names those with something pending whose project has been moved or removed.
-func strandedSessions() []string {
-	return pendingSessions(func(other *session.Session) bool {
-		_, err := os.Lstat(other.Root)
-		return errors.Is(err, fs.ErrNotExist)
-	})
-}
-
-func pendingSessions(chosen func(*session.Session) bool) []string {
-	names := []string{}
-	store, err := openStore()
-	if err != nil {
-		return names
-	}
-	sessions, _ := store.List()
-	for _, other := range sessions {
-		if !chosen(other) {
-			continue
-		}
-		if snapshot, err := other.Snapshot(session.Options{Partial: true}); err == nil {
-			if snapshot.Pending() > 0 || snapshot.Unrecorded != nil {
-				names = append(names, other.Name)
-			}
-			snapshot.Close()
-		}
-	}
-	return names
-}
-
 func (s sessionStatus) drift() string {
 	if len(s.steps) == 0 {
 		return ""
@@ -111,7 +76,10 @@ func (s sessionStatus) print() error {
 	if len(s.steps) == 0 && (s.Snapshot == nil || s.Unrecorded == nil) {
 		fmt.Fprintln(out, "Nothing is pending.")
 	} else {
-		running := map[bool]string{true: ", still running"}[s.Live]
+		running := ""
+		if s.Live {
+			running = ", still running"
+		}
 		fmt.Fprintf(out, "Session %s: %s pending in %s%s\n", s.session.Name, text.Count(len(s.steps), "step"), text.Escape(s.Display(s.Root)), running)
 	}
 	for _, step := range s.steps {
@@ -123,13 +91,17 @@ func (s sessionStatus) print() error {
 			text.Shorten(text.Escape(step.Label), 200), colours.paint(faint, "("+note+")"))
 		list := changeList{Review: s.Review, out: out, palette: colours}
 		project, outside := splitOutside(step.Changes)
-		if list.print(project, 0); len(outside) > 0 {
+		list.print(project, 0)
+		if len(outside) > 0 {
 			fmt.Fprintln(out, " Outside the project, committed only by name or with --all:")
 			list.print(outside, 0)
 		}
 	}
 	for i, note := range s.notes() {
-		fmt.Fprintf(out, "%s%s\n", map[bool]string{true: "\n"}[i == 0], text.Escape(note))
+		if i == 0 {
+			fmt.Fprintln(out)
+		}
+		fmt.Fprintln(out, text.Escape(note))
 	}
 	return out.Flush()
 }
@@ -147,7 +119,7 @@ func (s sessionStatus) notes() (notes []string) {
 	if s.Snapshot != nil {
 		return notes
 	}
-	if stranded := strandedSessions(); len(stranded) > 0 {
+	if stranded := newApp().StrandedSessions(); len(stranded) > 0 {
 		notes = append(notes, fmt.Sprintf("Pending for a project that has moved or is gone: %s. If it is this one, move it back, or use `escrow diff --binary -s NAME | git apply`.",
 			strings.Join(stranded, ", ")))
 	}

@@ -26,14 +26,15 @@ func stepCommand() *cobra.Command {
 		label := strings.Join(args, " ")
 		if *fromHistory {
 			line, _ := io.ReadAll(io.LimitReader(os.Stdin, 64<<10))
-			if label = strings.TrimSpace(strings.TrimLeft(strings.TrimSpace(string(line)), "0123456789*")); label == "" {
+			label = strings.TrimSpace(strings.TrimLeft(strings.TrimSpace(string(line)), "0123456789*"))
+			if label == "" {
 				label = "typed in bash"
 			}
 		}
 		if label == "" {
 			return usage(hint.Wrap(errors.New("a step needs a label"), "usage: %s", cmd.UseLine()))
 		}
-		if !insideSandbox() {
+		if !newApp().InsideSandbox() {
 			return hint.Wrap(errors.New("`escrow step` works only inside a sandbox"), "from outside, each `escrow run` is a step")
 		}
 		return keeper.Step(label)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/terminal"
 	"github.com/escrow/escrow/internal/text"
@@ -34,22 +34,18 @@ func trustCommand() *cobra.Command {
 		if show && revoke || pinned && (show || revoke) {
 			return usage(errors.New("--sha256, --show and --revoke exclude one another"))
 		}
-		request, err := requestTrust(flags)
+		a := newApp()
+		request, err := a.RequestTrust(*flags)
 		switch {
 		case err != nil:
 			return err
-		case len(request.Files) == 0:
-			return hint.Wrap(errors.New("this project has no policy file"), "`escrow init` writes one")
 		case revoke:
 			err = request.Revoke()
 		case show:
-		case pinned && !strings.EqualFold(sha256, request.SHA256):
-			return needsDecision(hint.Wrap(fmt.Errorf("the policy's digest is %s, not %q", request.SHA256, sha256),
-				"it has changed: see what it asks for with `escrow trust --show`"))
-		case !pinned && canAsk() && !request.Trusted() && len(request.Widens) > 0:
-			err = askForTrust(request)
+		case pinned:
+			err = app.TrustDigest(request, sha256)
 		default:
-			err = request.Approve()
+			err = a.Trust(request)
 		}
 		if err != nil {
 			return err
@@ -57,17 +53,6 @@ func trustCommand() *cobra.Command {
 		return printTrust(request, asJSON)
 	}
 	return cmd
-}
-
-func requestTrust(flags *policy.Flags) (*policy.TrustRequest, error) {
-	if insideSandbox() {
-		return nil, errors.New("a policy cannot be trusted from inside the sandbox")
-	}
-	options, err := policyOptions(flags, nil, false)
-	if err != nil {
-		return nil, err
-	}
-	return policy.RequestTrust(options)
 }
 
 func printTrust(request *policy.TrustRequest, asJSON bool) error {
@@ -108,15 +93,7 @@ func confirm(question string) (bool, error) {
 	return strings.EqualFold(answer, "yes"), err
 }
 
-// askForTrust records the very content that was shown, whatever the files hold by then.
-func askForTrust(request *policy.TrustRequest) error {
+func askForTrust(request *policy.TrustRequest) (bool, error) {
 	printError(&policy.UntrustedError{TrustRequest: request})
-	yes, err := confirm("Trust it?")
-	if err != nil {
-		return err
-	}
-	if !yes {
-		return needsDecision(errors.New("the project's policy was not trusted"))
-	}
-	return request.Approve()
+	return confirm("Trust it?")
 }

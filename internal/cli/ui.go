@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,16 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/dashboard"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/host"
-	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/session"
-	"github.com/escrow/escrow/internal/session/keeper"
 )
-
-const uiRunName = "ui-run"
 
 func uiCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -30,7 +25,7 @@ func uiCommand() *cobra.Command {
 		GroupID: groupReview,
 		Args:    usageArgs(cobra.NoArgs),
 	}
-	config := dashboard.Config{Reload: reload, Report: sessionFidelity}
+	var config dashboard.Config
 	cmd.Flags().Uint16Var(&config.Port, "port", 0, "listen on port `N` of 127.0.0.1 instead of a free one")
 	cmd.Flags().BoolVar(&config.TokenOnly, "token-only", false, "admit a client whose process cannot be seen, as through ssh -L")
 	noOpen := cmd.Flags().Bool("no-open", false, "only print the address")
@@ -51,7 +46,7 @@ func uiCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		serving, stop := untilSignalled()
+		serving, stop := untilSignalled(cmd.Context())
 		defer stop()
 		fmt.Println(server.URL() + fragment)
 		notify("the dashboard runs until you press Ctrl-C; keep its address to yourself")
@@ -67,7 +62,8 @@ func uiCommand() *cobra.Command {
 }
 
 func listenForBrowser(config dashboard.Config) (*dashboard.Server, error) {
-	store, err := openStore()
+	config.App = newApp()
+	store, err := config.App.OpenStore()
 	if err != nil {
 		return nil, err
 	}
@@ -78,14 +74,10 @@ func listenForBrowser(config dashboard.Config) (*dashboard.Server, error) {
 			tell(message)
 		}
 	})
-	config.Home = policy.Resolve(os.Getenv("HOME"))
+	config.Home = config.App.Home()
 	config.Dir, _ = os.Getwd() // only a suggestion
-	self, err := os.Executable()
-	if err != nil {
+	if config.Program, err = os.Executable(); err != nil {
 		return nil, err
-	}
-	config.Run = func(name string, argv []string) *exec.Cmd {
-		return exec.Command(self, append([]string{uiRunName, "--session=" + name, fmt.Sprint("--umask=", callerUmask()), "--"}, argv...)...)
 	}
 	return dashboard.Listen(config)
 }
@@ -102,19 +94,9 @@ func openBrowser(url string) {
 	}
 }
 
-// sessionFidelity reports on the policy that a session runs, or last ran, with.
-func sessionFidelity(s *session.Session) (plan.Report, error) {
-	p, err := s.Policy()
-	if err != nil {
-		return plan.Report{}, err
-	}
-	_, _, fidelity, err := compilePlanFor(p, host.Probe().For(s.LastIsolation()))
-	return fidelity, err
-}
-
 // uiRunCommand is the run that the dashboard starts. It is always staged, and names its session on descriptor 3.
 func uiRunCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: uiRunName, Hidden: true, Annotations: map[string]string{wrapsCommand: "yes"}}
+	cmd := &cobra.Command{Use: app.BackgroundCommand, Hidden: true, Annotations: map[string]string{wrapsCommand: "yes"}}
 	const namesFD = 3
 	var names *os.File
 	cmd.PreRun = func(*cobra.Command, []string) {
@@ -124,14 +106,13 @@ func uiRunCommand() *cobra.Command {
 	r := newRunner(cmd)
 	cmd.Flags().IntVar(&r.umask, "umask", r.umask, "the `MASK` that the dashboard was started with")
 	execute := r.execute
-	r.execute = func(member *session.Member, command keeper.Command) (int, error) {
-		if member.Launch.Direct {
-			return 0, hint.Wrap(fmt.Errorf("session %s is running with --direct, and the dashboard starts only staged commands", r.session.Name),
-				"give the command a session of its own")
+	r.execute = func(ctx context.Context) (int, error) {
+		if err := r.run.CheckStaged(); err != nil {
+			return 0, err
 		}
-		fmt.Fprintln(names, r.session.Name)
+		fmt.Fprintln(names, r.run.Session.Name)
 		names.Close()
-		return execute(member, command)
+		return execute(ctx)
 	}
 	return cmd
 }

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
-	"github.com/escrow/escrow/internal/ledger"
-	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/app"
 )
 
 func undoCommand() *cobra.Command {
@@ -21,12 +18,10 @@ func undoCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			kind, conflicts, err := s.Undo(showProgress("writing"))
+			kind, conflicts, err := app.Undo(cmd.Context(), s, showProgress("writing"))
 			eraseProgress()
 			printFindings(nil, "conflict", conflicts)
-			if errors.Is(err, session.ErrEmpty) {
-				return ledger.ErrNothingToUndo
-			} else if err == nil {
+			if err == nil {
 				notify("undid the last %s; its changes are pending again", kind)
 			}
 			return withStatus(err)

@@ -11,10 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/policy"
-	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/witness"
 )
@@ -29,11 +27,12 @@ func witnessCommand() *cobra.Command {
 		GroupID: groupPolicy,
 		Args:    usageArgs(cobra.MaximumNArgs(1)),
 	}
-	l := newLauncher(cmd)
+	var options app.LaunchOptions
+	addLaunchFlags(cmd, &options)
 	asJSON := cmd.Flags().Bool("json", false, "print the envelope, with every step")
 	patience := cmd.Flags().Duration("timeout", witness.DefaultPatience, "take the worker for hung after this `DURATION` at one step")
 	ownFiles := cmd.Flags().Bool("self-test", false, "probe a fixed policy on scratch files, as the first run on a Mac does")
-	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		request := witness.Request{Patience: *patience}
 		if *patience <= 0 {
 			return usage(hint.Wrap(errors.New("--timeout must be above zero"), "for example: --timeout 30s"))
@@ -46,11 +45,11 @@ func witnessCommand() *cobra.Command {
 		var envelope *witness.Envelope
 		switch {
 		case !*ownFiles:
-			envelope, err = l.witness(request)
-		case len(args) > 0 || !l.flags.IsZero() || l.direct:
+			envelope, err = newApp().Witness(cmd.Context(), options, request)
+		case len(args) > 0 || !options.Flags.IsZero() || options.Direct:
 			return usage(errors.New("--self-test takes no specimen and no policy flags"))
 		default:
-			envelope, err = selfTest(l.isolation.Wanted)
+			envelope, err = newApp().SelfTest(cmd.Context(), options.Isolation)
 		}
 		switch {
 		case err != nil:
@@ -89,46 +88,6 @@ func readSpecimen(name string) (*witness.Specimen, error) {
 	}
 	defer file.Close()
 	return witness.ReadSpecimen(name, file)
-}
-
-// witness fills in the request as for a run, and carries it out.
-func (l *launcher) witness(request witness.Request) (envelope *witness.Envelope, err error) {
-	if err := checkIsolation(l.isolation.Wanted); err != nil {
-		return nil, usage(err)
-	}
-	if s := request.Specimen; s != nil && s.Policy != nil && s.Policy.Format == witness.FormatSBPL {
-		p, err := loadPolicy(l.flags, nil, false)
-		if err != nil {
-			return nil, err
-		}
-		return witness.RunProfile(s, p, request.Patience)
-	}
-	if request.Store, err = l.openStore(); err != nil {
-		return nil, err
-	}
-	if request.Policy, err = l.witnessedPolicy(request.Specimen); err != nil {
-		return nil, err
-	}
-	request.Compile = func(p *policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error) {
-		spec, err := l.compile(p)
-		return spec, l.findings, l.fidelity, err
-	}
-	return witness.Run(request)
-}
-
-func (l *launcher) witnessedPolicy(specimen *witness.Specimen) (*policy.Policy, error) {
-	if specimen == nil || specimen.Policy == nil {
-		return loadPolicy(l.flags, nil, l.direct)
-	}
-	if l.flags.Blueprint != "" {
-		return nil, usage(hint.Wrap(errors.New("the specimen has a policy of its own"), "leave out --blueprint, or the specimen's policy"))
-	}
-	options, err := policyOptions(l.flags, nil, l.direct)
-	if err != nil {
-		return nil, err
-	}
-	options.Blueprint = &policy.Text{Name: "specimen", Content: specimen.Policy.Source}
-	return policy.Load(options)
 }
 
 func witnessStatus(envelope *witness.Envelope) (err error) {
@@ -183,7 +142,8 @@ func printRuleCounts(table io.Writer, steps []witness.Step) (drifted []witness.S
 		if counts[row] == nil {
 			rows, counts[row] = append(rows, row), &witness.Summary{}
 		}
-		if counts[row].Add(step); step.Drift != nil && *step.Drift {
+		counts[row].Add(step)
+		if step.Drift != nil && *step.Drift {
 			drifted = append(drifted, step)
 		}
 	}
@@ -205,7 +165,8 @@ func printWitnessedStep(table io.Writer, step witness.Step) {
 	} else if *step.Drift {
 		verdict = "DRIFT"
 	}
-	if verdict != "agreed" && len(step.Limitations) > 0 {
+	agreed := step.Drift != nil && !*step.Drift
+	if !agreed && len(step.Limitations) > 0 {
 		verdict += ": " + strings.Join(step.Limitations, "; ")
 	}
 	answer := step.Attempt

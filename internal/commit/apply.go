@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/signal"
 	"slices"
 	"sync"
 	"syscall"
@@ -30,16 +29,19 @@ type Target struct {
 	Ledger   *ledger.Ledger
 	Host     *tree.Tree
 	Lock     *Lock
-	Progress Progress
+	Progress Progress // may be nil
+	// BeginWriting, if set, is called before anything is created on the host, and end after the last swap.
+	// When the context ends, the preparation stops and nothing is written. Swaps that have begun are finished.
+	BeginWriting func() (_ context.Context, end func())
 }
 
-// applier carries out a plan.
+// applier applies a plan.
 type applier struct {
 	*Plan
 	target Target
 }
 
-// Apply carries out a plan that is not blocked.
+// Apply writes the plan to the host. It refuses a plan that has a Blocker.
 func (p *Plan) Apply(target Target) error {
 	if err := p.Blocked(); err != nil || len(p.Selected) == 0 {
 		return err
@@ -48,7 +50,6 @@ func (p *Plan) Apply(target Target) error {
 }
 
 func (p applier) commit() error {
-	history := p.target.Ledger
 	defer func() { p.writes = nil }() // the caller keeps the plan, and there may be very many
 	p.setTimes()
 	if err := p.storeReplaced(); err != nil {
@@ -56,7 +57,7 @@ func (p applier) commit() error {
 	}
 	p.assignOwnership()
 	p.joinHardLinks()
-	transaction := history.Begin(ledger.Commit)
+	transaction := p.target.Ledger.Begin(ledger.Commit)
 	transaction.Written = make([]ledger.Replacement, len(p.writes))
 	for i, w := range p.writes {
 		transaction.Written[i] = ledger.Replacement{Path: w.path, Before: w.before, After: w.after}
@@ -76,21 +77,21 @@ func (p applier) commit() error {
 	// Git changes that stay pending must still be judged against the refs that they started from.
 	rebase := p.takenRefs != nil || p.AllowDrift && !p.leavesRepository()
 	if rebase {
-		history.Checkout = nil
+		p.target.Ledger.Checkout = nil
 	}
 	if err := transaction.End(); err != nil {
 		return notWritten(err)
 	}
-	if err := p.write(); err != nil || !rebase || len(history.Tracks) == 0 {
+	if err := p.write(); err != nil || !rebase || len(p.target.Ledger.Tracks) == 0 {
 		return err
 	}
 	// What stays pending now starts from the checkout that this commit made, or accepted.
-	history.Checkout = gitrepo.Checkout(p.review.Root)
-	if history.Checkout != nil && p.takenRefs != nil && p.leavesRepository() {
+	p.target.Ledger.Checkout = gitrepo.Checkout(p.review.Root)
+	if p.target.Ledger.Checkout != nil && p.takenRefs != nil && p.leavesRepository() {
 		// Later steps did not start from what the user has done to the refs meanwhile.
-		history.Checkout.Refs, history.Checkout.Loose = p.takenRefs.Refs, p.takenRefs.Loose
+		p.target.Ledger.Checkout.Refs, p.target.Ledger.Checkout.Loose = p.takenRefs.Refs, p.takenRefs.Loose
 	}
-	_ = history.Save() // the commit stands; without this the next step notes the checkout
+	_ = p.target.Ledger.Save() // the commit stands; without this the next step notes the checkout
 	return nil
 }
 
@@ -151,9 +152,12 @@ func storeBefore(store *versions.Store, host *tree.Tree, w *write) (err error) {
 
 // write puts the plan's writes and the ledger in memory into force together.
 func (p applier) write() error {
-	// An interrupt stops the preparation, and waits for what follows it.
-	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
+	ctx := context.Background()
+	if p.target.BeginWriting != nil {
+		var end func()
+		ctx, end = p.target.BeginWriting()
+		defer end()
+	}
 	j, built, err := p.newJournal()
 	if err == nil {
 		err = p.target.Ledger.Prepare()
@@ -165,7 +169,7 @@ func (p applier) write() error {
 		err = j.unlockDirs()
 	}
 	if err == nil {
-		err = build(interrupted, p.target, built)
+		err = build(ctx, p.target, built)
 	}
 	if err == nil {
 		err = buildLinks(p.target.Ledger.Store, p.target.Host, built)
@@ -246,7 +250,7 @@ func swapRank(s *swap) int {
 }
 
 // build creates everything under its temporary name.
-func build(interrupted context.Context, target Target, built []placed) error {
+func build(ctx context.Context, target Target, built []placed) error {
 	for _, b := range built {
 		if b.after.Type == tree.Dir {
 			mode := b.after.Mode | 0o700
@@ -263,7 +267,7 @@ func build(interrupted context.Context, target Target, built []placed) error {
 		host := target.Host.Fork()
 		defer host.Forget()
 		for _, b := range built[from:to] {
-			if interrupted.Err() != nil {
+			if ctx.Err() != nil {
 				return errors.New("interrupted")
 			}
 			if b.after.Type != tree.Dir && b.link == nil {
@@ -273,7 +277,9 @@ func build(interrupted context.Context, target Target, built []placed) error {
 			}
 			mutex.Lock()
 			done++
-			target.Progress(done, len(built))
+			if target.Progress != nil {
+				target.Progress(done, len(built))
+			}
 			mutex.Unlock()
 		}
 		return nil

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/session"
 )
@@ -28,13 +29,10 @@ const (
 
 // Config is what a Server needs.
 type Config struct {
+	App     *app.App
 	Session *session.Session
 	// Dir holds the socket. Empty means the session's directory.
 	Dir string
-	// Resolve turns absolute paths into those that the history knows.
-	Resolve func(paths []string) ([]string, error)
-	// Reload applies the policy again, and says what that did.
-	Reload func() ([]string, error)
 }
 
 // Server is a control socket that is listening.

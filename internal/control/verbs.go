@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,11 +11,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/review"
-	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -37,7 +38,7 @@ func (s *Server) answer(request string) (any, error) {
 		if argument == "" {
 			return nil, errors.New("BEGIN_COMMAND needs a label")
 		}
-		return done{OK: true}, s.config.Session.Tell(func(client *keeper.Client) error { return client.Begin(argument) })
+		return done{OK: true}, app.BeginStep(s.config.Session, argument)
 	case "LIST_COW":
 		level, err := review.ParseLevel(cmp.Or(argument, string(review.Medium)))
 		if err != nil {
@@ -53,9 +54,10 @@ func (s *Server) answer(request string) (any, error) {
 		}
 		return s.commit(review.Selection{All: true, UpTo: int(step)})
 	case "DISCARD":
-		return done{OK: true}, s.config.Session.Discard(nil, func(*review.Review, []*ledger.Track) error { return nil })
+		_, err := app.Discard(s.config.Session, nil)
+		return done{OK: true}, err
 	case "RELOAD":
-		notices, err := s.config.Reload()
+		notices, err := s.config.App.Reload(s.config.Session, policy.Flags{})
 		return done{OK: true, Notices: notices}, err
 	}
 	return nil, hint.Wrap(fmt.Errorf("unknown request %q", text.Shorten(verb, 40)), "use BEGIN_COMMAND, LIST_COW, COMMIT, COMMIT_GEN, DISCARD or RELOAD")
@@ -72,7 +74,7 @@ func (s *Server) commitPaths(argument string) (any, error) {
 	if i := slices.IndexFunc(paths, func(path string) bool { return !filepath.IsAbs(path) }); i >= 0 {
 		return nil, fmt.Errorf("%q is not an absolute path", paths[i])
 	}
-	paths, err := s.config.Resolve(paths)
+	paths, err := s.config.App.ResolvePaths(s.config.Session, paths)
 	if err != nil {
 		return nil, err
 	}
@@ -80,14 +82,13 @@ func (s *Server) commitPaths(argument string) (any, error) {
 }
 
 func (s *Server) commit(selection review.Selection) (any, error) {
-	var count int
-	err := s.config.Session.Commit(commit.Request{Selection: selection}, func(_ *review.Review, plan *commit.Plan) error {
-		count = len(plan.Changes())
-		err := plan.Blocked()
-		if findings := slices.Concat(plan.Risky, plan.Conflicts); err != nil && len(findings) > 0 {
+	// A client that hangs up does not stop its commit.
+	result, err := app.Commit(context.Background(), s.config.Session, app.CommitOptions{Request: commit.Request{Selection: selection}})
+	if blocker := result.Blocker; blocker != nil {
+		if findings := slices.Concat(blocker.Risky, blocker.Conflicts); len(findings) > 0 {
 			err = fmt.Errorf("%s: %s: %w", findings[0].Path, findings[0].Reason, err)
 		}
-		return hint.Wrap(err, "decide with `escrow review -s %s`", s.config.Session.Name)
-	}, func(int, int) {})
-	return done{OK: true, Committed: &count}, err
+		return nil, hint.Wrap(err, "decide with `escrow review -s %s`", s.config.Session.Name)
+	}
+	return done{OK: true, Committed: new(len(result.Changes))}, err
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/text"
@@ -35,9 +36,10 @@ func (k searchKey) parse() (filter audit.Filter, also func(audit.Event) bool, er
 	}
 	if k.step != "" {
 		step, err := strconv.Atoi(k.step)
-		if filter.Step = &step; err != nil || step < 0 {
+		if err != nil || step < 0 {
 			return filter, nil, fmt.Errorf("%q is not a step number", k.step)
 		}
+		filter.Step = &step
 	}
 	if !slices.Contains([]string{"", "alert", audit.Allowed, audit.Staged, audit.Denied}, k.verdict) {
 		return filter, nil, fmt.Errorf("unknown verdict %q", k.verdict)
@@ -122,7 +124,7 @@ func (s *Server) events(r *request) (any, error) {
 		tallyJSON
 		Events []eventJSON `json:"events"`
 	}{Events: []eventJSON{}}
-	rules := sync.OnceValues(func() (*policy.NetRules, error) { return netRules(found) })
+	rules := sync.OnceValues(func() (*policy.NetRules, error) { return app.NetRules(found) })
 	err = matches.advance(scanBudget, func(log *audit.Search, tally tallyJSON) error {
 		answer.tallyJSON = tally
 		end := min(r.number("end", log.Total), log.Total)
@@ -130,10 +132,11 @@ func (s *Server) events(r *request) (any, error) {
 		events, err := log.Between(first, end)
 		for i, event := range events {
 			row := escapeEvent(event)
-			if row.Number = first + i; event.Kind == audit.File {
+			row.Number = first + i
+			if event.Kind == audit.File {
 				row.Short = s.display(strings.TrimPrefix(event.Target, found.Root+"/"))
 			}
-			row.Grant, row.Granted = grantFor(event, rules)
+			row.Grant, row.Granted = app.GrantFor(event, rules)
 			answer.Events = append(answer.Events, row)
 		}
 		return err
@@ -167,4 +170,17 @@ func (s *Server) export(r *request) (response, error) {
 		})
 		return err
 	}}, err
+}
+
+// allow lets a live session reach a destination that it was refused.
+func (s *Server) allow(in struct{ Session, Target string }) (any, error) {
+	found, err := s.session(in.Session)
+	if err != nil {
+		return nil, err
+	}
+	flag, err := s.App.AllowDestination(found, in.Target)
+	if err != nil {
+		return nil, err
+	}
+	return outcome("%s is allowed for as long as the session is live; later runs need `%s`", in.Target, flag), nil
 }

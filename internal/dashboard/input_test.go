@@ -8,9 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/escrow/escrow/internal/audit"
-	"github.com/escrow/escrow/internal/policy"
 )
 
 func TestArgvOf(t *testing.T) {
@@ -74,31 +71,4 @@ func statusFor(s *Server, request string) (int, error) {
 		return 0, err
 	}
 	return response.StatusCode, response.Body.Close()
-}
-
-func TestGrantFor(t *testing.T) {
-	rules := policy.Net{Hosts: []policy.NetEntry{{Value: "*.ok.test"}}, Deny: []policy.NetEntry{{Value: "never.test"}}}.Compile
-	for _, c := range []struct {
-		target, rule, flag string
-		granted            bool
-	}{
-		{target: "api.test", flag: "--allow-host api.test"},
-		{target: "api.test:443", flag: "--allow-host api.test"},
-		{target: "[2a00::1]:22", flag: "--allow-host '[2a00::1]:22'"},
-		{target: "169.254.169.254:80"},
-		{target: "metadata.google.internal"},
-		{target: "10.0.0.5:5432"},
-		{target: "127.0.0.1:5432", flag: "--host-port 5432"},
-		{target: "a.ok.test", rule: "not in net.hosts", flag: "--allow-host a.ok.test", granted: true},
-		{target: "a.ok.test:80", rule: "net.hosts:*.ok.test does not cover the private address 10.0.0.5"},
-		{target: "never.test"},
-		{target: "*.test"},
-		{target: "10.0.0.0/8"},
-		{target: "a.test,b.test"},
-	} {
-		event := audit.Event{Kind: audit.Network, Verdict: audit.Denied, Target: c.target, Rule: c.rule}
-		if flag, granted := grantFor(event, rules); flag != c.flag || granted != c.granted {
-			t.Errorf("%s: got %q, %v", c.target, flag, granted)
-		}
-	}
 }

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/session"
-	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -99,11 +98,11 @@ func (s *Server) sessions() ([]sessionJSON, error) {
 		if w == nil || !w.row.Created.Equal(each.Created) {
 			w = &watched{log: &search{found: audit.NewSearch(each.AuditPath(), audit.Filter{}, nil)}}
 		}
-		if live, history := each.Live(), stamp(each, "ledger"); w.row.Name == "" || w.row.Error != "" || live != w.row.Live || history != w.row.History {
+		if live, history := each.Live(), app.HistoryStamp(each); w.row.Name == "" || w.row.Error != "" || live != w.row.Live || history != w.row.History {
 			w.row = sessionJSON{Name: each.Name, Root: s.display(each.Root), Created: each.Created, Live: live, History: history}
 			w.row.note(w.row.describe(each))
 		}
-		w.row.Policy = stamp(each, "policy")
+		w.row.Policy = app.PolicyStamp(each)
 		w.row.note(w.log.advance(scanBudget/time.Duration(len(sessions)), func(found *audit.Search, tally tallyJSON) error {
 			w.row.tallyJSON, w.row.LastAlert = tally, escapeEvent(found.LastAlert)
 			return nil
@@ -120,32 +119,10 @@ func (row *sessionJSON) note(err error) {
 	}
 }
 
-// describe only asks a live session, since a snapshot would make it record a step that is under way.
 func (row *sessionJSON) describe(s *session.Session) error {
-	err := s.Tell(func(client *keeper.Client) error {
-		status, err := client.Describe()
-		row.Pending, row.Direct = status.Project+status.Outside, status.Launch.Direct
-		row.Command = text.Escape(audit.Redact(text.ShellJoin(status.Launch.Command...)))
-		return err
-	})
-	if !errors.Is(err, session.ErrIdle) {
-		return err
-	}
-	snapshot, err := s.Snapshot(session.Options{})
-	if err == nil {
-		defer snapshot.Close()
-		row.Pending = snapshot.Pending()
-	}
+	overview, err := app.Describe(s)
+	row.Pending, row.Direct, row.Command = overview.Pending, overview.Direct, text.Escape(overview.Command)
 	return err
-}
-
-// stamp differs whenever a file of the session does. A later one sorts after an earlier one.
-func stamp(s *session.Session, file string) string {
-	info, err := os.Stat(s.Path(file))
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprintf("%020d-%020d", info.ModTime().UnixNano(), info.Size())
 }
 
 // walls gives a session's isolation, and what each capability amounts to.
@@ -160,7 +137,7 @@ func (s *Server) walls(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := s.Report(found)
+	report, err := s.App.SessionReport(found)
 	walls := []wallJSON{}
 	for _, name := range report.Names() {
 		capability := report.Capabilities[name]

@@ -43,7 +43,8 @@ func (r *recent[K, V]) get(key K) (value V, found bool) {
 func (r *recent[K, V]) put(key K, value V, replaced K) (dropped V, didDrop bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if dropped, didDrop = r.take(replaced); !didDrop && len(r.entries) == mostRecent {
+	dropped, didDrop = r.take(replaced)
+	if !didDrop && len(r.entries) == mostRecent {
 		dropped, didDrop = r.take(r.entries[0].key)
 	}
 	r.entries = append(r.entries, entry[K, V]{key, value})

@@ -1,18 +1,19 @@
 package dashboard
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync"
 
-	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/app"
+	"github.com/escrow/escrow/internal/app/listing"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
-	"github.com/escrow/escrow/internal/tui"
 )
 
 // itemsAtOnce is how much of a list the page gets before it asks for more.
@@ -23,12 +24,12 @@ const itemsAtOnce = 100
 // and what is committed is what this reading showed.
 type view struct {
 	mu        sync.Mutex
-	source    *tui.SessionSource // nil once it is closed
-	pending   *tui.Pending
-	items     []*tui.Item
-	lists     [][]*tui.Item
+	source    *app.Review // nil once it is closed
+	pending   *app.Pending
+	items     []*listing.Item
+	lists     [][]*listing.Item
 	proposals int
-	proposal  *tui.Proposal // the last one
+	proposal  *app.Proposal // the last one
 }
 
 func (v *view) close() {
@@ -77,16 +78,16 @@ type groupsJSON struct {
 	Outside listJSON `json:"outside"`
 }
 
-func (v *view) groups(items []tui.Item, count int) groupsJSON {
+func (v *view) groups(items []listing.Item, count int) groupsJSON {
 	return groupsJSON{
-		v.newList(items, count, func(item *tui.Item) bool { return item.Warning != "" }),
-		v.newList(items, count, func(item *tui.Item) bool { return item.Warning == "" && !item.Outside }),
-		v.newList(items, count, func(item *tui.Item) bool { return item.Warning == "" && item.Outside }),
+		v.newList(items, count, func(item *listing.Item) bool { return item.Warning != "" }),
+		v.newList(items, count, func(item *listing.Item) bool { return item.Warning == "" && !item.Outside }),
+		v.newList(items, count, func(item *listing.Item) bool { return item.Warning == "" && item.Outside }),
 	}
 }
 
-func (v *view) newList(items []tui.Item, count int, belongs func(*tui.Item) bool) listJSON {
-	var list []*tui.Item
+func (v *view) newList(items []listing.Item, count int, belongs func(*listing.Item) bool) listJSON {
+	var list []*listing.Item
 	for i := range items {
 		if belongs(&items[i]) {
 			list = append(list, &items[i])
@@ -101,15 +102,16 @@ func (v *view) part(id, from, count int) listJSON {
 	part := listJSON{id, len(list), []itemJSON{}}
 	for _, item := range list[min(from, len(list)):min(from+count, len(list))] {
 		row := itemJSON{len(v.items), item.Kind, text.Escape(item.Label), text.Escape(item.Note), text.Escape(item.Warning), nil}
-		if v.items = append(v.items, item); len(item.Inside) > 0 {
-			row.Inside = new(v.newList(item.Inside, 0, func(*tui.Item) bool { return true }))
+		v.items = append(v.items, item)
+		if len(item.Inside) > 0 {
+			row.Inside = new(v.newList(item.Inside, 0, func(*listing.Item) bool { return true }))
 		}
 		part.Items = append(part.Items, row)
 	}
 	return part
 }
 
-func (v *view) item(id int) (*tui.Item, error) {
+func (v *view) item(id int) (*listing.Item, error) {
 	if id < 0 || id >= len(v.items) {
 		return nil, refuse(http.StatusNotFound, "there is no item %d", id)
 	}
@@ -127,14 +129,15 @@ func (s *Server) review(in struct{ Session, Level, Replaces string }) (any, erro
 	if err != nil {
 		return nil, err
 	}
-	if _, err := review.ParseLevel(in.Level); err != nil {
+	level, err := review.ParseLevel(in.Level)
+	if err != nil {
 		return nil, err
 	}
-	v := &view{source: &tui.SessionSource{Session: found, Flag: " -s " + found.Name}}
-	if v.pending, err = v.source.Load(in.Level); err != nil {
+	v := &view{source: app.NewReview(found, " -s "+found.Name)}
+	if v.pending, err = v.source.Load(level); err != nil {
 		return nil, err
 	}
-	history, steps := stamp(found, "ledger"), []stepJSON{}
+	history, steps := app.HistoryStamp(found), []stepJSON{}
 	for _, step := range v.pending.Steps {
 		steps = append(steps, stepJSON{step.Number, text.Escape(step.Command), v.groups(step.Items, itemsAtOnce)})
 	}
@@ -176,12 +179,11 @@ type proposeJSON struct {
 
 // propose says exactly what a commit or a discard would do.
 func (s *Server) propose(in proposeJSON) (any, error) {
-	if in.UpTo < 0 || !slices.Contains([]string{"", commit.AllowRisky, commit.SkipRisky}, in.Risky) ||
-		!slices.Contains([]string{"", commit.Markers, commit.Staged, commit.Host}, in.OnConflict) {
+	request := app.Request{Discard: in.Discard, UpTo: in.UpTo, Outside: in.Outside, Risky: in.Risky, OnConflict: in.OnConflict, OnDrift: in.OnDrift}
+	if !request.Valid() {
 		return nil, refuse(http.StatusBadRequest, "that is not a choice of a commit")
 	}
 	return s.withView(in.View, func(v *view) (any, error) {
-		request := tui.Request{Discard: in.Discard, UpTo: in.UpTo, Outside: in.Outside, Risky: in.Risky, OnConflict: in.OnConflict, OnDrift: in.OnDrift}
 		for _, id := range in.Items {
 			item, err := v.item(id)
 			if err != nil {
@@ -199,7 +201,7 @@ func (s *Server) propose(in proposeJSON) (any, error) {
 		}
 		v.proposal, v.proposals = p, v.proposals+1
 		return map[string]any{
-			"id": v.proposals, "count": p.Count, "groups": v.groups(p.Items, itemsAtOnce), "blocked": p.Blocked != "",
+			"id": v.proposals, "count": p.Count, "groups": v.groups(p.Items, itemsAtOnce), "blocked": p.Blocker != nil,
 			"outside": p.Outside, "risky": p.Risky, "conflicts": p.Conflicts, "drift": text.Escape(p.Drift),
 		}, nil
 	})
@@ -212,12 +214,11 @@ func (s *Server) apply(in struct {
 }) (any, error) {
 	return s.withView(in.View, func(v *view) (any, error) {
 		p := v.proposal
-		if v.proposal = nil; p == nil || in.Proposal != v.proposals {
+		v.proposal = nil
+		if p == nil || in.Proposal != v.proposals {
 			return nil, outdated()
-		} else if p.Blocked != "" {
-			return nil, fmt.Errorf("a decision is missing; %w", commit.ErrNeedsDecision)
 		}
-		done, err := p.Apply(func(int, int) {})
+		done, err := p.Apply(context.Background(), nil)
 		return outcome("%s", done), err
 	})
 }
@@ -234,13 +235,11 @@ func (s *Server) unchanged(in historyJSON) (*session.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	// This records what a live sandbox has done since.
-	snapshot, err := found.Snapshot(session.Options{})
+	changed, err := app.ChangedSince(found, in.History)
 	if err != nil {
 		return nil, err
 	}
-	snapshot.Close()
-	if stamp(found, "ledger") != in.History {
+	if changed {
 		return nil, outdated()
 	}
 	return found, nil
@@ -260,7 +259,7 @@ func (s *Server) undo(in historyJSON) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	kind, conflicts, err := found.Undo(func(int, int) {})
+	kind, conflicts, err := app.Undo(context.Background(), found, nil)
 	if err != nil && len(conflicts) > 0 {
 		err = fmt.Errorf("%w (%s: %s)", err, s.display(conflicts[0].Path), conflicts[0].Reason)
 	}

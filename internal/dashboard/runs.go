@@ -58,7 +58,8 @@ func (r *run) Write(output []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.Written += len(output)
-	if r.tail = append(r.tail, output...); len(r.tail) > 2*keptOutput {
+	r.tail = append(r.tail, output...)
+	if len(r.tail) > 2*keptOutput {
 		r.tail = slices.Delete(r.tail, 0, len(r.tail)-keptOutput)
 	}
 	return len(output), nil
@@ -78,7 +79,7 @@ func (s *Server) start(in struct{ Command, Dir, Session string }) (any, error) {
 	}
 	defer nameWriter.Close()
 	r := &run{runJSON: runJSON{Command: text.Escape(audit.Redact(in.Command)), Dir: s.display(dir), Running: true}, mu: &s.runs.mu, ended: make(chan struct{})}
-	cmd := s.Run(in.Session, argv)
+	cmd := s.App.BackgroundRun(s.Program, in.Session, argv)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = dir, r, r, []*os.File{nameWriter}
 	// It must not find the dashboard's terminal, nor wait for a joined run that outlives it.
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second

@@ -1,5 +1,5 @@
 // Package dashboard serves the web page of `escrow ui`. It decides nothing
-// about sessions: it shows and does what the commands and the review screen do.
+// about sessions: it turns requests into calls to package app, and the answers into JSON.
 //
 // Text from a sandbox is escaped here as for a terminal, so that nothing in it
 // is invisible, and the page puts it only into text nodes.
@@ -13,16 +13,14 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os/exec"
 	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
-	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -32,8 +30,9 @@ var page embed.FS
 
 const idleTimeout = 2 * time.Minute
 
-// Config is what the command line lends the dashboard.
+// Config is what a Server needs.
 type Config struct {
+	App   *app.App
 	Store *session.Store
 	Port  uint16 // 0 for any
 	// TokenOnly admits a client whose process cannot be seen.
@@ -41,11 +40,8 @@ type Config struct {
 	// Home is shown as ~, and Dir is where the page offers to start a command.
 	Home, Dir string
 
-	Reload func(*session.Session, policy.Flags) ([]string, error)
-	Report func(*session.Session) (plan.Report, error)
-	// Run makes a process that runs argv confined and staged, in the named
-	// session or the default one, and writes the session's name to descriptor 3.
-	Run func(sessionName string, argv []string) *exec.Cmd
+	// Program is escrow's own executable, which runs the commands that the page starts.
+	Program string
 }
 
 // Server is a dashboard that is listening.

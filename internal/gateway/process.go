@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 	"time"
@@ -23,6 +22,8 @@ const exitGrace = 2 * time.Second
 
 // Run starts a server on three streams of its own, and relays until it has
 // exited. It returns the server's exit status.
+//
+// If config.Out is the standard output, the caller must be catching SIGPIPE.
 func Run(config Config, start func(streams []*os.File) (Process, error)) (status int, err error) {
 	ours, theirs, err := makePipes()
 	defer closeAll(ours)
@@ -34,8 +35,6 @@ func Run(config Config, start func(streams []*os.File) (Process, error)) (status
 	if err != nil {
 		return 0, err
 	}
-	// A client that stops reading would otherwise kill this process before the session is closed.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	input, output, stderr := ours[0], &outputPipe{file: ours[1]}, &outputPipe{file: ours[2]}
 	hungUp := make(chan struct{})   // closed when either peer is done

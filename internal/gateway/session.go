@@ -3,6 +3,7 @@ package gateway
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -34,9 +35,12 @@ func Table(p *policy.Policy, name string) (policy.Server, error) {
 		`add [mcp.%s] to escrow.toml with what may pass, such as tools = "allow-all"`, name)
 }
 
-// Server is a stdio server that the gateway offers on this process's standard streams.
+// Server is a stdio server that the gateway offers to a client.
 type Server struct {
 	Name string
+	// In, Out and Err are the client's streams.
+	In       io.Reader
+	Out, Err io.Writer
 	// CallSteps makes each tool call a step.
 	CallSteps bool
 	// Notice is called for each refusal, and Warn for errors outside the protocol.
@@ -46,7 +50,7 @@ type Server struct {
 
 func (s Server) config(record func(audit.Event), tables ...policy.Server) (Config, error) {
 	rules, err := Compile(s.Name, tables...)
-	return Config{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Rules: rules, Record: record, Notice: s.Notice}, err
+	return Config{In: s.In, Out: s.Out, Err: s.Err, Rules: rules, Record: record, Notice: s.Notice}, err
 }
 
 // Confine runs the server in a session's sandbox, under the policy that the session runs with.
@@ -98,7 +102,7 @@ func (s Server) warn(err error) {
 
 // Filter runs the server as a plain child, for a gateway that is in a sandbox already.
 // With an error, the status is 126 or 127 if the server could not be started.
-func (s Server) Filter(argv []string, tables ...policy.Server) (status int, err error) {
+func (s Server) Filter(argv []string, catchSignals func() session.Signals, tables ...policy.Server) (status int, err error) {
 	var unlogged sync.Once
 	config, err := s.config(func(event audit.Event) {
 		if err := keeper.LogCall(event); err != nil {
@@ -120,7 +124,9 @@ func (s Server) Filter(argv []string, tables ...policy.Server) (status int, err 
 			}
 			return nil, err
 		}
-		stop = session.ForwardSignals(server.Signal)
+		caught := catchSignals()
+		go caught.Forward(server.Signal)
+		stop = caught.Stop
 		return server, nil
 	})
 	return max(status, exited), err

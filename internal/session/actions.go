@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -53,7 +54,7 @@ func (s *Session) logOperation(kind string, changes int) {
 // Commit plans a commit and shows the plan to approve, which may stop it with
 // an error, and then applies it. Both happen under the session's lock and
 // that of commits, so neither approve nor progress may wait for a reader.
-func (s *Session) Commit(request commit.Request, approve func(*review.Review, *commit.Plan) error, progress commit.Progress) error {
+func (s *Session) Commit(ctx context.Context, request commit.Request, approve func(*review.Review, *commit.Plan) error, progress commit.Progress) error {
 	request.Session = s.Name
 	return s.act(func(l *lockedSession) ([]string, error) {
 		if l.unrecorded != nil {
@@ -80,7 +81,7 @@ func (s *Session) Commit(request commit.Request, approve func(*review.Review, *c
 			err = approve(l.Review, plan)
 		}
 		if err == nil {
-			err = plan.Apply(l.target(lock, progress))
+			err = plan.Apply(s.target(ctx, l, lock, progress))
 		}
 		if err == nil && len(plan.Selected) > 0 {
 			s.logOperation(ledger.Commit, len(plan.Selected))
@@ -89,8 +90,11 @@ func (s *Session) Commit(request commit.Request, approve func(*review.Review, *c
 	})
 }
 
-func (l *lockedSession) target(lock *commit.Lock, progress commit.Progress) commit.Target {
-	return commit.Target{Ledger: l.workspace.Ledger, Host: l.workspace.Host, Lock: lock, Progress: progress}
+func (s *Session) target(ctx context.Context, l *lockedSession, lock *commit.Lock, progress commit.Progress) commit.Target {
+	return commit.Target{
+		Ledger: l.workspace.Ledger, Host: l.workspace.Host, Lock: lock, Progress: progress,
+		BeginWriting: func() (context.Context, func()) { return s.process.CatchInterrupts(ctx) },
+	}
 }
 
 // ErrNoSuchStep reports a step number that was never given.
@@ -144,14 +148,15 @@ func (s *Session) Rewind(step int) (dropped int, err error) {
 
 // Undo reverses the last commit, discard or rewind, and returns which it was.
 // If the host has changed what a commit wrote, it returns those paths.
-func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commit.Finding, err error) {
+func (s *Session) Undo(ctx context.Context, progress commit.Progress) (kind string, conflicts []commit.Finding, err error) {
 	err = s.act(func(l *lockedSession) ([]string, error) {
 		operation, err := l.Ledger.LastOperation()
 		if err = errors.Join(l.unrecorded, err); err != nil {
 			return nil, err
 		}
-		if kind = operation.Kind; kind == ledger.Commit {
-			conflicts, err = s.undoCommit(l, operation, progress)
+		kind = operation.Kind
+		if kind == ledger.Commit {
+			conflicts, err = s.undoCommit(ctx, l, operation, progress)
 		} else {
 			overwritten := overwrittenSince(l.Review, operation)
 			if err = l.workspace.Ledger.Undo(operation); err == nil {
@@ -173,13 +178,13 @@ func (s *Session) Undo(progress commit.Progress) (kind string, conflicts []commi
 	return kind, conflicts, err
 }
 
-func (s *Session) undoCommit(l *lockedSession, operation *ledger.Operation, progress commit.Progress) ([]commit.Finding, error) {
+func (s *Session) undoCommit(ctx context.Context, l *lockedSession, operation *ledger.Operation, progress commit.Progress) ([]commit.Finding, error) {
 	lock, err := commit.TakeLock(s.State, s.notify)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Release()
-	return commit.Undo(l.Review, operation, l.target(lock, progress))
+	return commit.Undo(l.Review, operation, s.target(ctx, l, lock, progress))
 }
 
 // ErrIdle reports a request that only a live session can take.

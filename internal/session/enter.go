@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +12,6 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/ledger"
-	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
@@ -22,10 +22,13 @@ var ErrLive = errors.New("the session is live")
 
 // Enter starts the session's sandbox as prepare describes it or, with mayJoin,
 // joins the one that is running. prepare fills in all of the spec but its Dir.
-func (s *Session) Enter(mayJoin bool, prepare func() (keeper.Spec, error)) (*Member, error) {
+func (s *Session) Enter(ctx context.Context, mayJoin bool, prepare func() (keeper.Spec, error)) (*Member, error) {
 	s.isolation.choose(s.Dir)
 	prepared := sync.OnceValues(prepare)
 	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		if s.Live() && !mayJoin {
 			return nil, ErrLive
 		}
@@ -50,9 +53,10 @@ func (s *Session) join() (*Member, error) {
 		if client, err := keeper.Dial(s.Dir); err == nil {
 			status, err := client.Join()
 			if err == nil {
-				return &Member{client, status, true, catchSignals}, nil
+				return &Member{Client: client, Status: status, Joined: true, signals: s.process.CatchSignals}, nil
 			}
-			if client.Close(); !errors.Is(err, keeper.ErrGone) {
+			client.Close()
+			if !errors.Is(err, keeper.ErrGone) {
 				return nil, err
 			}
 		}
@@ -65,7 +69,7 @@ func (s *Session) join() (*Member, error) {
 func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, err error) {
 	kind := s.isolation.Kind
 	if kind != host.Namespaces {
-		_ = sandbox.AdoptOrphans() // see Member.Wait
+		s.process.AdoptOrphans() // see Member.Wait
 	}
 	// The keeper makes its namespaces while the policy is loaded.
 	spawned := sync.OnceValues(func() (*keeper.Client, error) { return keeper.Spawn(kind) })
@@ -105,7 +109,7 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	if err := s.recoverBeforeRun(); err != nil {
 		return nil, err
 	}
-	if err := s.leaveProfile(spec.Policy); err != nil {
+	if err := s.dropAgentScratch(spec.Policy); err != nil {
 		return nil, err
 	}
 	if spec.NewPolicy, err = s.SetPolicy(spec.Policy); err != nil {
@@ -113,11 +117,11 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	}
 	spec.Dir = s.Dir
 	// Catching signals takes a while, and there is nothing else to do during Open.
-	signals := sync.OnceValue(catchSignals)
+	signals := sync.OnceValue(s.process.CatchSignals)
 	go signals()
 	client.Progress = func(done, total int) error {
 		select {
-		case received := <-signals().received:
+		case received := <-signals().Received:
 			s.isolation.Progress(total, total)
 			return fmt.Errorf("stopped copying the project: %v", received)
 		default:
@@ -127,14 +131,14 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	}
 	status, err := client.Open(spec, live)
 	if err != nil {
-		signals().stop()
+		signals().Stop()
 		return nil, launchError{err}
 	}
-	return &Member{client, status, false, signals}, nil
+	return &Member{Client: client, Status: status, signals: signals, killOrphans: s.process.KillOrphans}, nil
 }
 
 // recoverBeforeRun records what a killed sandbox left, under the policy that it
-// ran with, and mends damaged versions while the stage still has them.
+// ran with, and repairs damaged versions while the stage still has them.
 func (s *Session) recoverBeforeRun() error {
 	if _, interrupted := s.Interrupted(); !interrupted && !ledger.MayBeDamaged(s.Path()) {
 		return nil

@@ -11,7 +11,7 @@ import (
 // Auto asks for the best isolation that works.
 const Auto = "auto"
 
-// Isolation is the choice of one for the sandboxes that a Store starts.
+// Isolation is the choice of an isolation for the sandboxes that a Store starts.
 type Isolation struct {
 	Wanted string // Auto, or the name of one
 	// Kind is the one being tried, which Enter's prepare must compile for.
@@ -25,22 +25,25 @@ type Isolation struct {
 // Isolate makes the Store start its sandboxes as isolation says, and tell it the outcome.
 func (s *Store) Isolate(isolation *Isolation) { s.isolation = isolation }
 
-// launchError is a failure to put the walls up, which another isolation may not have.
+// launchError is a failure to start the sandbox, which another isolation may not have.
 type launchError struct{ error }
 
 func (e launchError) Unwrap() error { return e.error }
 
-// choose settles what to try first. The launch itself is the trial of the
+// choose decides what to try first. The launch itself is the trial of the
 // namespaces, except where a failed one would cost the session its copy, or
 // the want of Landlock would stop the run before it.
 func (i *Isolation) choose(dir state.Dir) {
 	if i.Kind != "" {
 		return
 	}
-	if i.Kind = i.Wanted; i.Wanted == Auto {
-		if i.Kind = host.Best(); dir.Copies() || host.Probe().LandlockABI == 0 {
-			i.fallBack(dir.State)
-		}
+	if i.Wanted != Auto {
+		i.Kind = i.Wanted
+		return
+	}
+	i.Kind = host.Best()
+	if dir.Copies() || host.Probe().LandlockABI == 0 {
+		i.fallBack(dir.State)
 	}
 }
 
@@ -56,7 +59,7 @@ func (i *Isolation) fallBack(stateDir string) bool {
 	return true
 }
 
-// explain says so if there was nothing to fall back on.
+// explain replaces the error of a launch that had no isolation to fall back on.
 func (i *Isolation) explain(err error) error {
 	if err == nil || i.Why == nil || i.Kind != host.Namespaces {
 		return err

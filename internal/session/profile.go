@@ -6,8 +6,8 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// leaveProfile readies an idle session for a policy without the agent's profile that its last run had.
-func (s *Session) leaveProfile(encoded []byte) error {
+// dropAgentScratch drops the scratch files of the last run's agent, if the next policy lacks that agent's profile.
+func (s *Session) dropAgentScratch(encoded []byte) error {
 	last, err := s.Policy()
 	if err != nil || len(last.Profiles()) == 0 {
 		return nil // one that cannot be read is about to be replaced

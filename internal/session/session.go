@@ -1,5 +1,7 @@
 // Package session is a session's life: finding it, running in it, and reading
 // or changing its history whether or not its sandbox is live.
+//
+// It changes nothing that the whole process shares. What it needs of that kind is in [Process].
 package session
 
 import (
@@ -10,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -30,15 +31,16 @@ type Store struct {
 	*notices
 	dir       string
 	isolation *Isolation
+	process   Process
 }
 
-// OpenStore opens a state directory, which need not exist, and settles a commit
+// OpenStore opens a state directory, which need not exist, and finishes or rolls back a commit
 // that was cut short. notify hears what the user should know but is no failure.
-func OpenStore(dir string, notify func(string)) (*Store, error) {
+func OpenStore(dir string, process Process, notify func(string)) (*Store, error) {
 	if err := state.CheckFormat(dir); err != nil {
 		return nil, err
 	}
-	s := &Store{&notices{listener: notify}, dir, &Isolation{Wanted: Auto, Progress: func(int, int) {}}}
+	s := &Store{&notices{listener: notify}, dir, &Isolation{Wanted: Auto, Progress: func(int, int) {}}, process.WithDefaults()}
 	deliver := s.postpone()
 	defer deliver()
 	return s, commit.Recover(dir, s.notify)
@@ -46,7 +48,7 @@ func OpenStore(dir string, notify func(string)) (*Store, error) {
 
 // Notifying returns the same sessions with another listener for their notices.
 func (s *Store) Notifying(notify func(string)) *Store {
-	return &Store{&notices{listener: notify}, s.dir, s.isolation}
+	return &Store{&notices{listener: notify}, s.dir, s.isolation, s.process}
 }
 
 // Session is one session, which exists once something has run in it.
@@ -54,6 +56,7 @@ type Session struct {
 	state.Dir
 	*notices
 	isolation *Isolation
+	process   Process
 }
 
 // ErrUnknown reports a session name that names none.
@@ -103,7 +106,7 @@ func (s *Store) Named(name, root string) (*Session, error) {
 	default:
 		dir.Root, err = root, nil
 	}
-	return &Session{dir, s.notices, s.isolation}, err
+	return &Session{dir, s.notices, s.isolation, s.process}, err
 }
 
 // List returns the sessions that can be opened, by name.
@@ -112,7 +115,7 @@ func (s *Store) List() ([]*Session, error) {
 	var sessions []*Session
 	for _, name := range names {
 		if dir, err := state.Open(s.dir, name); err == nil {
-			sessions = append(sessions, &Session{dir, s.notices, s.isolation})
+			sessions = append(sessions, &Session{dir, s.notices, s.isolation, s.process})
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			s.notify(err.Error())
 		}
@@ -142,6 +145,7 @@ func (s *Session) withKeeper(use func(*keeper.Client) error) (live bool, err err
 	return false, nil
 }
 
+// largeReview is the number of pending paths above which Process.ExpectLargeHeap is called.
 const largeReview = 30_000
 
 // lockedSession is a session under its lock, with everything so far recorded.
@@ -178,9 +182,8 @@ func (s *Session) lockAndRecord(seal bool) (*lockedSession, error) {
 		return nil, err
 	}
 	l.workspace = l.recorder.Workspace
-	// Most of the heap of a large review lives to its end, so letting it double would only waste memory.
 	if len(l.workspace.Ledger.Tracks) > largeReview {
-		debug.SetGCPercent(25)
+		s.process.ExpectLargeHeap()
 	}
 	l.reviewAgain(s.Root)
 	l.live = s.Live()

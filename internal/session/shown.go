@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -20,13 +21,13 @@ func (s *Snapshot) Plan(request commit.Request) (*commit.Plan, error) {
 
 // CommitShown carries out a snapshot's plan, or fails with ErrChanged. It
 // returns how many changes are still pending.
-func (s *Session) CommitShown(shown *commit.Plan, progress commit.Progress) (remaining int, err error) {
+func (s *Session) CommitShown(ctx context.Context, shown *commit.Plan, progress commit.Progress) (remaining int, err error) {
 	if err := shown.Blocked(); err != nil {
 		return 0, err
 	}
-	err = s.Commit(shown.Request, func(_ *review.Review, now *commit.Plan) error {
-		// A new conflict that the user's earlier choice settles leaves the fingerprint as it was.
-		if now.Blocked() != nil || now.Fingerprint() != shown.Fingerprint() ||
+	err = s.Commit(ctx, shown.Request, func(_ *review.Review, now *commit.Plan) error {
+		// A new conflict that the user's earlier choice resolves leaves the fingerprint as it was.
+		if now.Blocker() != nil || now.Fingerprint() != shown.Fingerprint() ||
 			!sameFindings(now.Resolved, shown.Resolved) || !sameVersions(now.Selected, shown.Selected, shown.UpTo) {
 			return ErrChanged
 		}

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -24,11 +25,11 @@ type Trial struct {
 }
 
 // Trial starts a sandbox for the project at root, as Enter does.
-func (s *Store) Trial(root string, prepare func() (keeper.Spec, error)) (*Trial, error) {
-	session := &Session{state.Dir{State: s.dir, Name: state.TrialPrefix + rand.Text(), Root: root}, s.notices, s.isolation}
+func (s *Store) Trial(ctx context.Context, root string, prepare func() (keeper.Spec, error)) (*Trial, error) {
+	session := &Session{state.Dir{State: s.dir, Name: state.TrialPrefix + rand.Text(), Root: root}, s.notices, s.isolation, s.process}
 	removeAbandonedTrials(session.Dir)
 	var spec keeper.Spec
-	member, err := session.Enter(false, func() (_ keeper.Spec, err error) {
+	member, err := session.Enter(ctx, false, func() (_ keeper.Spec, err error) {
 		spec, err = prepare()
 		return spec, err
 	})
@@ -78,11 +79,11 @@ func (t *Trial) Sees(path string) string {
 }
 
 // Signals delivers those that would have ended this process before End.
-func (t *Trial) Signals() <-chan os.Signal { return t.signals().received }
+func (t *Trial) Signals() <-chan os.Signal { return t.signals().Received }
 
 // End stops the sandbox and removes the session.
 func (t *Trial) End() error {
-	defer t.signals().stop()
+	defer t.signals().Stop()
 	_, _ = t.Leave() // a keeper that is gone has stopped too
 	t.Close()
 	if err := stage.RemoveAll(t.dir.Path()); !errors.Is(err, fs.ErrNotExist) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
+	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/terminal"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -14,18 +16,19 @@ import (
 // A confirmation shows what a request would really do, and takes the answer.
 type confirmation struct {
 	panes
-	request  Request
-	proposal *Proposal
+	request  app.Request
+	proposal *app.Proposal
 	shownAt  time.Time // keys from before this were not an answer to it
 	agreed   bool      // y was the last key, so Enter will apply it
 }
 
-func (r *model) propose(request Request) {
+func (r *model) propose(request app.Request) {
 	pending := r.pending
 	r.start("Checking", func() func() {
 		proposal, err := pending.Propose(request)
 		return func() {
-			if r.confirming, r.problem = nil, err; err == nil {
+			r.confirming, r.problem = nil, err
+			if err == nil {
 				r.confirming = &confirmation{panes: panes{list: newList()}, request: request, proposal: proposal}
 				r.confirming.rows = itemRows(nil, proposal.Items, 0)
 			}
@@ -47,7 +50,9 @@ func (r *model) pressConfirming(key terminal.Key, input terminal.Input) {
 		c.agreed = c.canApply()
 	case key == terminal.KeyEnter && agreed:
 		// An Enter that came with other keys is an unmarked paste.
-		if c.agreed = len(input.Keys) > 1; !c.agreed {
+		if len(input.Keys) > 1 {
+			c.agreed = true
+		} else {
 			r.apply(c)
 		}
 	case c.choose(&request, key):
@@ -57,43 +62,49 @@ func (r *model) pressConfirming(key terminal.Key, input terminal.Input) {
 	}
 }
 
-func (c *confirmation) canApply() bool { return c.proposal.Blocked == "" && c.proposal.Count > 0 }
+func (c *confirmation) canApply() bool { return c.proposal.Blocker == nil && c.proposal.Count > 0 }
 
 // A choice is one of commit's flags.
 type choice struct {
 	key     terminal.Key
 	subject string
 	now     string
-	next    func(*Request)
+	next    func(*app.Request)
 }
 
 func (c *confirmation) choices() []choice {
 	p, q := c.proposal, c.request
 	var choices []choice
 	if p.Outside > 0 || q.Outside {
+		now := "leave pending"
+		if q.Outside {
+			now = "commit too"
+		}
 		choices = append(choices, choice{'o', text.Count(p.Outside, "change") + " outside the project",
-			map[bool]string{false: "leave pending", true: "commit too"}[q.Outside],
-			func(q *Request) { q.Outside = !q.Outside }})
+			now,
+			func(q *app.Request) { q.Outside = !q.Outside }})
 	}
 	if p.Risky > 0 || q.Risky != "" {
 		choices = append(choices, choice{'r', text.Count(p.Risky, "risky change"),
-			map[string]string{"skip": "leave pending", "allow": "commit too"}[q.Risky],
-			func(q *Request) { q.Risky = after(q.Risky, "", "skip", "allow") }})
+			map[string]string{commit.SkipRisky: "leave pending", commit.AllowRisky: "commit too"}[q.Risky],
+			func(q *app.Request) { q.Risky = cycle(q.Risky, "", commit.SkipRisky, commit.AllowRisky) }})
 	}
 	if p.Conflicts > 0 || q.OnConflict != "" {
 		choices = append(choices, choice{'x', text.Count(p.Conflicts, "conflict"),
-			map[string]string{"markers": "write both, with markers", "host": "keep the host's", "staged": "overwrite the host's"}[q.OnConflict],
-			func(q *Request) { q.OnConflict = after(q.OnConflict, "", "markers", "host", "staged") }})
+			map[string]string{commit.Markers: "write both, with markers", commit.Host: "keep the host's", commit.Staged: "overwrite the host's"}[q.OnConflict],
+			func(q *app.Request) {
+				q.OnConflict = cycle(q.OnConflict, "", commit.Markers, commit.Host, commit.Staged)
+			}})
 	}
 	if p.Drift != "" || q.OnDrift != "" {
 		choices = append(choices, choice{'w', "you have " + p.Drift,
-			map[string]string{"branch": "only its commits, on a new branch", "allow": "apply to what you have now"}[q.OnDrift],
-			func(q *Request) { q.OnDrift = after(q.OnDrift, "", "branch", "allow") }})
+			map[string]string{app.DriftToBranch: "only its commits, on a new branch", app.DriftAllow: "apply to what you have now"}[q.OnDrift],
+			func(q *app.Request) { q.OnDrift = cycle(q.OnDrift, "", app.DriftToBranch, app.DriftAllow) }})
 	}
 	return choices
 }
 
-func (c *confirmation) choose(request *Request, key terminal.Key) bool {
+func (c *confirmation) choose(request *app.Request, key terminal.Key) bool {
 	for _, choice := range c.choices() {
 		if choice.key == key {
 			choice.next(request)
@@ -103,8 +114,8 @@ func (c *confirmation) choose(request *Request, key terminal.Key) bool {
 	return false
 }
 
-// after gives the value that follows now, going round.
-func after(now string, values ...string) string {
+// cycle returns the value that follows now, or the first after the last.
+func cycle[T comparable](now T, values ...T) T {
 	return values[(slices.Index(values, now)+1)%len(values)]
 }
 
@@ -123,6 +134,21 @@ func (c *confirmation) title() string {
 	return title
 }
 
+// whyNot says why the proposal cannot be applied, and which key decides that.
+func (c *confirmation) whyNot() string {
+	switch blocker := c.proposal.Blocker; {
+	case blocker == nil:
+		return "Nothing to " + strings.ToLower(c.verb()) + "."
+	case blocker.Drift != "":
+		return "Press w to decide where the changes go."
+	case len(blocker.Risky) > 0:
+		return "Press r to decide on the risky changes."
+	case blocker.FailedResolution == "":
+		return "Press x to decide on the conflicts."
+	}
+	return "That cannot settle every conflict: press x again."
+}
+
 func (c *confirmation) footer(width int) []line {
 	var lines []line
 	for _, choice := range c.choices() {
@@ -134,7 +160,7 @@ func (c *confirmation) footer(width int) []line {
 	case c.canApply():
 		return append(lines, keyHints(width, "y then Enter", strings.ToLower(c.verb()), "Esc", "back")...)
 	}
-	lines = append(lines, wrapWords(red, cmp.Or(c.proposal.Blocked, "Nothing to "+strings.ToLower(c.verb())+"."), width)...)
+	lines = append(lines, wrapWords(red, c.whyNot(), width)...)
 	return append(lines, keyHints(width, "Esc", "back")...)
 }
 
@@ -145,7 +171,7 @@ func (r *model) apply(c *confirmation) {
 	}
 	r.applying = true
 	r.start(activity, func() func() {
-		outcome, err := c.proposal.Apply(func(done, total int) {
+		outcome, err := c.proposal.Apply(r.ctx, func(done, total int) {
 			r.progress.Store(&[2]int{done, total})
 		})
 		pending, loadErr := r.source.Load(level)
@@ -156,7 +182,10 @@ func (r *model) apply(c *confirmation) {
 			}
 			if loadErr != nil {
 				r.finish(cmp.Or(err, loadErr))
-			} else if r.show(pending); len(pending.Steps) == 0 {
+				return
+			}
+			r.show(pending)
+			if len(pending.Steps) == 0 {
 				r.finish(err)
 			}
 		}

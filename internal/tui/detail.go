@@ -1,40 +1,10 @@
 package tui
 
 import (
-	"errors"
 	"strings"
 
 	"github.com/escrow/escrow/internal/text"
 )
-
-// maxPatch bounds what is kept of one row's diff.
-const maxPatch = 4 << 20
-
-var errPatchFull = errors.New("the patch is too long to show")
-
-type patchBuffer struct{ data []byte }
-
-func (b *patchBuffer) Write(data []byte) (int, error) {
-	n := min(len(data), maxPatch-len(b.data))
-	if b.data = append(b.data, data[:n]...); n < len(data) {
-		return n, errPatchFull
-	}
-	return n, nil
-}
-
-// Diff returns the item's patch, unescaped, and what is to be said if that is not all of it.
-func (i *Item) Diff() (patch, caveat string) {
-	if i.Patch == nil {
-		return "", ""
-	}
-	var buffer patchBuffer
-	if err := i.Patch(&buffer); errors.Is(err, errPatchFull) {
-		caveat = "Only the first " + text.Size(maxPatch) + " are shown: escrow diff prints it all."
-	} else if err != nil {
-		caveat = "Cannot show this change: " + err.Error()
-	}
-	return string(buffer.data), caveat
-}
 
 // A detail is the diff of one row.
 type detail struct {

@@ -6,13 +6,16 @@ import (
 
 	"github.com/rivo/uniseg"
 
+	"github.com/escrow/escrow/internal/app"
+	"github.com/escrow/escrow/internal/app/listing"
+	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/terminal"
 )
 
 // A row is a step's heading (with no item) or an item.
 type row struct {
-	step  *Step
-	item  *Item
+	step  *app.Step
+	item  *listing.Item
 	depth int
 }
 
@@ -21,13 +24,13 @@ type list struct {
 	rows        []row
 	cursor, top int
 	height      int
-	open        map[*Item]bool
-	marked      map[*Item]bool
+	open        map[*listing.Item]bool
+	marked      map[*listing.Item]bool
 }
 
-func newList() *list { return &list{open: map[*Item]bool{}, marked: map[*Item]bool{}} }
+func newList() *list { return &list{open: map[*listing.Item]bool{}, marked: map[*listing.Item]bool{}} }
 
-func itemRows(step *Step, items []Item, depth int) []row {
+func itemRows(step *app.Step, items []listing.Item, depth int) []row {
 	rows := make([]row, len(items))
 	for i := range items {
 		rows[i] = row{step, &items[i], depth}
@@ -122,12 +125,12 @@ func (l *list) fold() {
 }
 
 // itemsAtCursor gives the item under the cursor, or all of a step's.
-func (l *list) itemsAtCursor() []*Item {
+func (l *list) itemsAtCursor() []*listing.Item {
 	r := l.current()
 	if r.item != nil {
-		return []*Item{r.item}
+		return []*listing.Item{r.item}
 	}
-	var items []*Item
+	var items []*listing.Item
 	for i := 0; r.step != nil && i < len(r.step.Items); i++ {
 		items = append(items, &r.step.Items[i])
 	}
@@ -136,10 +139,12 @@ func (l *list) itemsAtCursor() []*Item {
 
 func (l *list) toggleMark() {
 	items := l.itemsAtCursor()
-	mark := slices.ContainsFunc(items, func(item *Item) bool { return !l.marked[item] })
+	mark := slices.ContainsFunc(items, func(item *listing.Item) bool { return !l.marked[item] })
 	for _, item := range items {
-		if delete(l.marked, item); mark {
+		if mark {
 			l.marked[item] = true
+		} else {
+			delete(l.marked, item)
 		}
 	}
 	l.moveTo(l.cursor + 1)
@@ -166,7 +171,8 @@ func (l *list) draw(c *canvas, in area, focused bool) {
 	for n := range min(in.height, len(l.rows)-l.top) {
 		base := plain
 		if l.top+n == l.cursor {
-			if base = bold; focused {
+			base = bold
+			if focused {
 				base = inverse
 			}
 		}
@@ -205,13 +211,13 @@ func (l *list) format(r row, width int) line {
 
 func kindSign(kind string) span {
 	switch kind {
-	case "added":
+	case review.Added:
 		return span{green, "A "}
-	case "deleted":
+	case review.Deleted:
 		return span{red, "D "}
-	case "renamed":
+	case review.Renamed:
 		return span{cyan, "R "}
-	case "replaced":
+	case review.Replaced:
 		return span{yellow, "T "}
 	}
 	return span{yellow, "M "}

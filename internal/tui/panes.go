@@ -60,7 +60,8 @@ func (p *panes) draw(c *canvas, in area) {
 
 	position := fmt.Sprintf("── row %d of %d ", p.cursor+1, len(p.rows))
 	if d := p.detail; !p.detailIsStale() {
-		if d.draw(c, detailArea); d.lastTop() > 0 {
+		d.draw(c, detailArea)
+		if d.lastTop() > 0 {
 			position += fmt.Sprintf("── diff %d%%, Space for more ", 100*(d.top+d.height)/len(d.wrapped))
 		}
 	}

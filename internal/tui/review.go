@@ -1,12 +1,15 @@
 package tui
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/terminal"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -14,9 +17,10 @@ import (
 // model is the screen's state. It belongs to one goroutine, and has at most
 // one call to the source under way on another.
 type model struct {
+	ctx     context.Context
 	source  Source
-	level   string
-	pending *Pending
+	level   review.Level
+	pending *app.Pending
 	panes
 	confirming *confirmation
 	warnings   int
@@ -39,14 +43,14 @@ type model struct {
 // A job runs in the background, and returns what to do with its result.
 type job func() func()
 
-func newModel(source Source, level string, pending *Pending) *model {
-	r := &model{source: source, level: level, results: make(chan func(), 1)}
+func newModel(ctx context.Context, source Source, level review.Level, pending *app.Pending) *model {
+	r := &model{ctx: ctx, source: source, level: level, results: make(chan func(), 1)}
 	r.show(pending)
 	return r
 }
 
 // show keeps the cursor on the same change, or else near where it was.
-func (r *model) show(pending *Pending) {
+func (r *model) show(pending *app.Pending) {
 	l := newList()
 	for i := range pending.Steps {
 		step := &pending.Steps[i]
@@ -58,13 +62,15 @@ func (r *model) show(pending *Pending) {
 			r.warnings++
 		}
 	}
-	if l.moveTo(1); r.list != nil {
+	l.moveTo(1)
+	if r.list != nil {
 		r.fold()
 		was := r.current()
 		same := slices.IndexFunc(l.rows, func(now row) bool {
 			return was.item != nil && now.item != nil && now.step.Number == was.step.Number && now.item.Label == was.item.Label
 		})
-		if l.moveTo(r.cursor); same >= 0 {
+		l.moveTo(r.cursor)
+		if same >= 0 {
 			l.moveTo(same)
 		}
 	}
@@ -105,7 +111,8 @@ func (r *model) dispatch() {
 			return func() { p.detail = d }
 		}
 	}
-	if r.queued, r.working = nil, work != nil; r.working {
+	r.queued, r.working = nil, work != nil
+	if r.working {
 		go func() { r.results <- work() }()
 	}
 }
@@ -115,11 +122,12 @@ func (r *model) receive(use func()) {
 	use()
 }
 
-func (r *model) load(level string) {
+func (r *model) load(level review.Level) {
 	r.start("Reading", func() func() {
 		pending, err := r.source.Load(level)
 		return func() {
-			if r.problem = err; err == nil {
+			r.problem = err
+			if err == nil {
 				r.level = level
 				r.show(pending)
 			}
@@ -155,20 +163,20 @@ func (r *model) pressBrowsing(key terminal.Key) {
 	case '?':
 		r.helping = true
 	case 'l':
-		r.load(after(r.level, "strict", "medium", "loose"))
+		r.load(cycle(r.level, review.Strict, review.Medium, review.Loose))
 	case 'R':
 		r.load(r.level)
 	case 'm':
 		r.toggleMark()
 	case 'c', 'D':
-		r.propose(Request{Discard: key == 'D'})
+		r.propose(app.Request{Discard: key == 'D'})
 	case 'u':
 		if current.step != nil {
-			r.propose(Request{UpTo: current.step.Number})
+			r.propose(app.Request{UpTo: current.step.Number})
 		}
 	case 'f', 'd':
 		if paths := r.chosenPaths(); len(paths) > 0 {
-			r.propose(Request{Discard: key == 'd', Paths: paths})
+			r.propose(app.Request{Discard: key == 'd', Paths: paths})
 		}
 	case terminal.KeyEnter:
 		switch {
@@ -186,7 +194,7 @@ func (r *model) pressBrowsing(key terminal.Key) {
 
 func (r *model) draw(c *canvas) {
 	screen := area{width: c.width, height: len(c.rows)}
-	header := []line{{{bold, r.pending.Title}, {plain, "  " + text.Count(len(r.pending.Steps), "step") + ", level " + r.level}}}
+	header := []line{{{bold, r.pending.Title}, {plain, "  " + text.Count(len(r.pending.Steps), "step") + ", level " + string(r.level)}}}
 	if r.confirming != nil {
 		header = []line{{{bold, r.confirming.title()}}}
 	} else {

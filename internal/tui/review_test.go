@@ -1,20 +1,27 @@
 package tui
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rivo/uniseg"
 
+	"github.com/escrow/escrow/internal/app"
+	"github.com/escrow/escrow/internal/app/listing"
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/terminal"
 	"github.com/escrow/escrow/internal/testenv/screen"
 	"github.com/escrow/escrow/internal/text"
@@ -25,40 +32,40 @@ const hostile = "\x1b]0;title\x07\x1b[c\u202e\xff\r"
 // sample is a source of two steps, with one risky change and a fold.
 type sample struct {
 	bulk     int
-	applied  []Request
+	applied  []app.Request
 	applyErr error
 }
 
-func change(kind, path, hunk string) Item {
-	return Item{Kind: kind, Label: path, Paths: []string{"/app/" + path}, Patch: func(w io.Writer) error {
+func change(kind, path, hunk string) listing.Item {
+	return listing.Item{Kind: kind, Label: path, Paths: []string{"/app/" + path}, Patch: func(w io.Writer) error {
 		_, err := io.WriteString(w, "diff --git a/x b/x\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n"+hunk)
 		return err
 	}}
 }
 
-func (s *sample) Load(level string) (*Pending, error) {
-	if slices.ContainsFunc(s.applied, func(q Request) bool { return q.UpTo == 0 && q.Paths == nil }) {
-		return &Pending{}, nil
+func (s *sample) Load(level review.Level) (*app.Pending, error) {
+	if slices.ContainsFunc(s.applied, func(q app.Request) bool { return q.UpTo == 0 && q.Paths == nil }) {
+		return &app.Pending{}, nil
 	}
 	risky := change("added", strings.Repeat("深/", 60)+".envrc"+hostile, "+"+hostile+"\n")
 	risky.Warning = "runs later"
-	fold := Item{Label: "node_modules/", Note: "ignored by git", Paths: []string{"/app/node_modules"}}
+	fold := listing.Item{Label: "node_modules/", Note: "ignored by git", Paths: []string{"/app/node_modules"}}
 	for i := range s.bulk {
 		fold.Inside = append(fold.Inside, change("added", fmt.Sprintf("node_modules/f%d.js", i), "+bulk\n"))
 	}
 	long := "--- was a comment\n+" + strings.Repeat(" ", 200) + "far right\n" + strings.Repeat(" same\n", 50) + "+last line\n"
-	steps := []Step{
-		{1, "edit " + level, []Item{change("modified", "main.go", long), change("deleted", "old.go", "-gone\n")}},
-		{2, "setup" + hostile, []Item{risky, fold}},
+	steps := []app.Step{
+		{Number: 1, Command: "edit " + string(level), Items: []listing.Item{change("modified", "main.go", long), change("deleted", "old.go", "-gone\n")}},
+		{Number: 2, Command: "setup" + hostile, Items: []listing.Item{risky, fold}},
 	}
-	return &Pending{Title: "app" + hostile, Steps: steps, Propose: func(q Request) (*Proposal, error) {
-		p := &Proposal{Items: []Item{change("modified", "real.go", "+hidden by the level\n")}, Count: 1}
+	return &app.Pending{Title: "app" + hostile, Steps: steps, Propose: func(q app.Request) (*app.Proposal, error) {
+		p := &app.Proposal{Items: []listing.Item{change("modified", "real.go", "+hidden by the level\n")}, Count: 1}
 		if !q.Discard && q.UpTo == 0 && q.Paths == nil {
 			if p.Outside, p.Risky, p.Conflicts, p.Drift = 1, 1, 1, "pulled main"; q.Risky == "" {
-				p.Blocked = "Decide first."
+				p.Blocker = &commit.Blocker{Risky: []commit.Finding{{Path: "/app/.envrc"}}}
 			}
 		}
-		p.Apply = func(progress func(done, total int)) (string, error) {
+		p.Apply = func(_ context.Context, progress commit.Progress) (string, error) {
 			progress(1, 1)
 			if s.applyErr == nil {
 				s.applied = append(s.applied, q)
@@ -81,7 +88,7 @@ type user struct {
 func newUser(t testing.TB, bulk int) *user {
 	source := &sample{bulk: bulk}
 	pending, _ := source.Load("medium")
-	return &user{t, newModel(source, "medium", pending), source, 80, 24, true}
+	return &user{t, newModel(t.Context(), source, "medium", pending), source, 80, 24, true}
 }
 
 func (u *user) frame() [][]byte {
@@ -159,7 +166,7 @@ func TestNoColour(t *testing.T) {
 }
 
 func TestRequests(t *testing.T) {
-	for keys, want := range map[string]Request{
+	for keys, want := range map[string]app.Request{
 		"u":        {UpTo: 1},
 		"Gu":       {UpTo: 2},
 		"f":        {Paths: []string{"/app/main.go"}},
@@ -171,7 +178,7 @@ func TestRequests(t *testing.T) {
 	} {
 		u := newUser(t, 1)
 		u.types(keys).sees("real.go", "+hidden by the level")
-		if u.types("y\r"); !reflect.DeepEqual(u.source.applied, []Request{want}) || !slices.Equal(u.outcomes, []string{"applied it"}) {
+		if u.types("y\r"); !reflect.DeepEqual(u.source.applied, []app.Request{want}) || !slices.Equal(u.outcomes, []string{"applied it"}) {
 			t.Errorf("%s: applied %+v, want %+v", keys, u.source.applied, want)
 		}
 		if u.done != (want.UpTo == 0 && want.Paths == nil) {
@@ -215,7 +222,7 @@ func TestAFailureIsShownAndNotCounted(t *testing.T) {
 }
 
 func TestAnEndlessPatchIsCut(t *testing.T) {
-	d := loadDetail(row{item: &Item{Patch: func(w io.Writer) (err error) {
+	d := loadDetail(row{item: &listing.Item{Patch: func(w io.Writer) (err error) {
 		for err == nil {
 			_, err = io.WriteString(w, strings.Repeat("x", 999)+"\n")
 		}
@@ -240,7 +247,11 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	source := &sample{bulk: 100000}
-	outcomes, err := Run(source, "medium")
+	outcomes, err := Run(context.Background(), source, Options{Level: review.Medium, CatchSignals: func() (<-chan os.Signal, func()) {
+		signals := make(chan os.Signal, 1)
+		signal.Notify(signals, syscall.SIGWINCH)
+		return signals, func() { signal.Stop(signals) }
+	}})
 	fmt.Printf("outcomes %q, %d applied, error %v\n", outcomes, len(source.applied), err)
 }
 

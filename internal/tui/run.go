@@ -2,32 +2,41 @@ package tui
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 
+	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/terminal"
 )
 
 const progressInterval = 100 * time.Millisecond
 
+// Options say how to show a review.
+type Options struct {
+	Level  review.Level
+	Colour bool
+	// CatchSignals is called just before the screen opens, and stop once it has closed.
+	// SIGWINCH and SIGCONT redraw the screen, and any other signal ends the review.
+	CatchSignals func() (signals <-chan os.Signal, stop func())
+}
+
 // Run shows the review until the user leaves it or nothing is pending. It
 // returns a sentence for each commit and discard, to print once the screen is gone.
-func Run(source Source, level string) (outcomes []string, err error) {
-	pending, err := source.Load(level)
+func Run(ctx context.Context, source Source, options Options) (outcomes []string, err error) {
+	pending, err := source.Load(options.Level)
 	if err != nil || len(pending.Steps) == 0 {
 		return nil, err
 	}
-	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGCONT, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer signal.Stop(signals)
+	signals, stop := options.CatchSignals()
+	defer stop()
 	screen, err := terminal.OpenFullScreen()
 	if err != nil {
 		return nil, err
 	}
-	r := newModel(source, level, pending)
+	r := newModel(ctx, source, options.Level, pending)
 	// The terminal is given back first, but the source is not while it is in use.
 	defer func() {
 		if r.working {
@@ -37,7 +46,7 @@ func Run(source Source, level string) (outcomes []string, err error) {
 	}()
 	defer screen.Close()
 
-	painter := painter{screen: screen, colour: os.Getenv("NO_COLOR") == ""}
+	painter := painter{screen: screen, colour: options.Colour}
 	for !r.done {
 		r.dispatch()
 		if len(screen.Input) == 0 {
@@ -56,6 +65,8 @@ func Run(source Source, level string) (outcomes []string, err error) {
 		case received := <-signals:
 			painter.previous = nil
 			r.done = received != syscall.SIGWINCH && received != syscall.SIGCONT
+		case <-ctx.Done():
+			r.finish(ctx.Err())
 		case <-tick:
 		}
 	}

@@ -18,6 +18,7 @@
 package witness
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -57,13 +58,13 @@ type runner struct {
 }
 
 // Run makes a request's probes. A worker that fails is not an error: the envelope records the failure.
-func Run(request Request) (*Envelope, error) {
+func Run(ctx context.Context, request Request) (*Envelope, error) {
 	run := &runner{Request: request}
 	if request.Specimen == nil {
 		run.listeners.start(request.Policy.Net) // before the survey, which looks for sockets
 		defer run.listeners.close()
 	}
-	trial, err := request.Store.Trial(request.Policy.Root, run.prepare)
+	trial, err := request.Store.Trial(ctx, request.Policy.Root, run.prepare)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package dashboard
+package app
 
 import (
 	"errors"
@@ -12,8 +12,8 @@ import (
 	"github.com/escrow/escrow/internal/session"
 )
 
-// grant is the narrowest flag that lets a destination through.
-func grant(d policy.Destination) policy.Flags {
+// flagsAllowing returns the narrowest flag that lets a destination through.
+func flagsAllowing(d policy.Destination) policy.Flags {
 	entry, isHostPort := d.Entry()
 	if isHostPort {
 		return policy.Flags{HostPort: []string{entry}}
@@ -21,7 +21,8 @@ func grant(d policy.Destination) policy.Flags {
 	return policy.Flags{AllowHost: []string{entry}}
 }
 
-func netRules(s *session.Session) (*policy.NetRules, error) {
+// NetRules returns the network rules that a session runs, or last ran, with.
+func NetRules(s *session.Session) (*policy.NetRules, error) {
 	p, err := s.Policy()
 	if err != nil {
 		return nil, err
@@ -29,8 +30,8 @@ func netRules(s *session.Session) (*policy.NetRules, error) {
 	return p.Net.Compile()
 }
 
-// grantFor gives the flag that would lift an event's refusal, if one can, and whether the policy now allows it.
-func grantFor(event audit.Event, rules func() (*policy.NetRules, error)) (flag string, granted bool) {
+// GrantFor gives the flag that would lift an event's refusal, if one can, and whether the policy now allows it.
+func GrantFor(event audit.Event, rules func() (*policy.NetRules, error)) (flag string, granted bool) {
 	if event.Kind != audit.Network || event.Verdict != audit.Denied || event.Op == egress.OpUDP {
 		return "", false
 	}
@@ -47,31 +48,28 @@ func grantFor(event audit.Event, rules func() (*policy.NetRules, error)) (flag s
 	return d.Flag(), verdict.Decision == policy.Allowed
 }
 
-// allow is `escrow reload --allow-host`, and checks that it had the effect.
-func (s *Server) allow(in struct{ Session, Target string }) (any, error) {
-	found, err := s.session(in.Session)
+// AllowDestination is `escrow reload --allow-host` for one host, and checks that it had the effect.
+// It returns the flag that later runs need.
+func (a *App) AllowDestination(s *session.Session, target string) (flag string, err error) {
+	d, err := policy.ParseDestination(target)
 	if err != nil {
-		return nil, err
+		return "", fmt.Errorf("%q is not a host: %w", target, err)
 	}
-	d, err := policy.ParseDestination(in.Target)
-	if err != nil {
-		return nil, fmt.Errorf("%q is not a host: %w", in.Target, err)
-	}
-	flags, spelled := grant(d), d.Flag()
+	flags, spelled := flagsAllowing(d), d.Flag()
 	if err := d.Host.Objection(); err != nil {
-		return nil, hint.Wrap(fmt.Errorf("%s is not allowed from here: %w", in.Target, err), "if you mean it, run `escrow reload -s %s %s`", found.Name, spelled)
+		return "", hint.Wrap(fmt.Errorf("%s is not allowed from here: %w", target, err), "if you mean it, run `escrow reload -s %s %s`", s.Name, spelled)
 	}
-	if _, err := s.Reload(found, flags); errors.Is(err, session.ErrIdle) {
-		return nil, hint.Wrap(err, "give the next run `%s`", spelled)
+	if _, err := a.Reload(s, flags); errors.Is(err, session.ErrIdle) {
+		return "", hint.Wrap(err, "give the next run `%s`", spelled)
 	} else if err != nil {
-		return nil, err
+		return "", err
 	}
-	rules, err := netRules(found)
+	rules, err := NetRules(s)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	if verdict := rules.Decide(d.Host, d.Port); verdict.Decision != policy.Allowed {
-		return nil, fmt.Errorf("%s is still refused, by %s", in.Target, verdict.Rule)
+		return "", fmt.Errorf("%s is still refused, by %s", target, verdict.Rule)
 	}
-	return outcome("%s is allowed for as long as the session is live; later runs need `%s`", in.Target, spelled), nil
+	return spelled, nil
 }

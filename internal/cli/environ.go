@@ -1,18 +1,20 @@
-package gateway
+package cli
 
 import (
 	"bytes"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
+	"syscall"
 
 	"github.com/escrow/escrow/internal/policy"
 )
 
-// RestoreSandboxVariables takes escrow's variables from the nearest ancestor
+// restoreSandboxVariables takes escrow's variables from the nearest ancestor
 // that is in a sandbox. Most clients start a server with only a few variables,
 // and the gateway would then try to build a sandbox inside one.
-func RestoreSandboxVariables() {
+func restoreSandboxVariables() {
 	const maxAncestors = 8
 	for pid, n := os.Getppid(), 0; pid > 1 && n < maxAncestors; pid, n = parentOf(pid), n+1 {
 		if os.Getenv(policy.FileVariable) != "" {
@@ -36,4 +38,14 @@ func parentOf(pid int) (parent int) {
 	_, line, _ := strings.Cut(string(status), "\nPPid:")
 	_, _ = fmt.Sscan(line, &parent)
 	return parent
+}
+
+// respellCwd undoes `cd ~/APP`, after which a Mac's shell would have the project under a second name.
+func respellCwd() {
+	if runtime.GOOS != "darwin" {
+		return
+	}
+	if stored, err := syscall.Getwd(); err == nil && policy.Resolve(os.Getenv("PWD")) != stored {
+		_ = os.Setenv("PWD", stored)
+	}
 }

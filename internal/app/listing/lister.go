@@ -1,4 +1,4 @@
-package tui
+package listing
 
 import (
 	"io"
@@ -17,20 +17,21 @@ const (
 	countedFiles, countedBytes = 500, 8 << 20
 )
 
-// An itemizer turns changes into a list's items.
-type itemizer struct {
-	*review.Review
+// A Lister turns changes into a list's items.
+type Lister struct {
+	review    *review.Review
 	filesLeft int
 	bytesLeft int64
 }
 
-func newItemizer(r *review.Review) *itemizer { return &itemizer{r, countedFiles, countedBytes} }
+// New returns a Lister for one screen's worth of lists, which share a budget for counting lines.
+func New(r *review.Review) *Lister { return &Lister{r, countedFiles, countedBytes} }
 
-// items lists the project's changes first, then those outside it.
-func (z *itemizer) items(changes []*review.Change) []Item {
+// Items lists the project's changes first, then those outside it.
+func (l *Lister) Items(changes []*review.Change) []Item {
 	var project, outside []Item
-	for _, line := range review.FoldWhole(z.Fold(changes), largestOpenDir) {
-		if item := z.line(line); item.Outside {
+	for _, line := range review.FoldWhole(l.review.Fold(changes), largestOpenDir) {
+		if item := l.line(line); item.Outside {
 			outside = append(outside, item)
 		} else {
 			project = append(project, item)
@@ -39,29 +40,29 @@ func (z *itemizer) items(changes []*review.Change) []Item {
 	return append(project, outside...)
 }
 
-func (z *itemizer) line(line review.Line) Item {
+func (l *Lister) line(line review.Line) Item {
 	if line.Inside == nil {
-		return z.item(line.Change, true)
+		return l.item(line.Change, true)
 	}
-	fold := Item{Label: z.Display(line.Dir) + "/", Note: review.Tally(line.Inside), Paths: []string{line.Dir}, Inside: make([]Item, len(line.Inside))}
+	fold := Item{Label: l.review.Display(line.Dir) + "/", Note: review.Tally(line.Inside), Paths: []string{line.Dir}, Inside: make([]Item, len(line.Inside))}
 	if line.Change == nil {
 		fold.Note += "; ignored by git"
 	} else if line.Class == ledger.Outside {
 		fold.Note, fold.Outside = fold.Note+"; outside the project", true
 	}
 	for i, change := range line.Inside {
-		fold.Inside[i] = z.item(change, false)
+		fold.Inside[i] = l.item(change, false)
 	}
 	return fold
 }
 
-func (z *itemizer) item(change *review.Change, countLines bool) Item {
+func (l *Lister) item(change *review.Change, countLines bool) Item {
 	item := Item{
-		Kind: change.Kind, Label: z.Label(change), Note: z.Note(change), Paths: []string{change.Path},
-		Patch: func(w io.Writer) error { return z.Patch(w, change, false) },
+		Kind: change.Kind, Label: l.review.Label(change), Note: l.review.Note(change), Paths: []string{change.Path},
+		Patch: func(w io.Writer) error { return l.review.Patch(w, change, false) },
 	}
 	if item.Note == "" && change.Kind != review.Renamed && !change.IsDir() {
-		item.Note = z.measure(change, countLines)
+		item.Note = l.measure(change, countLines)
 	}
 	if change.Class == ledger.Outside {
 		item.Note, item.Outside = join(item.Note, "outside the project"), true
@@ -77,16 +78,16 @@ func (z *itemizer) item(change *review.Change, countLines bool) Item {
 	return item
 }
 
-func (z *itemizer) measure(change *review.Change, countLines bool) string {
-	if size := change.Old.Size + change.New.Size; countLines && z.filesLeft > 0 && size <= z.bytesLeft {
-		z.filesLeft, z.bytesLeft = z.filesLeft-1, z.bytesLeft-size
-		return z.Measure(change)
+func (l *Lister) measure(change *review.Change, countLines bool) string {
+	if size := change.Old.Size + change.New.Size; countLines && l.filesLeft > 0 && size <= l.bytesLeft {
+		l.filesLeft, l.bytesLeft = l.filesLeft-1, l.bytesLeft-size
+		return l.review.Measure(change)
 	}
 	return text.Size(change.Size())
 }
 
-// itemsWithFindings puts first the changes that need a decision, or that a decision has settled.
-func (z *itemizer) itemsWithFindings(changes []*review.Change, plan *commit.Plan) []Item {
+// PlanItems lists a plan's changes. Those that need a decision, or that a decision has resolved, come first.
+func (l *Lister) PlanItems(changes []*review.Change, plan *commit.Plan) []Item {
 	var items []Item
 	found := map[string]string{}
 	for _, finding := range plan.Conflicts {
@@ -107,7 +108,7 @@ func (z *itemizer) itemsWithFindings(changes []*review.Change, plan *commit.Plan
 		}
 		explained := *change
 		explained.BothSides = change.BothSides && found[change.Path] == ""
-		item := z.item(&explained, true)
+		item := l.item(&explained, true)
 		item.Warning = join(item.Warning, found[change.Path])
 		if resolved[change.Path] && change.Kind != review.Renamed {
 			// The sandbox's own patch would hide what becomes of the user's edit.
@@ -118,11 +119,11 @@ func (z *itemizer) itemsWithFindings(changes []*review.Change, plan *commit.Plan
 	}
 	for _, finding := range slices.Concat(plan.Conflicts, plan.Resolved, plan.Stays) {
 		if reason := found[finding.Path]; reason != "" {
-			items = append(items, Item{Label: z.Display(finding.Path), Warning: reason})
+			items = append(items, Item{Label: l.review.Display(finding.Path), Warning: reason})
 			delete(found, finding.Path)
 		}
 	}
-	return append(items, z.items(rest)...)
+	return append(items, l.Items(rest)...)
 }
 
 func join(a, b string) string {

@@ -1,0 +1,152 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/survey"
+)
+
+// PolicyToExplain returns the policy that a run with these flags would be under, and its isolation.
+// With no flags, that is the running policy of the live session which the run would join.
+func (a *App) PolicyToExplain(choice SessionChoice, flags policy.Flags, direct bool) (p *policy.Policy, isolation string, err error) {
+	if flags.IsZero() && !direct {
+		if s, err := a.OpenSession(choice); err == nil && s.Live() {
+			if p, err := s.Policy(); err == nil {
+				a.notifyf("this is the policy that session %s is running with; `escrow reload%s` reads the files again", s.Name, a.SessionFlag(s))
+				return p, s.LastIsolation(), nil
+			}
+		}
+	}
+	p, err = a.policyInForce(flags, direct)
+	return p, session.Auto, err
+}
+
+// Explain gives the policy's verdicts on each target, which is a path or a URL.
+func (a *App) Explain(p *policy.Policy, targets []string) ([]Explanation, error) {
+	if !a.InsideSandbox() {
+		findings, err := survey.Find(p, a.surveyCacheDir())
+		if err != nil {
+			return nil, err
+		}
+		p = findings.Policy
+	}
+	explanations := make([]Explanation, len(targets))
+	for i, target := range targets {
+		explain := a.explainPath
+		if scheme, _, ok := strings.Cut(target, "://"); ok && !strings.Contains(scheme, "/") {
+			explain = explainURL
+		}
+		var err error
+		if explanations[i], err = explain(p, target); err != nil {
+			return nil, invalid(err)
+		}
+	}
+	return explanations, nil
+}
+
+// An Explanation is the policy's verdicts on one target. Lift says how to allow what is denied.
+type Explanation struct {
+	Target  string          `json:"target"`
+	Read    *policy.Verdict `json:"read,omitempty"`
+	Write   *policy.Verdict `json:"write,omitempty"`
+	Exec    *policy.Verdict `json:"exec,omitempty"`
+	Connect *policy.Verdict `json:"connect,omitempty"`
+	Risk    string          `json:"risk,omitempty"`
+	Lift    string          `json:"lift,omitempty"`
+	Notes   []string        `json:"notes,omitempty"`
+}
+
+func (a *App) explainPath(p *policy.Policy, path string) (Explanation, error) {
+	switch {
+	case path == "":
+		return Explanation{}, errors.New("a target is empty")
+	case path == "~" || strings.HasPrefix(path, "~/"):
+		path = p.Home + path[1:]
+	case !strings.HasPrefix(path, "/"):
+		cwd, err := a.Getwd()
+		if err != nil {
+			return Explanation{}, fmt.Errorf("cannot find the current directory: %w", err)
+		}
+		path = cwd + "/" + path
+	}
+	target := policy.Target{Path: keeper.Outside(policy.Resolve(path)), Dir: strings.HasSuffix(path, "/")}
+	info, err := os.Stat(target.Path)
+	if err == nil {
+		target.Dir = info.IsDir()
+	}
+	absent, write := errors.Is(err, os.ErrNotExist), policy.OpWrite
+	if absent {
+		write = policy.OpCreate
+	}
+	e := Explanation{
+		Target: target.Path,
+		Read:   new(p.Decide(policy.OpRead, target)),
+		Write:  new(p.Decide(write, target)),
+		Exec:   new(p.Decide(policy.OpExec, target)),
+		Risk:   p.Risk(target),
+	}
+	if plan.IsOwnDevice(target.Path) {
+		own := &policy.Verdict{Decision: policy.Allowed, Rule: plan.OwnRule, Source: "default"}
+		e.Read, e.Write = own, own
+		return e, nil
+	}
+	if err == nil && info.Mode().Type() == os.ModeSocket {
+		e.Connect = new(p.Decide(policy.OpConnect, target))
+	}
+	for _, verdict := range []*policy.Verdict{e.Read, e.Connect, e.Write, e.Exec} {
+		if verdict != nil && verdict.Decision == policy.Denied {
+			e.Lift = verdict.Lift()
+			break
+		}
+	}
+	e.Notes = caveats(p, target, *e.Write, absent)
+	if prefix := a.Getenv(keeper.CopyVariable); prefix != "" && e.Write.Decision == policy.Staged && !strings.HasPrefix(path, prefix) && policy.Resolve(path) == target.Path {
+		e.Notes = append(e.Notes, "this sandbox works in a copy, so this path cannot be written, nor read in the project: use "+prefix+target.Path)
+	}
+	return e, nil
+}
+
+// caveats says where the kernel's answer can differ from a deny or protect.
+func caveats(p *policy.Policy, target policy.Target, write policy.Verdict, absent bool) (notes []string) {
+	if runtime.GOOS != "linux" || !write.Verb.Narrows() {
+		return nil
+	}
+	if write.Floating && !p.Searched(target.Path) {
+		notes = append(notes, "not enforced here: Linux looks for a **/ pattern only in the project and in readwrite and passthrough grants")
+	}
+	if absent {
+		notes = append(notes, "nothing is there yet: the rule guards the host's files, and does not keep the sandbox from making its own")
+	}
+	return notes
+}
+
+func explainURL(p *policy.Policy, target string) (Explanation, error) {
+	parsed, err := url.Parse(target)
+	if err != nil || parsed.Hostname() == "" {
+		return Explanation{}, hint.Wrap(fmt.Errorf("%q is not a URL with a host", target), "write it as https://HOST or tcp://HOST:PORT")
+	}
+	port := map[string]uint64{"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "git": 9418}[parsed.Scheme]
+	if parsed.Port() != "" {
+		port, err = strconv.ParseUint(parsed.Port(), 10, 16)
+	}
+	if err != nil || port == 0 {
+		return Explanation{}, hint.Wrap(fmt.Errorf("%q has no port from 1 to 65535", target), "write it as %s://HOST:PORT", parsed.Scheme)
+	}
+	verdict := p.Net.Decide(parsed.Hostname(), uint16(port))
+	e := Explanation{Target: target, Connect: &verdict}
+	if verdict.Decision == policy.Denied {
+		e.Lift = p.Net.Lift(parsed.Hostname(), uint16(port))
+	}
+	return e, nil
+}

@@ -1,0 +1,54 @@
+// Package listing turns a review's changes into the lines that the review screen
+// and the dashboard both show: a label, a note, a warning and a patch for each.
+//
+// Nothing in an [Item] is escaped. All of it may come from the sandbox.
+package listing
+
+import (
+	"errors"
+	"io"
+
+	"github.com/escrow/escrow/internal/text"
+)
+
+// Item is one line of a list: a change, or a fold that holds several.
+type Item struct {
+	Kind    string // "added", "modified" and so on; "" for a fold
+	Label   string
+	Note    string
+	Warning string   // why it is risky, or in conflict
+	Outside bool     // of the project
+	Paths   []string // select it in a commit or a discard
+	Patch   func(io.Writer) error
+	Inside  []Item
+}
+
+// maxPatch bounds what is kept of one row's diff.
+const maxPatch = 4 << 20
+
+var errPatchFull = errors.New("the patch is too long to show")
+
+type patchBuffer struct{ data []byte }
+
+func (b *patchBuffer) Write(data []byte) (int, error) {
+	n := min(len(data), maxPatch-len(b.data))
+	b.data = append(b.data, data[:n]...)
+	if n < len(data) {
+		return n, errPatchFull
+	}
+	return n, nil
+}
+
+// Diff returns the item's patch, unescaped, and what is to be said if that is not all of it.
+func (i *Item) Diff() (patch, caveat string) {
+	if i.Patch == nil {
+		return "", ""
+	}
+	var buffer patchBuffer
+	if err := i.Patch(&buffer); errors.Is(err, errPatchFull) {
+		caveat = "Only the first " + text.Size(maxPatch) + " are shown: escrow diff prints it all."
+	} else if err != nil {
+		caveat = "Cannot show this change: " + err.Error()
+	}
+	return string(buffer.data), caveat
+}

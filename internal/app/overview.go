@@ -1,0 +1,63 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/text"
+)
+
+// An Overview is what can be learned of a session without disturbing it.
+type Overview struct {
+	Pending int
+	// Direct and Command are known only of a live session. Command has its secrets redacted.
+	Direct  bool
+	Command string
+}
+
+// Describe only asks a live session's keeper, since a snapshot would make it record a step that is under way.
+func Describe(s *session.Session) (overview Overview, err error) {
+	err = s.Tell(func(client *keeper.Client) error {
+		status, err := client.Describe()
+		overview = Overview{status.Project + status.Outside, status.Launch.Direct, audit.Redact(text.ShellJoin(status.Launch.Command...))}
+		return err
+	})
+	if !errors.Is(err, session.ErrIdle) {
+		return overview, err
+	}
+	snapshot, err := s.Snapshot(session.Options{})
+	if err != nil {
+		return Overview{}, err
+	}
+	defer snapshot.Close()
+	return Overview{Pending: snapshot.Pending()}, nil
+}
+
+// HistoryStamp differs whenever the session's recorded history does. A later stamp sorts after an earlier one.
+func HistoryStamp(s *session.Session) string { return stamp(s, "ledger") }
+
+// PolicyStamp differs whenever the session's policy does.
+func PolicyStamp(s *session.Session) string { return stamp(s, "policy") }
+
+// ChangedSince reports whether the session has steps or operations that came after a HistoryStamp.
+func ChangedSince(s *session.Session, historyStamp string) (bool, error) {
+	// A snapshot records what a live sandbox has done meanwhile.
+	snapshot, err := s.Snapshot(session.Options{})
+	if err != nil {
+		return false, err
+	}
+	snapshot.Close()
+	return HistoryStamp(s) != historyStamp, nil
+}
+
+func stamp(s *session.Session, file string) string {
+	info, err := os.Stat(s.Path(file))
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%020d-%020d", info.ModTime().UnixNano(), info.Size())
+}

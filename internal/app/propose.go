@@ -1,0 +1,135 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/app/listing"
+	"github.com/escrow/escrow/internal/commit"
+	"github.com/escrow/escrow/internal/gitmerge"
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/text"
+)
+
+// What to do when the user has pulled or switched branch since the changes were staged.
+const (
+	DriftToBranch = "branch"
+	DriftAllow    = "allow"
+)
+
+// Request is a commit or a discard, with the choices that the commands' flags offer.
+type Request struct {
+	Discard    bool
+	UpTo       int      // 0 for every step
+	Paths      []string // none for every path
+	Outside    bool     // commit what is outside the project too
+	Risky      string   // "", commit.AllowRisky or commit.SkipRisky
+	OnConflict string   // "", commit.Markers, commit.Staged or commit.Host
+	OnDrift    string   // "", DriftToBranch or DriftAllow
+}
+
+// Valid reports whether the step and the choices for risks and conflicts are ones that a commit knows.
+func (q Request) Valid() bool {
+	return q.UpTo >= 0 && slices.Contains([]string{"", commit.AllowRisky, commit.SkipRisky}, q.Risky) &&
+		slices.Contains([]string{"", commit.Markers, commit.Staged, commit.Host}, q.OnConflict)
+}
+
+// Proposal is exactly what a Request would do.
+type Proposal struct {
+	Items []listing.Item
+	Count int // of the changes in Items
+	// These count what the Request's choices decide, or would.
+	Outside, Risky, Conflicts int
+	Drift                     string
+	// Blocker is why Apply would refuse, or nil.
+	Blocker *commit.Blocker
+	// Apply does what was proposed, and returns a sentence that says what was done.
+	// It fails with session.ErrChanged if it would now do anything else.
+	Apply func(context.Context, commit.Progress) (string, error)
+}
+
+func (r *Review) propose(request Request) (*Proposal, error) {
+	if request.Discard {
+		return r.proposeDiscard(request.Paths), nil
+	}
+	return r.proposeCommit(request)
+}
+
+func (r *Review) proposeDiscard(paths []string) *Proposal {
+	tracks := r.snapshot.Discarding(paths)
+	changes := r.snapshot.Net(tracks, review.Latest)
+	p := &Proposal{Items: listing.New(r.snapshot.Review).Items(changes), Count: len(changes)}
+	if files := r.snapshot.ScratchFiles; len(paths) == 0 && files > 0 {
+		p.Items = append(p.Items, listing.Item{Kind: review.Added, Label: text.Count(files, "scratch file"), Note: "in " + strings.Join(r.snapshot.Scratch, ", ")})
+	}
+	p.Apply = func(context.Context, commit.Progress) (string, error) {
+		err := r.session.DiscardShown(paths, tracks)
+		return fmt.Sprintf("discarded %s; `escrow undo%s` reverses that", text.Count(p.Count, "change"), r.sessionFlag), withChangedHint(err)
+	}
+	return p
+}
+
+func (r *Review) proposeCommit(q Request) (*Proposal, error) {
+	request := commit.Request{
+		Selection: review.Selection{Paths: q.Paths, All: q.Outside, UpTo: cmp.Or(q.UpTo, review.Latest)},
+		Risky:     q.Risky, OnConflict: q.OnConflict, AllowDrift: q.OnDrift == DriftAllow, Branch: q.OnDrift == DriftToBranch, Session: r.session.Name,
+	}
+	plan, err := r.snapshot.Plan(request)
+	if err != nil {
+		return nil, err
+	}
+	// Conflicts are counted whichever way they are resolved.
+	undecided := plan
+	if q.OnConflict != "" {
+		request.OnConflict = commit.Stop
+		if undecided, err = r.snapshot.Plan(request); err != nil {
+			return nil, err
+		}
+	}
+	changes := plan.Changes()
+	p := &Proposal{
+		Items: listing.New(r.snapshot.Review).PlanItems(changes, plan), Count: len(changes),
+		Risky: len(plan.Risky), Conflicts: len(undecided.Conflicts), Drift: plan.Drift, Blocker: plan.Blocker(),
+	}
+	if plan.Branch {
+		p.Drift = gitmerge.Drift(r.snapshot.Ledger, r.snapshot.Root)
+	}
+	if len(q.Paths) == 0 {
+		outside := slices.DeleteFunc(slices.Clone(r.snapshot.Tracks()), func(track *ledger.Track) bool { return track.Class != ledger.Outside })
+		p.Outside = len(r.snapshot.Net(outside, plan.UpTo))
+	}
+	p.Apply = func(ctx context.Context, progress commit.Progress) (string, error) {
+		if p.Blocker != nil {
+			return "", fmt.Errorf("a decision is missing; %w", commit.ErrNeedsDecision)
+		}
+		_, err := r.session.CommitShown(ctx, plan, progress)
+		return r.outcome(plan, p.Count), withChangedHint(err)
+	}
+	return p, nil
+}
+
+func (r *Review) outcome(plan *commit.Plan, count int) string {
+	const most = 3
+	outcome := "committed " + text.Count(count, "change")
+	for _, finding := range plan.Resolved[:min(len(plan.Resolved), most)] {
+		outcome += fmt.Sprintf("; %s: %s", r.snapshot.Display(finding.Path), hint.InSession(finding.Reason, r.sessionFlag))
+	}
+	if len(plan.Resolved) > most {
+		outcome += fmt.Sprintf("; %d more changed on both sides", len(plan.Resolved)-most)
+	}
+	return outcome
+}
+
+func withChangedHint(err error) error {
+	if errors.Is(err, session.ErrChanged) {
+		return hint.Wrap(err, "the list is up to date now: look again")
+	}
+	return err
+}

@@ -1,0 +1,108 @@
+package app
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/text"
+)
+
+// Reload applies what it can of the policy to a live session, and says what that was.
+func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err error) {
+	err = s.Tell(func(client *keeper.Client) error {
+		status, err := client.Describe()
+		if err != nil {
+			return err
+		}
+		running, err := s.Policy()
+		if err != nil {
+			return err
+		}
+		var flags policy.Flags
+		if err := json.Unmarshal(status.Launch.Flags, &flags); err != nil {
+			return err
+		}
+		if flags, err = addFlags(flags, a.withAbsolutePaths(more)); err != nil {
+			return err
+		}
+		next, err := a.loadAgain(running, status.Launch, flags)
+		if err != nil {
+			if _, untrusted := errors.AsType[*policy.UntrustedError](err); untrusted {
+				err = needsDecision(err)
+			}
+			lines = []string{"the session keeps its old policy"}
+			return err
+		}
+		tightened, added, changed := running.Tightened(next)
+		spec, _, err := a.compileSpec(tightened, status.Isolation, flags, status.Launch)
+		if err == nil {
+			err = client.Reload(spec)
+		}
+		if err == nil {
+			lines = describeReload(added, changed, flags.DenyNet)
+		}
+		return err
+	})
+	return lines, err
+}
+
+// addFlags puts the flags of a reload above the session's. As in any layer, a word for the network replaces what is below it.
+func addFlags(running, more policy.Flags) (policy.Flags, error) {
+	ports := strings.HasPrefix(more.Net, "ports:")
+	if running.DenyNet && (len(more.AllowHost) > 0 || ports || more.Net == string(policy.NetAllow)) {
+		return running, hint.Wrap(errors.New("the session runs with --deny-net, which no other flag lifts"), "end it, and run again without that flag")
+	}
+	if more.Net != "" && !ports {
+		running.AllowHost, running.HostPort, running.Publish = nil, nil, nil
+	}
+	return running.Merge(more), nil
+}
+
+// withAbsolutePaths anchors the flags' paths here, since they will be read from where the session was started.
+func (a *App) withAbsolutePaths(flags policy.Flags) policy.Flags {
+	anchor := func(path string) string {
+		if path != "" && !strings.ContainsAny(path[:1], "/~$") && !strings.HasPrefix(path, "**/") && !strings.HasPrefix(path, "builtin:") {
+			path, _ = a.abs(path)
+		}
+		return path
+	}
+	for _, paths := range [][]string{flags.Read, flags.Write, flags.Subtract, flags.WriteSubtract, flags.IgnoreFiles, flags.Extends} {
+		for i, path := range paths {
+			paths[i] = anchor(path)
+		}
+	}
+	flags.Blueprint, flags.Whitelist = anchor(flags.Blueprint), anchor(flags.Whitelist)
+	return flags
+}
+
+func (a *App) loadAgain(running *policy.Policy, launch keeper.Launch, flags policy.Flags) (*policy.Policy, error) {
+	options, err := a.policyOptions(flags, launch.Command, launch.Direct)
+	if err != nil {
+		return nil, err
+	}
+	options.Cwd, options.Home, options.Environ = running.Cwd, running.Home, launch.Environ
+	return policy.Load(options)
+}
+
+func describeReload(added []policy.Rule, changed, denyNet bool) []string {
+	now := "in force now: the network rules"
+	if denyNet {
+		now += " (under --deny-net, which lets none of them allow a host)"
+	}
+	if len(added) > 0 {
+		var rules []string
+		for _, rule := range added[:min(len(added), 5)] {
+			rules = append(rules, rule.Text)
+		}
+		now += " and " + text.Count(len(added), "new file rule") + " (" + strings.Join(rules, ", ") + "); a file that is already open stays open"
+	}
+	if !changed {
+		return []string{now}
+	}
+	return []string{now, "other changes apply from the next run that starts this session; give it any flags again"}
+}

@@ -1,0 +1,78 @@
+package app
+
+import (
+	"strings"
+
+	"github.com/escrow/escrow/internal/app/listing"
+	"github.com/escrow/escrow/internal/gitmerge"
+	"github.com/escrow/escrow/internal/review"
+	"github.com/escrow/escrow/internal/session"
+)
+
+// Pending is a session's changes at one moment. Whatever the sandbox does
+// later is no part of it, or of what Propose returns.
+type Pending struct {
+	Title   string
+	Notice  string // such as the host having switched branch
+	Steps   []Step
+	Propose func(Request) (*Proposal, error)
+}
+
+// Step is one command's changes.
+type Step struct {
+	Number  int
+	Command string
+	Items   []listing.Item
+}
+
+// A Review reads one session's pending changes, as often as it is asked to. It must be closed.
+// Its methods, and the functions in what they return, are called one at a time.
+type Review struct {
+	session     *session.Session
+	sessionFlag string
+	snapshot    *session.Snapshot
+}
+
+// NewReview returns a Review that has read nothing yet. sessionFlag goes into the commands that it suggests.
+func NewReview(s *session.Session, sessionFlag string) *Review {
+	return &Review{session: s, sessionFlag: sessionFlag}
+}
+
+// Close releases the last snapshot.
+func (r *Review) Close() {
+	if r.snapshot != nil {
+		r.snapshot.Close()
+	}
+}
+
+// Load reads what is pending now. Once it succeeds, what it returned before is of no use.
+func (r *Review) Load(level review.Level) (*Pending, error) {
+	snapshot, err := r.session.Snapshot(session.Options{Seal: true, CountScratch: true})
+	if err != nil {
+		return nil, err
+	}
+	r.Close()
+	r.snapshot = snapshot
+	pending := &Pending{Title: snapshot.Display(snapshot.Root), Propose: r.propose}
+	list := listing.New(snapshot.Review)
+	for _, step := range snapshot.Steps(level) {
+		pending.Steps = append(pending.Steps, Step{step.Number, step.Label, list.Items(step.Changes)})
+	}
+	var notices []string
+	if drift := gitmerge.Drift(snapshot.Ledger, snapshot.Root); drift != "" {
+		notices = append(notices, "You have "+drift+" since these were staged.")
+	}
+	if snapshot.Live {
+		notices = append(notices, "Still running: R shows what is new.")
+	}
+	pending.Notice = strings.Join(notices, " ")
+	return pending, nil
+}
+
+// Remaining counts the changes that were pending when the session was last read.
+func (r *Review) Remaining() int {
+	if r.snapshot == nil {
+		return 0
+	}
+	return r.snapshot.Pending()
+}
