@@ -27,7 +27,7 @@ func (a *App) SelfTest(ctx context.Context, isolation string) (*witness.Envelope
 	}
 	defer test.Close()
 	return witness.Run(ctx, witness.Request{
-		Specimen: test.Specimen, Policy: test.Policy, Store: store, Patience: witness.DefaultPatience, Compile: l.compileForWitness,
+		Specimen: test.Specimen, Policy: test.Policy, Store: store, Timeout: witness.DefaultTimeout, Compile: l.compileForWitness,
 	})
 }
 

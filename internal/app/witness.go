@@ -22,7 +22,7 @@ func (a *App) Witness(ctx context.Context, options LaunchOptions, request witnes
 		if err != nil {
 			return nil, err
 		}
-		return witness.RunProfile(s, p, request.Patience)
+		return witness.RunProfile(s, p, request.Timeout)
 	}
 	if request.Store, err = l.openStore(); err != nil {
 		return nil, err

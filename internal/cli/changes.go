@@ -92,7 +92,8 @@ func (l changeList) print(changes []*review.Change, limit int) {
 func (l changeList) brief(changes []*review.Change, limit int) (lines []review.Line) {
 	unfolded := l.Fold(changes)
 	for _, smallest := range []int{len(changes), limit, 2} {
-		if lines = review.WithoutImpliedDirs(review.FoldWhole(unfolded, smallest)); len(lines) <= limit {
+		lines = review.WithoutImpliedDirs(review.FoldWhole(unfolded, smallest))
+		if len(lines) <= limit {
 			break
 		}
 	}
@@ -166,7 +167,8 @@ func (l changeList) printLine(kind piece, name string, notes ...piece) {
 	}
 	line := "  " + l.paint(kind.colour, fmt.Sprintf("%-8s", kind.text)) + " " + name
 	for _, note := range notes {
-		if room -= gap; room < len("+1 -1") {
+		room -= gap
+		if room < len("+1 -1") {
 			break
 		}
 		shown := tui.KeepStart(note.text, room)

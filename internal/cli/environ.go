@@ -40,8 +40,8 @@ func parentOf(pid int) (parent int) {
 	return parent
 }
 
-// respellCwd undoes `cd ~/APP`, after which a Mac's shell would have the project under a second name.
-func respellCwd() {
+// useCwdAsStored corrects $PWD after `cd ~/APP`, since a Mac's shell would have the project under a second name.
+func useCwdAsStored() {
 	if runtime.GOOS != "darwin" {
 		return
 	}

@@ -28,7 +28,7 @@ const (
 // Main runs one command line and returns its exit status.
 func Main(args []string) int {
 	callerUmask()
-	respellCwd()
+	useCwdAsStored()
 	var root *cobra.Command
 	if len(args) > 0 && args[0] == "run" {
 		// Every start of a sandbox would otherwise pay for the other commands' flags.

@@ -30,11 +30,11 @@ func witnessCommand() *cobra.Command {
 	var options app.LaunchOptions
 	addLaunchFlags(cmd, &options)
 	asJSON := cmd.Flags().Bool("json", false, "print the envelope, with every step")
-	patience := cmd.Flags().Duration("timeout", witness.DefaultPatience, "take the worker for hung after this `DURATION` at one step")
+	timeout := cmd.Flags().Duration("timeout", witness.DefaultTimeout, "take the worker for hung after this `DURATION` at one step")
 	ownFiles := cmd.Flags().Bool("self-test", false, "probe a fixed policy on scratch files, as the first run on a Mac does")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		request := witness.Request{Patience: *patience}
-		if *patience <= 0 {
+		request := witness.Request{Timeout: *timeout}
+		if *timeout <= 0 {
 			return usage(hint.Wrap(errors.New("--timeout must be above zero"), "for example: --timeout 30s"))
 		}
 		if len(args) == 1 {

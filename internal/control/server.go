@@ -22,7 +22,7 @@ import (
 
 const (
 	longestRequest = 4 << 20
-	patience       = 10 * time.Second // for a request to arrive, and again for its reply to be read
+	ioTimeout      = 10 * time.Second // for a request to arrive, and again for its reply to be read
 	linger         = time.Second
 	mostClients    = 64
 )
@@ -40,10 +40,10 @@ type Server struct {
 	// Path is where clients connect.
 	Path string
 
-	config Config
-	socket *socket
-	lock   *os.File
-	turn   sync.Mutex // requests are carried out one at a time
+	config    Config
+	socket    *socket
+	lock      *os.File
+	answering sync.Mutex // one request is answered at a time
 }
 
 // Listen opens a session's control socket. A session has one at most.
@@ -103,7 +103,7 @@ func (s *Server) Serve(ctx context.Context) {
 
 func (s *Server) converse(ctx context.Context, conn *net.UnixConn, err error) {
 	defer conn.Close()
-	_ = conn.SetReadDeadline(time.Now().Add(patience))
+	_ = conn.SetReadDeadline(time.Now().Add(ioTimeout))
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	var request string
 	var reply any
@@ -139,7 +139,7 @@ func send(conn net.Conn, reply any, err error) {
 			Hint  string `json:"hint,omitempty"`
 		}{false, err.Error(), hint.Of(err)}
 	}
-	_ = conn.SetWriteDeadline(time.Now().Add(patience))
+	_ = conn.SetWriteDeadline(time.Now().Add(ioTimeout))
 	encoder := json.NewEncoder(conn)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(reply) //nolint:errchkjson // the client has gone

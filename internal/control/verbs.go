@@ -26,8 +26,8 @@ type done struct {
 }
 
 func (s *Server) answer(request string) (any, error) {
-	s.turn.Lock()
-	defer s.turn.Unlock()
+	s.answering.Lock()
+	defer s.answering.Unlock()
 	verb, argument, _ := strings.Cut(request, " ")
 	argument = strings.TrimSpace(argument)
 	if argument != "" && (verb == "DISCARD" || verb == "RELOAD") {

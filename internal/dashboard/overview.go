@@ -125,9 +125,9 @@ func (row *sessionJSON) describe(s *session.Session) error {
 	return err
 }
 
-// walls gives a session's isolation, and what each capability amounts to.
-func (s *Server) walls(r *request) (any, error) {
-	type wallJSON struct {
+// enforcement gives a session's isolation, and how far each capability is enforced.
+func (s *Server) enforcement(r *request) (any, error) {
+	type capabilityJSON struct {
 		Name      string   `json:"name"`
 		Status    string   `json:"status"`
 		Mechanism string   `json:"mechanism"`
@@ -138,17 +138,17 @@ func (s *Server) walls(r *request) (any, error) {
 		return nil, err
 	}
 	report, err := s.App.SessionReport(found)
-	walls := []wallJSON{}
+	rows := []capabilityJSON{}
 	for _, name := range report.Names() {
 		capability := report.Capabilities[name]
-		wall := wallJSON{name, string(capability.Status), capability.Mechanism, []string{}}
+		row := capabilityJSON{name, string(capability.Status), capability.Mechanism, []string{}}
 		for _, shortfall := range capability.Shortfalls {
 			if shortfall.Fix != "" {
 				shortfall.Reason += ". Fix: " + shortfall.Fix
 			}
-			wall.Gaps = append(wall.Gaps, text.Escape(shortfall.Reason))
+			row.Gaps = append(row.Gaps, text.Escape(shortfall.Reason))
 		}
-		walls = append(walls, wall)
+		rows = append(rows, row)
 	}
-	return map[string]any{"isolation": report.Isolation, "walls": walls}, err
+	return map[string]any{"isolation": report.Isolation, "walls": rows}, err
 }

@@ -207,7 +207,7 @@ func (s *Server) propose(in proposeJSON) (any, error) {
 	})
 }
 
-// apply carries out the last proposal, or does nothing if it no longer holds.
+// apply applies the last proposal, or does nothing if it no longer holds.
 func (s *Server) apply(in struct {
 	View     string
 	Proposal int

@@ -73,7 +73,7 @@ func Listen(config Config) (*Server, error) {
 	s := &Server{Config: config, listener: listener, address: listener.Addr().(*net.TCPAddr).AddrPort(), token: rand.Text(), ticket: rand.Text(), started: time.Now()}
 	s.routes = map[string]handler{
 		"GET /api/overview":    get(s.overview),
-		"GET /api/walls":       get(s.walls),
+		"GET /api/walls":       get(s.enforcement),
 		"GET /api/directories": get(s.directories),
 		"GET /api/output":      get(s.output),
 		"POST /api/start":      post(s.start),

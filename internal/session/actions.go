@@ -138,7 +138,8 @@ func (s *Session) Rewind(step int) (dropped int, err error) {
 			}
 			operation.DropAfter(track, step)
 		}
-		if dropped = len(steps); dropped == 0 {
+		dropped = len(steps)
+		if dropped == 0 {
 			return nil, nil
 		}
 		return nil, s.end(l, operation)

@@ -103,8 +103,8 @@ func (s *Session) makeRoom(l *lockedSession, files map[string]int64) error {
 
 // awaitRoom waits a moment for more than bytes to be free. A sandbox that has just ended still holds the files removed from its stage.
 func (s *Session) awaitRoom(bytes int64) {
-	const patience, pause = time.Second, 5 * time.Millisecond
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(pause) {
+	const timeout, pause = time.Second, 5 * time.Millisecond
+	for began := time.Now(); time.Since(began) < timeout; time.Sleep(pause) {
 		var disk unix.Statfs_t
 		if unix.Statfs(s.Path(), &disk) != nil || float64(disk.Bavail)*float64(disk.Bsize) > float64(bytes) {
 			return

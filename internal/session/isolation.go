@@ -52,7 +52,8 @@ func (i *Isolation) fallBack(stateDir string) bool {
 	if i.Wanted != Auto || i.Kind != host.Namespaces {
 		return false
 	}
-	if i.Why = host.WhyNoNamespaces(stateDir); i.Why == nil || host.Probe().LandlockABI == 0 {
+	i.Why = host.WhyNoNamespaces(stateDir)
+	if i.Why == nil || host.Probe().LandlockABI == 0 {
 		return false
 	}
 	i.Kind = host.Landlock

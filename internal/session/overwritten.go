@@ -29,7 +29,8 @@ func overwrittenSince(r *review.Review, operation *ledger.Operation) string {
 		}
 	}
 	slices.Sort(paths)
-	if paths = slices.Compact(paths); len(paths) == 0 {
+	paths = slices.Compact(paths)
+	if len(paths) == 0 {
 		return ""
 	} else if len(paths) > most {
 		paths = append(paths[:most], fmt.Sprintf("%d more", len(paths)-most))

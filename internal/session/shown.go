@@ -19,7 +19,7 @@ func (s *Snapshot) Plan(request commit.Request) (*commit.Plan, error) {
 	return commit.NewPlan(s.Review, request)
 }
 
-// CommitShown carries out a snapshot's plan, or fails with ErrChanged. It
+// CommitShown applies a snapshot's plan, or fails with ErrChanged. It
 // returns how many changes are still pending.
 func (s *Session) CommitShown(ctx context.Context, shown *commit.Plan, progress commit.Progress) (remaining int, err error) {
 	if err := shown.Blocked(); err != nil {

@@ -72,7 +72,8 @@ func (f *keyFilter) typed(r rune) bool {
 		}
 		f.sawEscape = r == keyEscape
 	case f.state == skippingBytes:
-		if f.skip--; f.skip == 0 {
+		f.skip--
+		if f.skip == 0 {
 			f.state = typing
 		}
 	case r == keyEscape:

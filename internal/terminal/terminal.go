@@ -11,6 +11,10 @@
 //
 // Ask and OpenFullScreen read from the user. They discard earlier input and the
 // terminal's replies to queries, because a command can cause both.
+//
+// The package exists to own the terminal, which the whole process shares. So it uses
+// the standard streams directly, and a Relay handles the job-control signals between
+// Start and Close. Monitor is the entry point of a process of its own.
 package terminal
 
 import (

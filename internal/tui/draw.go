@@ -121,7 +121,8 @@ func keyHints(width int, pairs ...string) []line {
 			lines, used = append(lines, nil), 0
 		}
 		last := &lines[len(lines)-1]
-		if used += size + 2; used > width {
+		used += size + 2
+		if used > width {
 			*last = append(*last, span{bold, pairs[i]}, span{plain, " " + pairs[i+1]})
 		} else {
 			*last = append(*last, span{bold, pairs[i]}, span{plain, " " + pairs[i+1] + "  "})

@@ -42,7 +42,8 @@ func decideTCP(pol *policy.Policy, target string) policy.Verdict {
 	defer cancel()
 	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host.Name) // the control says what is wrong
 	for _, address := range addresses {
-		if verdict = rules.DecideResolved(host, address.Unmap(), port); verdict.Decision != policy.Denied {
+		verdict = rules.DecideResolved(host, address.Unmap(), port)
+		if verdict.Decision != policy.Denied {
 			break
 		}
 	}

@@ -34,8 +34,8 @@ import (
 	"github.com/escrow/escrow/internal/session/keeper"
 )
 
-// DefaultPatience is how long a worker may take over one step.
-const DefaultPatience = 20 * time.Second
+// DefaultTimeout is how long a worker may take over one step.
+const DefaultTimeout = 20 * time.Second
 
 // Request is what to witness.
 type Request struct {
@@ -44,8 +44,8 @@ type Request struct {
 	Policy   *policy.Policy
 	Store    *session.Store
 	// Compile prepares the sandbox, as for a run.
-	Compile  func(*policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error)
-	Patience time.Duration
+	Compile func(*policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error)
+	Timeout time.Duration
 }
 
 // runner holds the state of one Request while its Envelope is built.
@@ -75,7 +75,7 @@ func Run(ctx context.Context, request Request) (*Envelope, error) {
 	} else {
 		collect = watchDenials(run.envelope.Host.Host)
 	}
-	worker, results, err := runWorker(trial, tasks, request.Patience)
+	worker, results, err := runWorker(trial, tasks, request.Timeout)
 	run.envelope.Worker, run.envelope.DenyLog = worker, collect()
 	if err := errors.Join(err, trial.End()); err != nil {
 		return nil, err
