@@ -91,8 +91,8 @@ func (a *App) StateDir() (string, error) { return policy.StateDir(a.Environ) }
 // Home returns the user's home directory, with its links resolved.
 func (a *App) Home() string { return policy.Resolve(a.Getenv("HOME")) }
 
-// abs is filepath.Abs in the App's working directory.
-func (a *App) abs(path string) (string, error) {
+// Abs is filepath.Abs in the App's working directory.
+func (a *App) Abs(path string) (string, error) {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path), nil
 	}

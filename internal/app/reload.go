@@ -67,7 +67,7 @@ func addFlags(running, more policy.Flags) (policy.Flags, error) {
 func (a *App) withAbsolutePaths(flags policy.Flags) policy.Flags {
 	anchor := func(path string) string {
 		if path != "" && !strings.ContainsAny(path[:1], "/~$") && !strings.HasPrefix(path, "**/") && !strings.HasPrefix(path, "builtin:") {
-			path, _ = a.abs(path)
+			path, _ = a.Abs(path)
 		}
 		return path
 	}

@@ -87,7 +87,7 @@ func (a *App) SessionFlag(s *session.Session) string {
 func (a *App) ResolvePaths(s *session.Session, args []string) ([]string, error) {
 	paths := make([]string, len(args))
 	for i, arg := range args {
-		path, err := a.abs(arg)
+		path, err := a.Abs(arg)
 		if err != nil || arg == "" {
 			return nil, invalid(errors.Join(fmt.Errorf("%q is not a path", arg), err))
 		}

@@ -56,7 +56,7 @@ func Listen(config Config) (*Server, error) {
 	if dir == "" {
 		dir, name = config.Session.Path(), "ctrl.sock"
 	}
-	socket, err := bind(dir, name)
+	socket, err := bind(config.App, dir, name)
 	if err != nil {
 		_ = lock.Close()
 		return nil, fmt.Errorf("cannot open the control socket: %w", err)

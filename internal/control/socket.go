@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/session"
 )
@@ -36,8 +37,8 @@ type socket struct {
 	bound   fs.FileInfo // tells this socket from whatever takes its name
 }
 
-func bind(dir, name string) (*socket, error) {
-	dir, err := filepath.Abs(dir)
+func bind(a *app.App, dir, name string) (*socket, error) {
+	dir, err := a.Abs(dir)
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}
