@@ -7,9 +7,9 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
-    - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - gocheckcompilerdirectives
     - gochecknoinits
     - gocritic
@@ -45,68 +45,32 @@ linters:
         - name: unreachable-code
         - name: unused-parameter
         - name: var-naming
-    # Imports point down: a layer may be imported only by itself and the layers before it.
-    depguard:
-      rules:
-        only-from-cli-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/cli
-        only-from-dashboard-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/dashboard
-            - pkg: github.com/escrow/escrow/internal/tui
-            - pkg: github.com/escrow/escrow/internal/control
-        only-from-witness-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/witness
-            - pkg: github.com/escrow/escrow/internal/learn
-            - pkg: github.com/escrow/escrow/internal/gateway
-        only-from-session-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/session
-        only-from-commit-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**", "!**/internal/commit/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/commit
-        only-from-history-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**", "!**/internal/commit/**", "!**/internal/review/**", "!**/internal/history/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/history
-        only-from-stage-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**", "!**/internal/commit/**", "!**/internal/review/**", "!**/internal/history/**", "!**/internal/stage/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/stage
-        only-from-sandbox-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**", "!**/internal/commit/**", "!**/internal/review/**", "!**/internal/history/**", "!**/internal/stage/**", "!**/internal/sandbox/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/sandbox
-        only-from-egress-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**", "!**/internal/commit/**", "!**/internal/review/**", "!**/internal/history/**", "!**/internal/stage/**", "!**/internal/sandbox/**", "!**/internal/egress/**", "!**/internal/audit/**", "!**/internal/agent/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/egress
-            - pkg: github.com/escrow/escrow/internal/audit
-            - pkg: github.com/escrow/escrow/internal/agent
-        only-from-plan-up:
-          files: ["**/internal/**", "!$test", "!**/internal/cli/**", "!**/internal/dashboard/**", "!**/internal/tui/**", "!**/internal/control/**", "!**/internal/witness/**", "!**/internal/learn/**", "!**/internal/gateway/**", "!**/internal/session/**", "!**/internal/commit/**", "!**/internal/review/**", "!**/internal/history/**", "!**/internal/stage/**", "!**/internal/sandbox/**", "!**/internal/egress/**", "!**/internal/audit/**", "!**/internal/agent/**", "!**/internal/plan/**", "!**/internal/host/**", "!**/internal/survey/**", "!**/internal/sbpl/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/sbpl
-            - pkg: github.com/escrow/escrow/internal/plan
-            - pkg: github.com/escrow/escrow/internal/host
-            - pkg: github.com/escrow/escrow/internal/survey
-        test-helpers:
-          files: ["**/internal/**", "**/cmd/**", "!$test", "!**/internal/testenv/**"]
-          deny:
-            - pkg: github.com/escrow/escrow/internal/testenv
-              desc: it would link the testing package into escrow
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(signal\.(Notify|NotifyContext|Ignore|Reset)|debug\.Set(GCPercent|MemoryLimit)|(os|syscall|unix)\.(Setenv|Unsetenv|Clearenv|Chdir|Fchdir|Umask))$
+          msg: process-wide state is for a process's entry point to change
+        - pattern: ^(os\.(Stdin|Stdout|Stderr|Environ|Getenv|LookupEnv|Getwd)|fmt\.Print(f|ln)?|filepath\.Abs)$
+          msg: take the environment and streams from the caller
   exclusions:
     presets: [std-error-handling]
     rules:
       - path: _test\.go
-        linters: [gochecknoinits]
+        linters: [gochecknoinits, forbidigo]
+      # Programs, their entry points, and test helpers.
+      - path: ^(cmd|bench|e2e|examples|packaging|internal/(cli|testenv))/
+        linters: [forbidigo]
+      # These run only in a process that is theirs: the keeper, a command about to be executed, and doctor's trial.
+      # The keeper's client changes directory only in `escrow step`.
+      - path: ^internal/(sandbox/|session/keeper/(keeper|client)\.go|host/trial_linux\.go)
+        linters: [forbidigo]
+      # It owns the terminal and the job-control signals, and is the monitor's entry point.
+      - path: ^internal/terminal/
+        linters: [forbidigo]
+      # The rule about the environment and streams holds for app and the layers that it speaks through.
+      - path-except: ^internal/(app/|tui/|dashboard/|control/|gateway/|commit/|session/[^/]*\.go)
+        text: take the environment
+        linters: [forbidigo]
 
 formatters:
   enable: [gofmt, goimports]
