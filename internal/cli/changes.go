@@ -62,7 +62,8 @@ func (l changeList) print(changes []*review.Change, limit int) {
 		// What needs a second look is the last to be cut.
 		slices.SortStableFunc(lines, func(a, b review.Line) int { return urgency(b) - urgency(a) })
 		for _, line := range lines[limit-1:] {
-			if rest = append(rest, line.Inside...); line.Inside == nil {
+			rest = append(rest, line.Inside...)
+			if line.Inside == nil {
 				rest = append(rest, line.Change)
 			}
 		}
@@ -79,8 +80,11 @@ func (l changeList) print(changes []*review.Change, limit int) {
 		}
 	}
 	if len(rest) > 0 {
-		more := map[bool]string{true: "  and more: ", false: "  "}[len(lines) > 0] + review.Tally(rest)
-		fmt.Fprintln(l.out, l.paint(faint, l.fit(more)))
+		lead := "  "
+		if len(lines) > 0 {
+			lead = "  and more: "
+		}
+		fmt.Fprintln(l.out, l.paint(faint, l.fit(lead+review.Tally(rest))))
 	}
 }
 
@@ -88,7 +92,8 @@ func (l changeList) print(changes []*review.Change, limit int) {
 func (l changeList) brief(changes []*review.Change, limit int) (lines []review.Line) {
 	unfolded := l.Fold(changes)
 	for _, smallest := range []int{len(changes), limit, 2} {
-		if lines = review.WithoutImpliedDirs(review.FoldWhole(unfolded, smallest)); len(lines) <= limit {
+		lines = review.WithoutImpliedDirs(review.FoldWhole(unfolded, smallest))
+		if len(lines) <= limit {
 			break
 		}
 	}
@@ -162,7 +167,8 @@ func (l changeList) printLine(kind piece, name string, notes ...piece) {
 	}
 	line := "  " + l.paint(kind.colour, fmt.Sprintf("%-8s", kind.text)) + " " + name
 	for _, note := range notes {
-		if room -= gap; room < len("+1 -1") {
+		room -= gap
+		if room < len("+1 -1") {
 			break
 		}
 		shown := tui.KeepStart(note.text, room)

@@ -1,4 +1,8 @@
 // Package cli is the command line: flags in, text out, a file per command.
+// What a command does is in package app.
+//
+// It is the entry point of the escrow command, and so the one package that sets the
+// process's signal handlers, umask, environment and garbage collector.
 package cli
 
 import (
@@ -24,7 +28,7 @@ const (
 // Main runs one command line and returns its exit status.
 func Main(args []string) int {
 	callerUmask()
-	respellCwd()
+	useCwdAsStored()
 	var root *cobra.Command
 	if len(args) > 0 && args[0] == "run" {
 		// Every start of a sandbox would otherwise pay for the other commands' flags.

@@ -15,26 +15,24 @@ import (
 	"sync"
 	"time"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/session"
 )
 
 const (
 	longestRequest = 4 << 20
-	patience       = 10 * time.Second // for a request to arrive, and again for its reply to be read
+	ioTimeout      = 10 * time.Second // for a request to arrive, and again for its reply to be read
 	linger         = time.Second
 	mostClients    = 64
 )
 
 // Config is what a Server needs.
 type Config struct {
+	App     *app.App
 	Session *session.Session
 	// Dir holds the socket. Empty means the session's directory.
 	Dir string
-	// Resolve turns absolute paths into those that the history knows.
-	Resolve func(paths []string) ([]string, error)
-	// Reload applies the policy again, and says what that did.
-	Reload func() ([]string, error)
 }
 
 // Server is a control socket that is listening.
@@ -42,10 +40,10 @@ type Server struct {
 	// Path is where clients connect.
 	Path string
 
-	config Config
-	socket *socket
-	lock   *os.File
-	turn   sync.Mutex // requests are carried out one at a time
+	config    Config
+	socket    *socket
+	lock      *os.File
+	answering sync.Mutex // one request is answered at a time
 }
 
 // Listen opens a session's control socket. A session has one at most.
@@ -58,7 +56,7 @@ func Listen(config Config) (*Server, error) {
 	if dir == "" {
 		dir, name = config.Session.Path(), "ctrl.sock"
 	}
-	socket, err := bind(dir, name)
+	socket, err := bind(config.App, dir, name)
 	if err != nil {
 		_ = lock.Close()
 		return nil, fmt.Errorf("cannot open the control socket: %w", err)
@@ -105,7 +103,7 @@ func (s *Server) Serve(ctx context.Context) {
 
 func (s *Server) converse(ctx context.Context, conn *net.UnixConn, err error) {
 	defer conn.Close()
-	_ = conn.SetReadDeadline(time.Now().Add(patience))
+	_ = conn.SetReadDeadline(time.Now().Add(ioTimeout))
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	var request string
 	var reply any
@@ -141,7 +139,7 @@ func send(conn net.Conn, reply any, err error) {
 			Hint  string `json:"hint,omitempty"`
 		}{false, err.Error(), hint.Of(err)}
 	}
-	_ = conn.SetWriteDeadline(time.Now().Add(patience))
+	_ = conn.SetWriteDeadline(time.Now().Add(ioTimeout))
 	encoder := json.NewEncoder(conn)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(reply) //nolint:errchkjson // the client has gone

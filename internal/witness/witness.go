@@ -18,6 +18,7 @@
 package witness
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -33,8 +34,8 @@ import (
 	"github.com/escrow/escrow/internal/session/keeper"
 )
 
-// DefaultPatience is how long a worker may take over one step.
-const DefaultPatience = 20 * time.Second
+// DefaultTimeout is how long a worker may take over one step.
+const DefaultTimeout = 20 * time.Second
 
 // Request is what to witness.
 type Request struct {
@@ -43,8 +44,8 @@ type Request struct {
 	Policy   *policy.Policy
 	Store    *session.Store
 	// Compile prepares the sandbox, as for a run.
-	Compile  func(*policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error)
-	Patience time.Duration
+	Compile func(*policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error)
+	Timeout time.Duration
 }
 
 // runner holds the state of one Request while its Envelope is built.
@@ -57,13 +58,13 @@ type runner struct {
 }
 
 // Run makes a request's probes. A worker that fails is not an error: the envelope records the failure.
-func Run(request Request) (*Envelope, error) {
+func Run(ctx context.Context, request Request) (*Envelope, error) {
 	run := &runner{Request: request}
 	if request.Specimen == nil {
 		run.listeners.start(request.Policy.Net) // before the survey, which looks for sockets
 		defer run.listeners.close()
 	}
-	trial, err := request.Store.Trial(request.Policy.Root, run.prepare)
+	trial, err := request.Store.Trial(ctx, request.Policy.Root, run.prepare)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +75,7 @@ func Run(request Request) (*Envelope, error) {
 	} else {
 		collect = watchDenials(run.envelope.Host.Host)
 	}
-	worker, results, err := runWorker(trial, tasks, request.Patience)
+	worker, results, err := runWorker(trial, tasks, request.Timeout)
 	run.envelope.Worker, run.envelope.DenyLog = worker, collect()
 	if err := errors.Join(err, trial.End()); err != nil {
 		return nil, err
