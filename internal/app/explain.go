@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -110,11 +111,21 @@ func (a *App) explainPath(p *policy.Policy, path string) (Explanation, error) {
 			break
 		}
 	}
-	e.Notes = caveats(p, target, *e.Write, absent)
+	e.Notes = append(readings(e.Read, e.Write), caveats(p, target, *e.Write, absent)...)
 	if prefix := a.Getenv(keeper.CopyVariable); prefix != "" && e.Write.Decision == policy.Staged && !strings.HasPrefix(path, prefix) && policy.Resolve(path) == target.Path {
 		e.Notes = append(e.Notes, "this sandbox works in a copy, so this path cannot be written, nor read in the project: use "+prefix+target.Path)
 	}
 	return e, nil
+}
+
+// readings says why a rule covers a path that it does not literally name.
+func readings(verdicts ...*policy.Verdict) (notes []string) {
+	for _, verdict := range verdicts {
+		if verdict.Reading != "" {
+			notes = append(notes, fmt.Sprintf("%s is %s", verdict.Source, verdict.Reading))
+		}
+	}
+	return slices.Compact(notes)
 }
 
 // caveats says where the kernel's answer can differ from a deny or protect.

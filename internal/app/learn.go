@@ -3,6 +3,7 @@ package app
 import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/learn"
+	"github.com/escrow/escrow/internal/migrate"
 	"github.com/escrow/escrow/internal/policy"
 )
 
@@ -59,6 +60,9 @@ type EditedGrants struct {
 func (a *App) EditGrants(root string, flags policy.Flags, edit GrantEdit) (done EditedGrants, err error) {
 	options, err := a.policyOptions(flags, nil, false)
 	if err != nil {
+		return done, err
+	}
+	if err := migrate.Run(options.StateDir); err != nil {
 		return done, err
 	}
 	if done.Store, err = learn.Open(options.StateDir, root); err != nil {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/collect"
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/gateway"
@@ -171,5 +172,8 @@ func (r *Run) CommitAfter(status int) *commit.Request {
 	return r.options.Commit
 }
 
-// Close hangs up on the keeper.
-func (r *Run) Close() { r.member.Close() }
+// Close hangs up on the keeper. Once a day it also starts a collection.
+func (r *Run) Close() {
+	r.member.Close()
+	r.Session.CollectIfDue(collect.AfterRun)
+}

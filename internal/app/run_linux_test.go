@@ -40,7 +40,7 @@ func stage(t *testing.T, a *App, script string) *session.Session {
 	if err != nil || leaveErr != nil || status != 0 || outcome.Steps == 0 {
 		t.Fatalf("status %d and %d steps, with %v and %v", status, outcome.Steps, err, leaveErr)
 	}
-	t.Cleanup(func() { check(t, run.Session.Remove()) })
+	t.Cleanup(func() { check(t, run.Session.Dir.Prune()) })
 	return run.Session
 }
 

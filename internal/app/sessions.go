@@ -11,6 +11,7 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/session/state"
 )
 
 // A SessionChoice names a session, or else the project whose default session is meant.
@@ -46,6 +47,31 @@ func (a *App) findSession(store *session.Store, choice SessionChoice) (*session.
 		return nil, err
 	}
 	return store.Default(root)
+}
+
+// AuditLogs returns the path of the chosen session's audit log. With pruned it
+// returns those of the pruned sessions that had its name, of which there is at least one.
+func (a *App) AuditLogs(choice SessionChoice, pruned bool) ([]string, error) {
+	name := choice.Name
+	if !pruned || name == "" {
+		s, err := a.OpenSession(choice)
+		if err != nil {
+			return nil, err
+		}
+		if !pruned {
+			return []string{s.AuditPath()}, nil
+		}
+		name = s.Name
+	}
+	store, err := a.OpenStore()
+	if err != nil {
+		return nil, err
+	}
+	paths := state.PrunedLogs(store.Dir(), name)
+	if len(paths) == 0 {
+		return nil, hint.Wrap(fmt.Errorf("no pruned session named %s has left a log", name), "the names are in %s", state.LogsDir(store.Dir()))
+	}
+	return paths, nil
 }
 
 // OpenStore opens the state directory's sessions.

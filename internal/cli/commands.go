@@ -40,6 +40,8 @@ func commands() []*cobra.Command {
 		// Sessions.
 		sessionsCommand(),
 		pruneCommand(),
+		gcCommand(),
+		unattendedGCCommand(),
 		stepCommand(),
 		reloadCommand(),
 		serveCommand(),

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
@@ -19,6 +20,7 @@ type logFlags struct {
 	step           int
 	format         string
 	follow, asJSON bool
+	pruned         bool
 }
 
 func logCommand() *cobra.Command {
@@ -39,6 +41,7 @@ func logCommand() *cobra.Command {
 	cmd.Flags().IntVar(&flags.step, "step", 0, "only the events of step `N`")
 	cmd.Flags().StringVar(&flags.format, "format", "text", "print as `FORMAT`: text, json, csv or pipe")
 	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON Lines")
+	cmd.Flags().BoolVar(&flags.pruned, "pruned", false, "show the logs of the pruned sessions that had this name, the oldest first")
 	return addRootFlag(cmd)
 }
 
@@ -104,7 +107,10 @@ func showLog(cmd *cobra.Command, flags logFlags) error {
 	if err != nil {
 		return usage(err)
 	}
-	s, err := openSession(cmd)
+	if flags.pruned && flags.follow {
+		return usage(hint.Wrap(errors.New("the log of a pruned session gets no new events"), "leave out --follow"))
+	}
+	paths, err := newApp().AuditLogs(sessionChoice(cmd), flags.pruned)
 	if err != nil {
 		return err
 	}
@@ -134,10 +140,12 @@ func showLog(cmd *cobra.Command, flags logFlags) error {
 		return err
 	}
 	if flags.follow {
-		return audit.Follow(cmd.Context(), s.AuditPath(), filter, show, caughtUp)
+		return audit.Follow(cmd.Context(), paths[0], filter, show, caughtUp)
 	}
-	if _, err := audit.Read(s.AuditPath(), 0, filter, show); err != nil {
-		return err
+	for _, path := range paths {
+		if _, err := audit.Read(path, 0, filter, show); err != nil {
+			return err
+		}
 	}
 	if shown == 0 && isTerminal(os.Stdout) {
 		notify("no events")

@@ -25,6 +25,7 @@ func newApp() *app.App {
 			KillOrphans:     sandbox.KillStrays,
 			// Most of the heap of a large review lives to its end, so letting it double would only waste memory.
 			ExpectLargeHeap: func() { debug.SetGCPercent(25) },
+			StartCollection: startCollection,
 		},
 		Notify:       tell,
 		CopyProgress: showProgress("copying"),

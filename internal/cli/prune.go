@@ -7,13 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/text"
 )
 
 func pruneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "prune",
-		Short:   "Remove idle sessions with nothing pending, and with them their scratch files, log and undo",
+		Short:   "Remove idle sessions with nothing pending, and with them their scratch files and undo, but not their log",
 		GroupID: groupSession,
 		Example: "  escrow prune",
 		Args:    usageArgs(cobra.NoArgs),
@@ -31,6 +32,12 @@ func pruneCommand() *cobra.Command {
 			} else if pruned != nil {
 				removed = append(removed, s.Name)
 				dropped = append(dropped, droppedJSON{s.Name, append([]string{}, pruned.Scratch...), pruned.ScratchFiles, pruned.Undoable})
+			}
+		}
+		if len(removed) > 0 {
+			// Their contents are in the store that all sessions share.
+			if _, err := newApp().Collect(app.CollectOptions{}); err != nil {
+				notify("not all of the space is free yet: %v", err)
 			}
 		}
 		if *asJSON {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/collect"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -19,6 +20,7 @@ type sessionJSON struct {
 	Created time.Time `json:"created"`
 	Live    bool      `json:"live"`
 	Pending int       `json:"pending"`
+	Size    int64     `json:"size"`
 	Error   string    `json:"error,omitempty"`
 }
 
@@ -75,6 +77,7 @@ func describeSession(s *session.Session) sessionJSON {
 	} else if !errors.Is(err, session.ErrEmpty) {
 		row.Error = err.Error()
 	}
+	row.Size = collect.SizeOf(s.Dir)
 	return row
 }
 
@@ -84,7 +87,7 @@ func printSessions(rows []sessionJSON) error {
 		return nil
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "SESSION\tSTATE\tPENDING\tCREATED\tPROJECT")
+	fmt.Fprintln(table, "SESSION\tSTATE\tPENDING\tSIZE\tCREATED\tPROJECT")
 	for _, row := range rows {
 		state := "idle"
 		if row.Live {
@@ -93,7 +96,7 @@ func printSessions(rows []sessionJSON) error {
 			state = "unreadable"
 			notify("%s: %s", row.Name, row.Error)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", row.Name, state, row.Pending, text.Ago(time.Since(row.Created)), text.Escape(row.Root))
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\t%s\n", row.Name, state, row.Pending, text.Size(row.Size), text.Ago(time.Since(row.Created)), text.Escape(row.Root))
 	}
 	return table.Flush()
 }

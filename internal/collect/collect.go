@@ -37,6 +37,7 @@ type Collector struct {
 	// Thorough also frees the small amounts that a collection in the background leaves.
 	Thorough bool
 	// Notify hears of a commit that was cut short, and is recovered on the way. It is called under a session's lock.
+	// Without it, such a commit ends the collection.
 	Notify func(message string)
 }
 
@@ -63,7 +64,7 @@ func (c Collector) Run() (result Result, err error) {
 	if err != nil {
 		return Result{}, err
 	}
-	var failures error
+	failures := state.FinishPruning(c.StateDir)
 	for _, session := range sessions {
 		expired, err := retention{c, session}.apply()
 		result.Expired += expired
@@ -129,9 +130,18 @@ func addDigests(session state.Dir, digests map[store.Digest]bool) error {
 	return err
 }
 
+// Occasion is when a collection is being considered.
+type Occasion int
+
+// The occasions. Only a commit, discard or rewind can leave much that nothing needs.
+const (
+	AfterRun Occasion = iota
+	AfterOperation
+)
+
 // IsDue reports, at little cost, whether a collection is worth starting: once a day, and
-// after a commit, discard or rewind if much has been stored since the last one.
-func IsDue(stateDir string, afterOperation bool) bool {
+// after an operation if much has been stored since the last one.
+func IsDue(stateDir string, occasion Occasion) bool {
 	const muchData, manyPacks = 16 << 20, 200
 	last, err := os.Stat(filepath.Join(stateDir, stampName))
 	if err != nil {
@@ -140,7 +150,7 @@ func IsDue(stateDir string, afterOperation bool) bool {
 	if err != nil {
 		return false
 	}
-	if age := time.Since(last.ModTime()); age > 24*time.Hour || !afterOperation {
+	if age := time.Since(last.ModTime()); age > 24*time.Hour || occasion == AfterRun {
 		return age > 24*time.Hour
 	}
 	bytes, packs := store.GrowthSince(state.StoreDir(stateDir), last.ModTime())

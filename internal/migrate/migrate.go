@@ -20,10 +20,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/wire"
 )
@@ -132,6 +134,13 @@ func migrate(stateDir string, dirs []state.Dir) error {
 	for _, dir := range dirs {
 		if err := (session{dir}).convert(); err != nil {
 			return err
+		}
+	}
+	// A prune that was cut short left these.
+	entries, _ := os.ReadDir(filepath.Join(stateDir, "sessions"))
+	for _, entry := range entries {
+		if name := entry.Name(); name[0] == '.' && strings.HasSuffix(name, ".removed") {
+			_ = stage.RemoveAll(filepath.Join(stateDir, "sessions", name))
 		}
 	}
 	return setMark(stateDir, currentMark)

@@ -135,14 +135,14 @@ func (p layerParser) addRules(at origin, text, pattern string, verbs ...Verb) er
 	if len(p.rules) >= maxRules {
 		return at.errorf("more than the limit of %d rules", maxRules)
 	}
-	read := p.patterns
+	read := p.literalPatterns
 	if verbs[0].Narrows() {
 		read = p.restrictionPatterns
 	}
 	patterns, err := read(at, pattern)
 	for _, resolved := range patterns {
 		for _, verb := range verbs {
-			rule := Rule{Verb: verb, Pattern: resolved, Text: text, Source: at.String()}
+			rule := Rule{Verb: verb, Pattern: resolved.text, Text: text, Source: at.String(), Reading: resolved.reading()}
 			p.rules = append(p.rules, rule)
 			if !verb.Narrows() && p.followsProjectLink(at, pattern) {
 				p.redirected = append(p.redirected, rule)

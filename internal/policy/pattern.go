@@ -68,17 +68,36 @@ func (pc *pathContext) patterns(at origin, written string) ([]string, error) {
 
 // restrictionPatterns is patterns for a deny or a protect. Nobody notices when one of those
 // matches nothing, so it refuses likely mistakes and adds the spellings that may have been meant.
-func (pc *pathContext) restrictionPatterns(at origin, written string) (all []string, _ error) {
+func (pc *pathContext) restrictionPatterns(at origin, written string) (all []variant, _ error) {
 	written = strings.TrimSpace(written)
 	if name := strayVariable(written); name != "" {
 		return nil, badPattern(at, written, fmt.Errorf(`%s is not expanded there: only $ROOT, $CWD and ~ are, at the start (a plain $ is written \$)`, name))
 	}
-	all, err := pc.patterns(at, written)
-	for _, text := range lookAlikes(withSlashes(written)) {
-		if text != written && err == nil {
-			more, _ := pc.patterns(at, text) // it is only a guess
-			all = appendNew(all, more...)
+	all, err := pc.literalPatterns(at, written)
+	if err != nil {
+		return nil, err
+	}
+	slashed := variant{text: written}.then(withSlashes(written), reasonSlashes)
+	for _, text := range lookAlikes(slashed.text) {
+		guess := slashed.then(text, reasonLookAlike)
+		if guess.text == written {
+			continue
 		}
+		patterns, _ := pc.patterns(at, guess.text) // it is only a guess
+		for _, pattern := range patterns {
+			if !slices.ContainsFunc(all, func(known variant) bool { return known.text == pattern }) {
+				all = append(all, variant{pattern, guess.reasons})
+			}
+		}
+	}
+	return all, nil
+}
+
+// literalPatterns is patterns, as variants that need no reason.
+func (pc *pathContext) literalPatterns(at origin, written string) (all []variant, _ error) {
+	patterns, err := pc.patterns(at, written)
+	for _, pattern := range patterns {
+		all = append(all, variant{text: pattern})
 	}
 	return all, err
 }

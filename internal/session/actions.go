@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/collect"
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/hint"
@@ -24,6 +25,8 @@ func (s *Session) act(change func(*lockedSession) (dropScratch []string, err err
 	if err != nil {
 		return err
 	}
+	// The store is closed first, since a collection passes over a pack that a writer has open.
+	defer s.CollectIfDue(collect.AfterOperation)
 	defer l.workspace.Close()
 	dropScratch, err := change(l)
 	if err == nil && !l.live {
@@ -43,6 +46,13 @@ func (s *Session) act(change func(*lockedSession) (dropScratch []string, err err
 		return err
 	})
 	return err
+}
+
+// CollectIfDue starts a collection in the background if one is worth it.
+func (s *Session) CollectIfDue(occasion collect.Occasion) {
+	if collect.IsDue(s.State, occasion) {
+		s.process.StartCollection(s.State)
+	}
 }
 
 func (s *Session) logOperation(kind string, changes int) {
@@ -170,10 +180,17 @@ func (s *Session) Undo(ctx context.Context, progress commit.Progress) (kind stri
 		}
 		if err == nil {
 			s.logOperation("undo", len(operation.Taken()))
+			s.tellOfReleased(l.Review, operation)
 		}
 		return nil, err
 	})
 	return kind, conflicts, err
+}
+
+func (s *Session) tellOfReleased(r *review.Review, operation *ledger.Operation) {
+	for _, path := range operation.Released {
+		s.notify("the undo leaves " + r.Display(path) + " as it is: git ignores it and it is large, so its old contents have been freed")
+	}
 }
 
 func (s *Session) undoCommit(ctx context.Context, l *lockedSession, operation *ledger.Operation, progress commit.Progress) ([]commit.Finding, error) {

@@ -20,6 +20,8 @@ type Process struct {
 	AdoptOrphans, KillOrphans func()
 	// ExpectLargeHeap is called when a ledger with very many paths has been read. Most of the heap then stays in use.
 	ExpectLargeHeap func()
+	// StartCollection starts another process that frees the space in a state directory, and does not wait for it.
+	StartCollection func(stateDir string)
 }
 
 // Signals are signals that are being caught.
@@ -51,6 +53,9 @@ func (p Process) WithDefaults() Process {
 	}
 	if p.CatchInterrupts == nil {
 		p.CatchInterrupts = func(ctx context.Context) (context.Context, func()) { return ctx, func() {} }
+	}
+	if p.StartCollection == nil {
+		p.StartCollection = func(string) {}
 	}
 	for _, hook := range []*func(){&p.AdoptOrphans, &p.KillOrphans, &p.ExpectLargeHeap} {
 		if *hook == nil {

@@ -12,7 +12,7 @@ type Pruned struct {
 	Undoable     int // commits, discards and rewinds
 }
 
-// Prune removes the session if it is idle and has nothing pending. If not, it returns nil.
+// Prune removes the session, apart from its audit log, if it is idle and has nothing pending. If not, it returns nil.
 func (s *Session) Prune() (*Pruned, error) {
 	if s.Live() {
 		return nil, nil
@@ -38,10 +38,10 @@ func (s *Session) Prune() (*Pruned, error) {
 		for i, path := range pruned.Scratch {
 			pruned.Scratch[i] = l.Display(path)
 		}
-		pruned.Undoable = l.Ledger.Operations
+		pruned.Undoable = l.Ledger.Undoable()
 	}
 	if s.Live() {
 		return nil, nil
 	}
-	return pruned, s.Remove()
+	return pruned, s.Dir.Prune()
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/escrow/escrow/internal/collect"
 	"github.com/escrow/escrow/internal/commit"
 	"github.com/escrow/escrow/internal/commit/journal"
 	"github.com/escrow/escrow/internal/hint"
@@ -51,6 +52,16 @@ func OpenStore(dir string, process Process, notify func(string)) (*Store, error)
 // Notifying returns the same sessions with another listener for their notices.
 func (s *Store) Notifying(notify func(string)) *Store {
 	return &Store{&notices{listener: notify}, s.dir, s.isolation, s.process}
+}
+
+// Dir is the state directory.
+func (s *Store) Dir() string { return s.dir }
+
+// Collect frees all that nothing needs, and lets the operations expire that are older than keepUndo.
+func (s *Store) Collect(keepUndo time.Duration) (collect.Result, error) {
+	deliver := s.postpone()
+	defer deliver()
+	return collect.Collector{StateDir: s.dir, KeepUndo: keepUndo, Thorough: true, Notify: s.notify}.Run()
 }
 
 // Session is one session, which exists once something has run in it.

@@ -58,6 +58,23 @@ func Recover(stateDir string, notify func(string)) error {
 	return err
 }
 
+// CheckSettled waits for a commit that is under way, and fails if one was cut short. It is
+// for a process with no user, since somebody has to hear whether Recover finished that commit.
+func CheckSettled(stateDir string) error {
+	if _, err := os.Lstat(filepath.Join(stateDir, Preparing)); err != nil {
+		return nil //nolint:nilerr // there is no commit
+	}
+	file, err := tree.Lock(filepath.Join(stateDir, LockName))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := os.Lstat(filepath.Join(stateDir, Preparing)); err == nil {
+		return errors.New("a commit was cut short")
+	}
+	return nil
+}
+
 // recover goes by the latest phase that has a file.
 func (l *Lock) recover(notify func(string)) error {
 	for _, phase := range []string{Reverting, Swapping, Preparing} {

@@ -40,13 +40,18 @@ func (d Dir) inode(name string) uint64 {
 	return stat.Inode
 }
 
-// Lock takes the session's lock. A commit that was cut short is settled first,
-// since that may replace the session's history; notify hears how.
+// Lock takes the session's lock. A commit that was cut short is settled first, since that
+// may replace the session's history; notify hears how. With no notify, such a commit is an error.
 func (d Dir) Lock(notify func(string)) (unlock func(), err error) {
 	if unlock, err = d.flock(lockFile); err != nil {
 		return nil, err
 	}
-	if err := journal.Recover(d.State, notify); err != nil {
+	if notify == nil {
+		err = journal.CheckSettled(d.State)
+	} else {
+		err = journal.Recover(d.State, notify)
+	}
+	if err != nil {
 		unlock()
 		return nil, err
 	}

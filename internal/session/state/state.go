@@ -23,6 +23,7 @@ const (
 	sessionsDir = "sessions"
 	sessionFile = "session"
 	policyFile  = "policy"
+	auditFile   = "audit.jsonl"
 	longestName = 64
 )
 
@@ -55,7 +56,7 @@ const TrialPrefix = ".witness-"
 func (d Dir) IsTrial() bool { return strings.HasPrefix(d.Name, TrialPrefix) }
 
 // AuditPath is the session's audit log.
-func (d Dir) AuditPath() string { return d.Path("audit.jsonl") }
+func (d Dir) AuditPath() string { return d.Path(auditFile) }
 
 // Copy is where the session's copy is, if it has or gets one.
 func (d Dir) Copy() stage.Prefix { return stage.PrefixIn(policy.Resolve(d.Path())) }
@@ -168,16 +169,6 @@ func Names(stateDir string) ([]string, error) {
 		}
 	}
 	return names, err
-}
-
-// Remove deletes an idle session. The caller holds its lock.
-func (d Dir) Remove() error {
-	// The rename makes it vanish at once, however the removal ends.
-	removed := filepath.Join(d.State, sessionsDir, "."+d.Name+".removed")
-	if err := errors.Join(stage.RemoveAll(removed), os.Rename(d.Path(), removed)); err != nil {
-		return err
-	}
-	return stage.RemoveAll(removed)
 }
 
 // Policy is the policy of the session's last run. It fails with fs.ErrNotExist before the first.
