@@ -1,7 +1,7 @@
 // Command bench measures escrow beside its alternatives, as an ordinary user
 // under a scratch home, with no network but its own:
 //
-//	go run ./bench [-quick] [TOPIC...]
+//	go run ./bench [-quick] [-against PATH] [TOPIC...]
 //
 // The contenders of a table take turns, so that its ratios hold even when the
 // machine's speed drifts.
@@ -34,6 +34,8 @@ var topics = []topic{
 	{"work", benchWork},
 	{"steps", benchSteps},
 	{"commit", benchCommit},
+	{"storage", benchStorage},
+	{"against", benchAgainst},
 	{"memory", benchMemory},
 	{"network", benchNetwork},
 	{"witness", benchWitness},
@@ -41,7 +43,10 @@ var topics = []topic{
 	{"audit", benchAudit},
 }
 
-var quick = flag.Bool("quick", false, "only check that the benchmarks work, at a hundredth of their size")
+var (
+	quick   = flag.Bool("quick", false, "only check that the benchmarks work, at a hundredth of their size")
+	against = flag.String("against", "", "the absolute `PATH` of another build of escrow, for the topic against")
+)
 
 // scaled shrinks a size or a count under -quick.
 func scaled(n int) int {

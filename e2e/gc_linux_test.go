@@ -156,7 +156,8 @@ func TestGCKilledAtEveryWrite(t *testing.T) {
 	n := 1
 	for ; killedAt(t, m, n, (*tracedCall).mutates, "gc", "--keep-undo", "0"); n++ {
 		check()
-		m.Escrow("gc", "--keep-undo", "0").Want(0)
+		// The first finishes the work, and the second frees what that has copied twice.
+		m.Sh("escrow gc --keep-undo 0 && escrow gc").Want(0)
 		wantStoreMB(t, m, 2)
 		check()
 		m.Sh("cd " + stateDir + " && rm -r " + parts + " && tar -xf ~/saved.tar").Want(0)

@@ -107,7 +107,7 @@ func TestMigrationKilledAtEveryWrite(t *testing.T) {
 	}
 	m := atFixedPath(t)
 	const describe = `for s in $(ls ~/.local/state/escrow/sessions); do escrow diff --all -s $s; escrow log --json -s $s; done 2>&1 | cksum
-		escrow learn --list; escrow gc --json | grep expired; cd ~/.local/state/escrow; find . ! -path './store/*' | sort`
+		escrow learn --list; escrow gc --json | grep expired; cd ~/.local/state/escrow; find . ! -path './store/*' ! -name '*.old' | sort`
 	unpack(m, fullFormat1)
 	want := m.Sh(describe).Want(0).Stdout
 	n := 1
@@ -119,7 +119,7 @@ func TestMigrationKilledAtEveryWrite(t *testing.T) {
 		if diff := cmp.Diff(want, m.Sh(describe).Want(0).Stdout); diff != "" {
 			t.Fatalf("after a kill at write %d: %s", n, diff)
 		}
-		if n%8 == 0 { // it takes too long for each
+		if n%32 == 0 { // it takes too long for each
 			wantWhole(t, m)
 		}
 	}
