@@ -29,7 +29,7 @@ func benchAgainst(u *user) error {
 			trials++
 			const enter = `mkdir -p ~/trial$2/.git; cd ~/trial$2; export ESCROW_STATE_DIR=~/state$2; `
 			args := []string{program, strconv.Itoa(trials)}
-			if err := u.sh(strings.Join([]string{enter + `"$1" run -- true`, prepare, "sync"}, "\n"), args...); err != nil {
+			if err := u.sh(strings.Join([]string{enter + `"$1" run --commit -- sh -c 'date >warm'`, prepare, "sync"}, "\n"), args...); err != nil {
 				return 0, err
 			}
 			elapsed, err := u.timed(append([]string{"sh", "-ec", enter + timed, "sh"}, args...)...)()

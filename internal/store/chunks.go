@@ -11,11 +11,11 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// Chunks are about 384 KB. Other values would still be read, but would share no chunks with what is stored.
+// Chunks are about 320 KB. Other values would still be read, but would share no chunks with what is stored.
 const (
 	minChunk    = 256 << 10
 	maxChunk    = 1 << 20
-	averageBits = 17 // beyond minChunk
+	averageBits = 16 // beyond minChunk
 	polynomial  = 0x3DA3358B4DC173
 )
 

@@ -42,6 +42,9 @@ func pathOf(fd int) string {
 	return unix.ByteSliceToString(buffer[:])
 }
 
+// openDirBelow cannot be had here, since each name has to be checked with spelledOtherwise.
+func openDirBelow(int, string) (int, error) { return -1, unix.ENOSYS }
+
 // spelledOtherwise reports whether name is found only because the volume ignores
 // case. Taking it for present would make `mv a A` the deletion of a, and nothing else.
 func spelledOtherwise(dir int, name string) bool {

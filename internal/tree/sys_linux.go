@@ -15,6 +15,11 @@ func makeFIFO(dir int, name string) error { return unix.Mkfifoat(dir, name, 0o60
 
 func spelledOtherwise(int, string) bool { return false }
 
+// openDirBelow opens a directory that is several names below dir, in one call and through no link.
+func openDirBelow(dir int, path string) (int, error) {
+	return unix.Openat2(dir, path, &unix.OpenHow{Flags: searchOnly | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+}
+
 func fsync(fd int) error { return unix.Fsync(fd) }
 
 func renameExclusive(dir int, from, to string) error {

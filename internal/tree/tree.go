@@ -1,4 +1,4 @@
-// Package tree reaches files through directory handles, one name at a time,
+// Package tree reaches files through directory handles,
 // and never follows a symbolic link. Whoever swaps a directory for a link
 // while escrow works gains nothing, and no path is too long.
 package tree
@@ -57,6 +57,16 @@ func (t *Tree) Dir(path string) (int, error) {
 		depth--
 	}
 	t.keep(depth)
+	nearest := t.way[depth-1]
+	if rest := strings.TrimPrefix(path[len(nearest.path):], "/"); strings.Contains(rest, "/") && fs.ValidPath(rest) {
+		switch fd, err := openDirBelow(nearest.fd, rest); {
+		case err == nil:
+			t.way = append(t.way, handle{path, fd})
+		case errors.Is(err, unix.ENOENT):
+			return -1, failed("open", path, err)
+		}
+	}
+	// One name at a time works on any system and at any length, and tells which name is at fault.
 	for {
 		last := t.way[len(t.way)-1]
 		if last.path == path {
