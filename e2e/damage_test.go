@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -60,6 +61,16 @@ func TestADamagedLedgerIsRefusedWithAFixThatWorks(t *testing.T) {
 	if err := os.Remove(file("ledger")); err != nil {
 		t.Fatal(err)
 	}
+	wantBothSteps(m)
+}
+
+func TestALostLedgerIsRecordedAgainBeforeAnotherIsolationTakesTheStage(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has two isolations")
+	}
+	m, file := twoSteps(t)
+	m.Sh("rm " + file("ledger")).Want(0)
+	m.Inside("cat a", "-s", "s", "--isolation", harness.Either("landlock", "namespaces")).Want(0).WantStdout("second-version\n")
 	wantBothSteps(m)
 }
 

@@ -29,25 +29,25 @@ func (a *App) Collect(options CollectOptions) (*Collected, error) {
 		}
 		periods[written] = period
 	}
-	store, err := a.OpenStore()
+	directory, err := a.OpenDirectory()
 	if err != nil {
 		return nil, err
 	}
 	if options.SetKeepUndo != "" {
-		if err := collect.SetKeepUndo(store.Dir(), periods[options.SetKeepUndo]); err != nil {
+		if err := collect.SetKeepUndo(directory.Dir(), periods[options.SetKeepUndo]); err != nil {
 			return nil, err
 		}
 	}
 	collected := &Collected{}
-	if collected.KeepUndo, err = collect.KeepUndo(store.Dir()); err != nil {
+	if collected.KeepUndo, err = collect.KeepUndo(directory.Dir()); err != nil {
 		return nil, err
 	}
 	keepUndo := collected.KeepUndo
 	if options.KeepUndo != "" {
 		keepUndo = periods[options.KeepUndo]
 	}
-	collected.Result, err = store.Collect(keepUndo)
-	collected.Size = collect.DiskUse(store.Dir())
+	collected.Result, err = directory.Collect(keepUndo)
+	collected.Size = collect.DiskUse(directory.Dir())
 	return collected, err
 }
 

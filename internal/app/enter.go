@@ -18,7 +18,7 @@ import (
 // enter makes the run's session live, or joins it.
 func (r *Run) enter(ctx context.Context) error {
 	l := r.launcher
-	store, err := l.openStore()
+	directory, err := l.openDirectory()
 	if err != nil {
 		return err
 	}
@@ -29,22 +29,22 @@ func (r *Run) enter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.Session, err = r.findSession(store, root); err != nil {
+	if r.Session, err = r.findSession(directory, root); err != nil {
 		return err
 	}
 	// Two agents in one session would each see the other's half-finished work.
 	mayJoin := r.options.Session != "" || l.agentName() == "" && r.options.Gateway == nil
 	r.member, err = r.Session.Enter(ctx, mayJoin, r.prepare)
 	if errors.Is(err, session.ErrLive) {
-		return r.enterNewSession(ctx, store, root)
+		return r.enterNewSession(ctx, directory, root)
 	}
 	return err
 }
 
 // enterNewSession starts the first of NAME-2, NAME-3 and so on that does not exist.
-func (r *Run) enterNewSession(ctx context.Context, store *session.Store, root string) error {
+func (r *Run) enterNewSession(ctx context.Context, directory *session.Directory, root string) error {
 	for n := 2; ; n++ {
-		next, err := store.Named(r.Session.Name+"-"+strconv.Itoa(n), root)
+		next, err := directory.Named(r.Session.Name+"-"+strconv.Itoa(n), root)
 		if err != nil {
 			return err
 		}
@@ -82,14 +82,14 @@ func (r *Run) prepare() (keeper.Spec, error) {
 }
 
 // findSession returns the session to run in. If that is a named one of an enclosing project, the policy becomes that project's.
-func (r *Run) findSession(store *session.Store, root string) (*session.Session, error) {
+func (r *Run) findSession(directory *session.Directory, root string) (*session.Session, error) {
 	name := r.options.Session
 	if name == "" && r.options.Gateway != nil {
-		return store.Beside(root, "mcp-"+r.options.Gateway.Name)
+		return directory.Beside(root, "mcp-"+r.options.Gateway.Name)
 	} else if name == "" {
-		return store.Default(root)
+		return directory.Default(root)
 	}
-	s, err := store.Named(name, root)
+	s, err := directory.Named(name, root)
 	switch {
 	case err != nil || s.Root == root:
 	case r.options.Flags.Root != "":

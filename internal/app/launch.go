@@ -43,19 +43,19 @@ func (a *App) newLauncher(options LaunchOptions, argv []string) *launcher {
 	return l
 }
 
-// openStore opens the sessions for starting a sandbox in the isolation that was asked for.
-func (l *launcher) openStore() (*session.Store, error) {
+// openDirectory opens the sessions for starting a sandbox in the isolation that was asked for.
+func (l *launcher) openDirectory() (*session.Directory, error) {
 	if err := checkIsolation(l.isolation.Wanted); err != nil {
 		return nil, err
 	}
 	if l.isolation.Wanted == host.Landlock && host.Probe().LandlockABI == 0 {
 		return nil, hint.Wrap(errors.New("the landlock isolation needs Landlock, and the kernel has none"), "`escrow doctor` says how to turn it on")
 	}
-	store, err := l.app.OpenStore()
+	directory, err := l.app.OpenDirectory()
 	if err == nil {
-		store.Isolate(&l.isolation)
+		directory.Isolate(&l.isolation)
 	}
-	return store, err
+	return directory, err
 }
 
 // compile fails if the isolation that is being tried has a gap which was not accepted.

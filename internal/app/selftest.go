@@ -16,18 +16,18 @@ import (
 // SelfTest witnesses a fixed policy on files of its own.
 func (a *App) SelfTest(ctx context.Context, isolation string) (*witness.Envelope, error) {
 	l := a.newLauncher(LaunchOptions{Isolation: isolation}, nil)
-	store, err := l.openStore()
+	directory, err := l.openDirectory()
 	if err != nil {
 		return nil, err
 	}
-	stateDir, _ := a.StateDir() // the store has opened it
+	stateDir, _ := a.StateDir() // the directory has opened it
 	test, err := witness.NewSelfTest(stateDir)
 	if err != nil {
 		return nil, err
 	}
 	defer test.Close()
 	return witness.Run(ctx, witness.Request{
-		Specimen: test.Specimen, Policy: test.Policy, Store: store, Timeout: witness.DefaultTimeout, Compile: l.compileForWitness,
+		Specimen: test.Specimen, Policy: test.Policy, Sessions: directory, Timeout: witness.DefaultTimeout, Compile: l.compileForWitness,
 	})
 }
 

@@ -20,17 +20,17 @@ type SessionChoice struct{ Name, Root string }
 
 // OpenSession returns the chosen session. A project's default session need not exist yet.
 func (a *App) OpenSession(choice SessionChoice) (*session.Session, error) {
-	store, err := a.OpenStore()
+	directory, err := a.OpenDirectory()
 	if err != nil {
 		return nil, err
 	}
 	if choice == (SessionChoice{}) {
-		return a.findSession(store, choice)
+		return a.findSession(directory, choice)
 	}
 	// A command that a notice suggests must reach the same session.
 	var flag string
-	store = store.Notifying(func(message string) { a.Notify(hint.InSession(message, flag)) })
-	s, err := a.findSession(store, choice)
+	directory = directory.Notifying(func(message string) { a.Notify(hint.InSession(message, flag)) })
+	s, err := a.findSession(directory, choice)
 	if err != nil {
 		return nil, err
 	}
@@ -38,15 +38,15 @@ func (a *App) OpenSession(choice SessionChoice) (*session.Session, error) {
 	return s, nil
 }
 
-func (a *App) findSession(store *session.Store, choice SessionChoice) (*session.Session, error) {
+func (a *App) findSession(directory *session.Directory, choice SessionChoice) (*session.Session, error) {
 	if choice.Name != "" {
-		return store.Named(choice.Name, "")
+		return directory.Named(choice.Name, "")
 	}
 	root, err := a.projectRoot(choice.Root)
 	if err != nil {
 		return nil, err
 	}
-	return store.Default(root)
+	return directory.Default(root)
 }
 
 // AuditLogs returns the path of the chosen session's audit log. With pruned it
@@ -63,19 +63,19 @@ func (a *App) AuditLogs(choice SessionChoice, pruned bool) ([]string, error) {
 		}
 		name = s.Name
 	}
-	store, err := a.OpenStore()
+	directory, err := a.OpenDirectory()
 	if err != nil {
 		return nil, err
 	}
-	paths := state.PrunedLogs(store.Dir(), name)
+	paths := state.PrunedLogs(directory.Dir(), name)
 	if len(paths) == 0 {
-		return nil, hint.Wrap(fmt.Errorf("no pruned session named %s has left a log", name), "the names are in %s", state.LogsDir(store.Dir()))
+		return nil, hint.Wrap(fmt.Errorf("no pruned session named %s has left a log", name), "the names are in %s", state.LogsDir(directory.Dir()))
 	}
 	return paths, nil
 }
 
-// OpenStore opens the state directory's sessions.
-func (a *App) OpenStore() (*session.Store, error) {
+// OpenDirectory opens the state directory's sessions.
+func (a *App) OpenDirectory() (*session.Directory, error) {
 	if a.InsideSandbox() {
 		return nil, hint.Wrap(errors.New("this is inside a sandbox, where only `escrow step` and `escrow explain` work"),
 			"run it in another terminal, or after the run")
@@ -84,7 +84,7 @@ func (a *App) OpenStore() (*session.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return session.OpenStore(dir, a.Process, a.Notify)
+	return session.OpenDirectory(dir, a.Process, a.Notify)
 }
 
 func (a *App) projectRoot(rootFlag string) (string, error) {
@@ -98,9 +98,9 @@ func (a *App) projectRoot(rootFlag string) (string, error) {
 
 // SessionFlag is what a suggested command needs to reach the same session.
 func (a *App) SessionFlag(s *session.Session) string {
-	if store, err := a.OpenStore(); err == nil {
+	if directory, err := a.OpenDirectory(); err == nil {
 		if root, err := a.projectRoot(""); err == nil {
-			if own, err := store.Default(root); err == nil && own.Name == s.Name {
+			if own, err := directory.Default(root); err == nil && own.Name == s.Name {
 				return ""
 			}
 		}
@@ -145,11 +145,11 @@ func (a *App) StrandedSessions() []string {
 
 func (a *App) pendingSessions(chosen func(*session.Session) bool) []string {
 	names := []string{}
-	store, err := a.OpenStore()
+	directory, err := a.OpenDirectory()
 	if err != nil {
 		return names
 	}
-	sessions, _ := store.List()
+	sessions, _ := directory.List()
 	for _, other := range sessions {
 		if !chosen(other) {
 			continue

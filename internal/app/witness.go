@@ -24,7 +24,7 @@ func (a *App) Witness(ctx context.Context, options LaunchOptions, request witnes
 		}
 		return witness.RunProfile(s, p, request.Timeout)
 	}
-	if request.Store, err = l.openStore(); err != nil {
+	if request.Sessions, err = l.openDirectory(); err != nil {
 		return nil, err
 	}
 	if request.Policy, err = l.witnessedPolicy(request.Specimen); err != nil {

@@ -59,11 +59,11 @@ func listSessions(cmd *cobra.Command) ([]*session.Session, error) {
 		s, err := openSession(cmd)
 		return []*session.Session{s}, err
 	}
-	store, err := newApp().OpenStore()
+	directory, err := newApp().OpenDirectory()
 	if err != nil {
 		return nil, err
 	}
-	return store.List()
+	return directory.List()
 }
 
 func describeSession(s *session.Session) sessionJSON {

@@ -63,13 +63,13 @@ func uiCommand() *cobra.Command {
 
 func listenForBrowser(config dashboard.Config) (*dashboard.Server, error) {
 	config.App = newApp()
-	store, err := config.App.OpenStore()
+	directory, err := config.App.OpenDirectory()
 	if err != nil {
 		return nil, err
 	}
 	// The sessions are listed again and again, and so would be each one that is unreadable.
 	var told sync.Map
-	config.Store = store.Notifying(func(message string) {
+	config.Sessions = directory.Notifying(func(message string) {
 		if _, before := told.LoadOrStore(message, true); !before {
 			tell(message)
 		}

@@ -32,7 +32,7 @@ type retention struct {
 // verdict is what is to become of an operation.
 type verdict struct {
 	number int
-	record ledger.OperationRecord // with Squashed and Released as they are to be
+	record ledger.OperationHeader // with OnlyLatestKept and ContentsFreed as they are to be
 	expire bool
 }
 
@@ -57,11 +57,11 @@ func (r retention) apply() (expired int, err error) {
 		return 0, err // the verdicts are out of date, and the next collection makes new ones
 	}
 	for _, v := range slices.Backward(verdicts) { // the oldest first, so that a kill leaves no gap
-		if now, err := history.Log.Record(v.number); err == nil && !now.Time.Equal(v.record.Time) {
+		if now, err := history.Log.ReadHeader(v.number); err == nil && !now.Time.Equal(v.record.Time) {
 			continue // it has been undone, and another has its number
 		}
 		if !v.expire {
-			_ = history.ReplaceRecord(v.number, v.record) // on a full disk it stays whole for now
+			_ = history.WriteOperationHeader(v.number, v.record) // on a full disk it stays whole for now
 			continue
 		}
 		if err := history.RemoveOperation(v.number); err != nil {
@@ -84,7 +84,7 @@ func (r retention) decide(history *ledger.Ledger) (verdicts []verdict, err error
 	bulk := bulkFinder{topOf: r.ignoredTops(), takenLater: map[string]bool{}}
 	expire := false
 	for _, number := range slices.Backward(numbers) {
-		record, unreadable := history.Log.Record(number)
+		record, unreadable := history.Log.ReadHeader(number)
 		if info, err := os.Stat(history.Log.Path(number)); unreadable != nil && err == nil {
 			record.Time = info.ModTime()
 		}
@@ -102,7 +102,7 @@ func (r retention) decide(history *ledger.Ledger) (verdicts []verdict, err error
 			continue
 		}
 		if operation, err := history.Log.Operation(number); err == nil && bulk.thin(operation, age) {
-			verdicts = append(verdicts, verdict{number, operation.OperationRecord, false})
+			verdicts = append(verdicts, verdict{number, operation.OperationHeader, false})
 		}
 	}
 	return verdicts, err
@@ -140,21 +140,21 @@ type bulkFinder struct {
 	takenLater map[string]bool // the bulky paths of the operations so far
 }
 
-// thin adds to an operation's Squashed and Released, and reports whether it has.
+// thin adds to an operation's OnlyLatestKept and ContentsFreed, and reports whether it has.
 func (b bulkFinder) thin(operation *ledger.Operation, age time.Duration) bool {
-	before := len(operation.Squashed) + len(operation.Released)
+	before := len(operation.OnlyLatestKept) + len(operation.ContentsFreed)
 	for _, top := range b.bulky(operation.Before.Tracks, operation.Written) {
-		if !slices.Contains(operation.Squashed, top) {
-			operation.Squashed = append(operation.Squashed, top)
+		if !slices.Contains(operation.OnlyLatestKept, top) {
+			operation.OnlyLatestKept = append(operation.OnlyLatestKept, top)
 		}
 	}
 	for _, top := range b.bulky(operation.Taken(), operation.Written) {
 		if b.takenLater[top] || age >= keepBulky {
-			operation.Released = append(operation.Released, top)
+			operation.ContentsFreed = append(operation.ContentsFreed, top)
 		}
 		b.takenLater[top] = true
 	}
-	return len(operation.Squashed)+len(operation.Released) > before
+	return len(operation.OnlyLatestKept)+len(operation.ContentsFreed) > before
 }
 
 func (b bulkFinder) bulky(tracks []*ledger.Track, written []ledger.Replacement) []string {

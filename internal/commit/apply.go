@@ -74,15 +74,16 @@ func (p applier) commit() error {
 			transaction.CommitUpTo(track, p.UpTo)
 		}
 	}
-	// Git changes that stay pending must still be judged against the refs that they started from.
-	rebase := p.takenRefs != nil || p.AllowDrift && !p.leavesRepository()
-	if rebase {
+	// The ledger's checkout is taken afresh if the commit moves refs or accepts that the user has. But git
+	// changes that stay pending must still be judged against the refs that they started from.
+	resetsCheckout := p.takenRefs != nil || p.AllowDrift && !p.leavesRepository()
+	if resetsCheckout {
 		p.target.Ledger.Checkout = nil
 	}
 	if err := transaction.End(); err != nil {
 		return notWritten(err)
 	}
-	if err := p.write(); err != nil || !rebase || len(p.target.Ledger.Tracks) == 0 {
+	if err := p.applyThroughJournal(); err != nil || !resetsCheckout || len(p.target.Ledger.Tracks) == 0 {
 		return err
 	}
 	// What stays pending now starts from the checkout that this commit made, or accepted.
@@ -150,8 +151,8 @@ func storeBefore(store *versions.Store, host *tree.Tree, w *write) (err error) {
 	return err
 }
 
-// write puts the plan's writes and the ledger in memory into force together.
-func (p applier) write() error {
+// applyThroughJournal puts the plan's writes and the ledger in memory into force together.
+func (p applier) applyThroughJournal() error {
 	ctx := context.Background()
 	if p.target.BeginWriting != nil {
 		var end func()

@@ -10,9 +10,9 @@ import (
 	"github.com/escrow/escrow/internal/versions"
 )
 
-// OutdateOutputs follows a discard, or its undo, that has given the sandbox older versions of some
-// sources. It makes the pending outputs of the steps after one older still, in the ledger
-// in memory, so that the next build does not take them for up to date.
+// OutdateOutputs makes the next build run again, after a discard or its undo has given the sandbox older
+// versions of the changed sources. It dates the pending build outputs of every step later
+// than after to just before the oldest of those sources. It changes only the ledger in memory.
 func OutdateOutputs(r *review.Review, changed []*ledger.Track, after int) {
 	project, own := newProject(&Plan{review: r}), map[string]bool{}
 	for _, track := range changed {

@@ -40,7 +40,7 @@ func Undo(r *review.Review, operation *ledger.Operation, target Target) (conflic
 	if err := target.Ledger.Undo(operation); err != nil {
 		return nil, notWritten(err)
 	}
-	return nil, p.write()
+	return nil, p.applyThroughJournal()
 }
 
 func (p *Plan) planUndoAll(operation *ledger.Operation) error {
@@ -65,24 +65,28 @@ func (p *Plan) planUndoAll(operation *ledger.Operation) error {
 	return nil
 }
 
-func (p *Plan) planUndo(written ledger.Replacement, operation *ledger.Operation) (err error) {
-	w := &write{path: written.Path, after: written.Before, gets: written.Ownership}
-	committed := &ledger.Track{Path: written.Path, Base: ledger.Base{Version: written.After}}
-	if w.before, w.host, err = p.review.OnHost(committed, written.Before); err != nil {
+// planUndo plans the write that reverses one of a commit's.
+func (p *Plan) planUndo(replacement ledger.Replacement, operation *ledger.Operation) (err error) {
+	committed, original := replacement.After, replacement.Before
+	w := &write{path: replacement.Path, after: original, gets: replacement.Ownership}
+	// w.before is what the host has now.
+	expected := &ledger.Track{Path: w.path, Base: ledger.Base{Version: committed}}
+	if w.before, w.host, err = p.review.OnHost(expected, original); err != nil {
 		return explainAccess(err)
 	}
-	if after := written.After; w.before.Type == tree.File && w.before.Mode&0o400 == 0 &&
-		w.before.Mode == after.Mode && w.before.Size == after.Size && w.before.Modified == after.Modified {
-		w.before = after // it cannot be read, so its time has to do
+	if now := w.before; now.Type == tree.File && now.Mode&0o400 == 0 &&
+		now.Mode == committed.Mode && now.Size == committed.Size && now.Modified == committed.Modified {
+		w.before = committed // it cannot be read, so its time has to do
 	}
 	gitDir, rel, internal := gitrepo.Split(w.path)
 	switch part := gitrepo.Classify(rel); {
 	case internal && part == gitrepo.Ref && w.host.Type == tree.Absent && w.after.Type == tree.Absent && p.isPacked(gitDir, rel):
 		p.Conflicts = append(p.Conflicts, Finding{w.path, "packed since the commit"})
-	case w.before.Equal(w.after):
+	case w.before.Equal(original):
+		// The user has already put it back.
 	case internal && part == gitrepo.Object && w.after.Type == tree.Absent && !removes(operation, gitDir):
 		// The user may have built on it, and git collects what nothing needs.
-	case w.before.Equal(written.After):
+	case w.before.Equal(committed):
 		w.readOwnership(p.review.Host)
 		p.writes = append(p.writes, w)
 		if internal && part == gitrepo.Index && w.after.Type == tree.File {

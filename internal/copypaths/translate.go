@@ -29,7 +29,7 @@ const (
 type Translator struct {
 	Prefix stage.Prefix
 	Root   string // the project
-	Ledger *ledger.View
+	Ledger *ledger.History
 }
 
 // Applies reports whether a version is a symbolic link, one of the two files that join a git worktree

@@ -7,7 +7,7 @@ import (
 )
 
 func TestForCopy(t *testing.T) {
-	translator := Translator{Prefix: "/copy", Root: "/app", Ledger: &ledger.View{}}
+	translator := Translator{Prefix: "/copy", Root: "/app", Ledger: &ledger.History{}}
 	for _, test := range []struct{ path, onHost, want string }{
 		{"/app/link", "/app/file", "/copy/app/file"},
 		{"/app/link", "/application/file", "/application/file"},

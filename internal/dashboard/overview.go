@@ -91,7 +91,7 @@ func (s *Server) overview(r *request) (any, error) {
 func (s *Server) sessions() ([]sessionJSON, error) {
 	s.watcher.mu.Lock()
 	defer s.watcher.mu.Unlock()
-	sessions, err := s.Store.List()
+	sessions, err := s.Sessions.List()
 	rows, known := []sessionJSON{}, map[string]*watched{}
 	for _, each := range sessions {
 		w := s.watcher.find(each.Name)

@@ -32,9 +32,9 @@ const idleTimeout = 2 * time.Minute
 
 // Config is what a Server needs.
 type Config struct {
-	App   *app.App
-	Store *session.Store
-	Port  uint16 // 0 for any
+	App      *app.App
+	Sessions *session.Directory
+	Port     uint16 // 0 for any
 	// TokenOnly admits a client whose process cannot be seen.
 	TokenOnly bool
 	// Home is shown as ~, and Dir is where the page offers to start a command.
@@ -203,7 +203,7 @@ func outcome(format string, args ...any) map[string]string {
 	return map[string]string{"outcome": text.Escape(fmt.Sprintf(format, args...))}
 }
 
-func (s *Server) session(name string) (*session.Session, error) { return s.Store.Named(name, "") }
+func (s *Server) session(name string) (*session.Session, error) { return s.Sessions.Named(name, "") }
 
 // display spells a path for the page.
 func (s *Server) display(path string) string {

@@ -19,7 +19,7 @@ func MovesRefs(track *ledger.Track) bool {
 // CheckoutToRecord returns what a step should remember of the project's repository, which is now at present,
 // or nil to leave what the ledger has. The checkout stays the first one while anything in the project
 // is pending. The refs are those from which the sandbox's own changes to refs started.
-func CheckoutToRecord(view *ledger.View, present *gitrepo.State, changed []*ledger.Track) *gitrepo.State {
+func CheckoutToRecord(view *ledger.History, present *gitrepo.State, changed []*ledger.Track) *gitrepo.State {
 	known := view.Checkout
 	if present == nil || known == nil || !view.AnyPending(func(t *ledger.Track) bool { return t.Class == ledger.Project }) {
 		return present
@@ -34,7 +34,7 @@ func CheckoutToRecord(view *ledger.View, present *gitrepo.State, changed []*ledg
 }
 
 // Drift says what the user has done to the checkout at root since the sandbox took its files, or "".
-func Drift(view *ledger.View, root string) string {
+func Drift(view *ledger.History, root string) string {
 	if view.Checkout == nil || !changesProject(view) {
 		return ""
 	}
@@ -45,7 +45,7 @@ func Drift(view *ledger.View, root string) string {
 	return repo.Drift(*view.Checkout)
 }
 
-func changesProject(view *ledger.View) bool {
+func changesProject(view *ledger.History) bool {
 	for _, track := range view.Tracks {
 		if track.Class == ledger.Project {
 			return true
@@ -56,7 +56,7 @@ func changesProject(view *ledger.View) bool {
 
 // HeadFollowsHost reports whether the sandbox sees the user's commits in a repository. Then its index must follow
 // the host too: with the user's commit and an index from before it, the sandbox's next commit would revert the user's.
-func HeadFollowsHost(view *ledger.View, gitDir string) bool {
+func HeadFollowsHost(view *ledger.History, gitDir string) bool {
 	repo := gitrepo.Repo{GitDir: gitDir, CommonDir: gitDir}
 	if common, name := tree.Split(tree.Parent(gitDir)); name == "worktrees" && filepath.Base(gitDir) != ".git" {
 		repo.CommonDir = common

@@ -12,7 +12,7 @@ import (
 // RefilledDirs lists, parents first, the directories of loose objects and refs that the sandbox's git has
 // emptied and removed, and in which the host's git has since put something. While their removal
 // is pending, the sandbox would not see the user's new commits, or would see a ref without its commit.
-func RefilledDirs(view *ledger.View, host tree.Reader) (refilled []*ledger.Track) {
+func RefilledDirs(view *ledger.History, host tree.Reader) (refilled []*ledger.Track) {
 	var removed []*ledger.Track
 	for _, track := range view.Tracks {
 		if track.Base.Type == tree.Dir && track.PendingAs(tree.Absent) && isTidiedAway(view, track.Path) {
@@ -34,7 +34,7 @@ func RefilledDirs(view *ledger.View, host tree.Reader) (refilled []*ledger.Track
 }
 
 // isTidiedAway reports whether dir lies below the objects or the refs of a repository that the sandbox still has.
-func isTidiedAway(view *ledger.View, dir string) bool {
+func isTidiedAway(view *ledger.History, dir string) bool {
 	gitDir, rel, internal := gitrepo.Split(dir)
 	if !internal {
 		return false

@@ -23,7 +23,7 @@ func RebaseStack(l *ledger.Ledger, gitDir string, old *ledger.Track, onHost tree
 	}
 	merged := make([][]reftable.File, len(old.Revisions))
 	for i, revision := range slices.Backward(old.Revisions) {
-		merged[i] = stacks{&l.View}.merge(host, old, revision.Step)
+		merged[i] = stacks{&l.History}.merge(host, old, revision.Step)
 		if merged[len(merged)-1] == nil {
 			return nil, nil, nil
 		}

@@ -20,7 +20,7 @@ func IsPackedRefs(path string) bool {
 }
 
 // IsOnlyPacked reports whether a track is a loose ref that the sandbox has moved into packed-refs, and never changed.
-func IsOnlyPacked(view *ledger.View, loose *ledger.Track) bool {
+func IsOnlyPacked(view *ledger.History, loose *ledger.Track) bool {
 	_, rel, _ := gitrepo.Split(loose.Path)
 	name := gitrepo.RefName(rel)
 	packed := view.Tracks[strings.TrimSuffix(loose.Path, name)+packedRefsName]
@@ -41,7 +41,7 @@ func IsOnlyPacked(view *ledger.View, loose *ledger.Track) bool {
 // host has moved too. git prefers a loose ref, so the host's would otherwise take the place of the sandbox's commits.
 func UnpackContested(l *ledger.Ledger, host tree.Reader, packed *ledger.Track, chosen func(path string) bool) ([]*ledger.Track, error) {
 	var unpacked []*ledger.Track
-	for name, value := range movedInPack(&l.View, packed) {
+	for name, value := range movedInPack(&l.History, packed) {
 		loose := &ledger.Track{Path: tree.Join(tree.Parent(packed.Path), name), Class: packed.Class}
 		earlier := l.Tracks[loose.Path]
 		hasOwnHistory := earlier.Pending() || earlier != nil && earlier.Base.Type != tree.Absent
@@ -64,7 +64,7 @@ func UnpackContested(l *ledger.Ledger, host tree.Reader, packed *ledger.Track, c
 }
 
 // movedInPack returns the refs to which a pending packed-refs gives a value that they did not have before.
-func movedInPack(view *ledger.View, packed *ledger.Track) map[string]string {
+func movedInPack(view *ledger.History, packed *ledger.Track) map[string]string {
 	sides := []versions.Version{packed.Head()}
 	if packed.Base.Type != tree.Absent {
 		sides = append(sides, packed.Base.Version)

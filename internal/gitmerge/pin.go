@@ -117,8 +117,8 @@ func (p *TablePinner) pinStack(list *ledger.Track) error {
 	if err := p.Ledger.Store.Flush(); err != nil {
 		return err
 	}
-	inUse := TablePaths(&p.Ledger.View, list.Path, list.Head())
-	for _, path := range slices.Concat(inUse, TablePaths(&p.Ledger.View, list.Path, list.Base.Version)) {
+	inUse := TablePaths(&p.Ledger.History, list.Path, list.Head())
+	for _, path := range slices.Concat(inUse, TablePaths(&p.Ledger.History, list.Path, list.Base.Version)) {
 		if err := p.pinTable(path, slices.Contains(inUse, path)); err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func (p *TablePinner) isPinned(path string, inUse bool) bool {
 }
 
 func (p *TablePinner) findTable(path string) []byte {
-	if data, err := (stacks{&p.Ledger.View}).readTable(path); err == nil {
+	if data, err := (stacks{&p.Ledger.History}).readTable(path); err == nil {
 		return data
 	}
 	if data, err := tree.ReadFile(p.Staged, path, reftable.MaxSize); err == nil {

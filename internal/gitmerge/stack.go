@@ -37,7 +37,7 @@ type StackEdit struct {
 }
 
 // ReadStackEdit reads what the steps up to one did to the stack in gitDir. It fails with gitrepo.ErrLayout or versions.ErrDamaged.
-func ReadStackEdit(view *ledger.View, gitDir string, step int) (StackEdit, error) {
+func ReadStackEdit(view *ledger.History, gitDir string, step int) (StackEdit, error) {
 	host, err := gitrepo.ReadStack(gitDir)
 	if err != nil {
 		return StackEdit{}, err
@@ -56,7 +56,7 @@ func GitDirOfList(path string) (gitDir string, isList bool) {
 }
 
 // TablePaths lists the tables of a version of the list at path. A list that cannot be read has none.
-func TablePaths(view *ledger.View, path string, version versions.Version) []string {
+func TablePaths(view *ledger.History, path string, version versions.Version) []string {
 	list, _ := stacks{view}.readList(path, version)
 	names, _ := reftable.Names(list)
 	for i, name := range names {
@@ -66,7 +66,7 @@ func TablePaths(view *ledger.View, path string, version versions.Version) []stri
 }
 
 // stacks reads lists and tables from the ledger, or from the host where the ledger lacks them.
-type stacks struct{ *ledger.View }
+type stacks struct{ *ledger.History }
 
 // readEdit takes a nil list for one that the sandbox has not changed.
 func (s stacks) readEdit(host *reftable.Stack, list *ledger.Track, step int) (StackEdit, error) {

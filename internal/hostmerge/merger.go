@@ -33,7 +33,7 @@ type Merger struct {
 // TakesHostEdits reports whether the sandbox is meant to see the host's edits to a pending path.
 func (m Merger) TakesHostEdits(track *ledger.Track) bool {
 	if _, _, internal := gitrepo.Split(track.Path); internal {
-		return versions.IsGitIndex(track.Path) && gitmerge.HeadFollowsHost(&m.Ledger.View, tree.Parent(track.Path))
+		return versions.IsGitIndex(track.Path) && gitmerge.HeadFollowsHost(&m.Ledger.History, tree.Parent(track.Path))
 	}
 	if _, isSettings := agent.SettingsFiles(m.Policy)[track.Path]; isSettings {
 		return false // the host's file has routine keys that the pending version lacks

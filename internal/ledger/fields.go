@@ -9,7 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/wire"
 )
 
-// Batch is the unit in which a ledger is stored: a whole view, or what one recording adds to it.
+// Batch is the unit in which a ledger is stored: a whole history, or what one recording adds to it.
 type Batch struct {
 	Header
 	Steps  []Step
@@ -94,7 +94,7 @@ func (r *Replacement) fields(c *wire.Codec) {
 	})
 }
 
-func (r *OperationRecord) fields(c *wire.Codec) {
+func (r *OperationHeader) fields(c *wire.Codec) {
 	c.String(1, &r.Kind)
 	timeField(c, 2, &r.Time)
 	wire.Int(c, 3, &r.lastStep)
@@ -102,6 +102,6 @@ func (r *OperationRecord) fields(c *wire.Codec) {
 	c.Digest(5, (*[32]byte)(&r.after))
 	c.Digest(6, (*[32]byte)(&r.written))
 	c.Strings(7, &r.SetAside)
-	c.Strings(8, &r.Squashed)
-	c.Strings(9, &r.Released)
+	c.Strings(8, &r.OnlyLatestKept)
+	c.Strings(9, &r.ContentsFreed)
 }

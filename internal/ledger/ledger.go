@@ -28,10 +28,10 @@ type Dirs struct {
 	Store   string // the store that all sessions share
 }
 
-// Ledger is a View that can be changed, together with its file. The file is a whole view followed by
+// Ledger is a History that can be changed, together with its file. The file is a whole history followed by
 // one Batch per recording; an operation replaces it. Whoever changes a Ledger holds the session's lock.
 type Ledger struct {
-	View
+	History
 	Store *versions.Store
 
 	file   *os.File // kept open, so that its inode tells whether it was replaced
@@ -49,7 +49,7 @@ func Open(dirs Dirs) (*Ledger, error) {
 // New returns an empty Ledger that has not read its file yet.
 func New(dirs Dirs) *Ledger {
 	contents := versions.OpenStore(dirs.Store, dirs.Session)
-	l := &Ledger{View: View{Contents: contents, Log: Log{dirs.Session, contents.Store}}, Store: contents}
+	l := &Ledger{History: History{Contents: contents, Log: Log{dirs.Session, contents.Store}}, Store: contents}
 	l.syncer.ledger = l
 	l.reset()
 	return l

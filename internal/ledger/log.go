@@ -33,7 +33,8 @@ func (g Log) Path(number int) string {
 	return filepath.Join(g.dir, operationsDir, strconv.Itoa(number))
 }
 
-// Numbers lists the operations that have a file, in order. Those above Header.Operations have been undone.
+// Numbers lists the operations that have a file, in order. Those above
+// Header.Operations were undone, or belong to a commit that never came into force.
 func (g Log) Numbers() (numbers []int, err error) {
 	files, err := os.ReadDir(filepath.Join(g.dir, operationsDir))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -48,8 +49,8 @@ func (g Log) Numbers() (numbers []int, err error) {
 	return numbers, err
 }
 
-// Record reads only the file of an operation. It fails with fs.ErrNotExist if that has expired.
-func (g Log) Record(number int) (record OperationRecord, err error) {
+// ReadHeader reads only the file of an operation. It fails with fs.ErrNotExist if that has expired.
+func (g Log) ReadHeader(number int) (record OperationHeader, err error) {
 	err = wire.ReadRecord(g.Path(number), operationKind, record.fields)
 	return record, g.explain(err)
 }
@@ -63,11 +64,11 @@ func (Log) explain(err error) error {
 
 // Operation reads a whole operation.
 func (g Log) Operation(number int) (*Operation, error) {
-	record, err := g.Record(number)
+	record, err := g.ReadHeader(number)
 	if err != nil {
 		return nil, err
 	}
-	operation := &Operation{OperationRecord: record}
+	operation := &Operation{OperationHeader: record}
 	var after Batch
 	err = errors.Join(g.load(record.before, operation.Before.Fields), g.load(record.after, after.Fields), g.load(record.written, operation.writtenFields))
 	if err != nil {
@@ -88,7 +89,7 @@ func (g Log) load(digest store.Digest, fields func(*wire.Codec)) error {
 }
 
 // LastOperation reads the operation that an undo would reverse.
-func (v *View) LastOperation() (*Operation, error) {
+func (v *History) LastOperation() (*Operation, error) {
 	if v.Operations == 0 {
 		return nil, ErrNothingToUndo
 	}
@@ -100,9 +101,9 @@ func (v *View) LastOperation() (*Operation, error) {
 }
 
 // OperationsSince lists the operations that came after a step and can still be read, the latest first.
-func (v *View) OperationsSince(step int) (operations []*Operation) {
+func (v *History) OperationsSince(step int) (operations []*Operation) {
 	for number := v.Operations; number > 0; number-- {
-		if record, err := v.Log.Record(number); err != nil || record.lastStep < step {
+		if record, err := v.Log.ReadHeader(number); err != nil || record.lastStep < step {
 			break
 		}
 		operation, err := v.Log.Operation(number)
@@ -115,7 +116,7 @@ func (v *View) OperationsSince(step int) (operations []*Operation) {
 }
 
 // CommittedSince returns the paths that commits have taken since the ledger counted a number of operations.
-func (v *View) CommittedSince(operations int) map[string]bool {
+func (v *History) CommittedSince(operations int) map[string]bool {
 	paths := map[string]bool{}
 	for number := operations + 1; number <= v.Operations; number++ {
 		if operation, err := v.Log.Operation(number); err == nil && operation.Kind == Commit {
@@ -128,7 +129,7 @@ func (v *View) CommittedSince(operations int) map[string]bool {
 }
 
 // Undoable counts the operations that can still be undone.
-func (v *View) Undoable() int {
+func (v *History) Undoable() int {
 	numbers, _ := v.Log.Numbers() // then none can
 	return len(slices.DeleteFunc(numbers, func(number int) bool { return number > v.Operations }))
 }
@@ -147,11 +148,11 @@ func (l *Ledger) WriteOperation(number int, operation *Operation, after Batch) (
 	if err = errors.Join(err, l.Store.Flush()); err != nil {
 		return err
 	}
-	return l.ReplaceRecord(number, operation.OperationRecord)
+	return l.WriteOperationHeader(number, operation.OperationHeader)
 }
 
-// ReplaceRecord writes the file of an operation.
-func (l *Ledger) ReplaceRecord(number int, record OperationRecord) error {
+// WriteOperationHeader writes the file of an operation.
+func (l *Ledger) WriteOperationHeader(number int, record OperationHeader) error {
 	if err := os.MkdirAll(filepath.Dir(l.Log.Path(number)), 0o700); err != nil {
 		return err
 	}

@@ -17,15 +17,15 @@ const (
 	Rewind  = "rewind"
 )
 
-// OperationRecord is the small file that stands for an operation. The rest is in the store.
-type OperationRecord struct {
-	Kind     string
-	Time     time.Time
-	SetAside []string // the scratch paths that a discard dropped
-
-	// A collection frees the large files and directories that git ignores early. Of those
-	// in Squashed, only the latest contents are left. Those in Released can no longer be undone.
-	Squashed, Released []string
+// OperationHeader is the small file that stands for an operation. The rest is in the store.
+type OperationHeader struct {
+	Kind string
+	Time time.Time
+	// SetAside names the scratch paths that a discard dropped. It is only for messages: see Scratch.Restore in package workspace.
+	SetAside []string
+	// Large files and directories that git ignores expire before the rest of an operation. The paths
+	// in OnlyLatestKept have lost their earlier revisions. Those in ContentsFreed can no longer be undone.
+	OnlyLatestKept, ContentsFreed []string
 
 	lastStep int
 	// before and after are the whole ledger on either side of the operation. written is what a commit replaced on the host.
@@ -42,8 +42,9 @@ type Replacement struct {
 
 // Operation is a commit, discard or rewind, with all that undoing it takes.
 type Operation struct {
-	OperationRecord
-	// Before is the whole ledger as the operation found it.
+	OperationHeader
+	// Before is the whole ledger as the operation found it. Until the
+	// transaction ends it shares its tracks with the ledger, and so sees any edit of one.
 	Before  Batch
 	Written []Replacement // in tree order
 
@@ -54,34 +55,34 @@ type Operation struct {
 func (o *Operation) Taken() []*Track { return o.taken }
 
 // LastStep is the last step before the operation.
-func (o *OperationRecord) LastStep() int { return o.lastStep }
+func (o *OperationHeader) LastStep() int { return o.lastStep }
 
 // Checkout is the ledger's before the operation, or nil.
 func (o *Operation) Checkout() *gitrepo.State { return o.Before.Checkout }
 
-// findTaken works out the difference between the two views, as far as its contents are still kept.
+// findTaken works out the difference between the two histories, as far as its contents are still kept.
 func (o *Operation) findTaken(after Batch) {
 	left := make(map[string]*Track, len(after.Tracks))
 	for _, track := range after.Tracks {
 		left[track.Path] = track
 	}
-	isSquashed, isReleased := within(o.Squashed), within(o.Released)
+	hasOnlyLatest, isFreed := within(o.OnlyLatestKept), within(o.ContentsFreed)
 	for _, track := range o.Before.Tracks {
 		taken := track
 		if rest := left[track.Path]; rest != nil {
 			taken = track.With(track.Revisions...)
-			taken.Revisions = slices.DeleteFunc(taken.Revisions, func(r Revision) bool { return rest.CountUpTo(r.Step) > rest.CountUpTo(r.Step-1) })
+			taken.Revisions = slices.DeleteFunc(taken.Revisions, func(r Revision) bool { return rest.HasStep(r.Step) })
 		}
-		if len(taken.Revisions) == 0 || isReleased(track.Path) {
+		if len(taken.Revisions) == 0 || isFreed(track.Path) {
 			continue
 		}
-		if last := taken.Last().Step; isSquashed(track.Path) {
+		if last := taken.Last().Step; hasOnlyLatest(track.Path) {
 			taken = taken.With(taken.Revisions...)
 			taken.Revisions = slices.DeleteFunc(taken.Revisions, func(r Revision) bool { return r.HasContents() && r.Step < last })
 		}
 		o.taken = append(o.taken, taken)
 	}
-	o.Written = slices.DeleteFunc(o.Written, func(written Replacement) bool { return isReleased(written.Path) })
+	o.Written = slices.DeleteFunc(o.Written, func(written Replacement) bool { return isFreed(written.Path) })
 }
 
 // within returns a test of whether a path is one of tops, or lies below one.
@@ -103,7 +104,7 @@ func within(tops []string) func(path string) bool {
 // AddDigests adds to a set the contents that the operation needs.
 func (o *Operation) AddDigests(digests map[store.Digest]bool) {
 	digests[o.before], digests[o.after], digests[o.written] = true, true, true
-	isThinned := within(slices.Concat(o.Squashed, o.Released))
+	isThinned := within(slices.Concat(o.OnlyLatestKept, o.ContentsFreed))
 	for _, track := range o.Before.Tracks {
 		if !isThinned(track.Path) {
 			track.addDigests(digests)

@@ -15,7 +15,7 @@ type Name struct {
 
 // Renames follows a file of the host through the sandbox's renames of it, up to a step. The first name is
 // the host's and the last has the file. It gives nil if the file is gone, or if a step's moves are ambiguous.
-func (v *View) Renames(track *Track, upTo int) []Name {
+func (v *History) Renames(track *Track, upTo int) []Name {
 	for names := []Name{{Track: track}}; ; {
 		from := names[len(names)-1]
 		// It must have stayed a file, but for a last deletion, which may be a rename.
@@ -36,7 +36,7 @@ func (v *View) Renames(track *Track, upTo int) []Name {
 }
 
 // movedTo returns the track that got what a step deleted from another, if that is the only way to pair those contents.
-func (v *View) movedTo(from *Track, step int) *Track {
+func (v *History) movedTo(from *Track, step int) *Track {
 	moved := from.At(step - 1)
 	if moved.Type != tree.File || moved.Size == 0 {
 		return nil

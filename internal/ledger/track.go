@@ -7,13 +7,14 @@
 //
 // There are three ways to use it:
 //
-//   - A View only reads. Reviews and commit plans get nothing more.
+//   - A History only reads. Reviews and commit plans get nothing more.
 //   - A Ledger also appends recordings, and makes them durable.
 //   - A Transaction takes revisions out, for a commit, a discard or a rewind.
 //     It ends as an Operation, which Ledger.Undo reverses.
 //
-// Contents always become durable before the record that refers to them. The
-// ledger knows nothing of the stage, which can be written again from it.
+// Sync and Save make contents durable before the ledger that refers to them. A recording
+// that is not synced yet may reach the disk without its contents: see DropDamaged.
+// The ledger knows nothing of the stage, which can be written again from it.
 package ledger
 
 import (
@@ -56,6 +57,9 @@ type Base struct {
 	Unsure bool
 }
 
+// CameFromCommit reports whether the base is a revision that a commit took, and so has no inode. An absent base has none either.
+func (b Base) CameFromCommit() bool { return b.Stamp.Inode == 0 }
+
 // Revision is the version that one step left at a path.
 type Revision struct {
 	Step int
@@ -94,6 +98,9 @@ func (t *Track) CountUpTo(step int) int {
 	}
 	return n
 }
+
+// HasStep reports whether a step left a revision.
+func (t *Track) HasStep(step int) bool { return t.CountUpTo(step) > t.CountUpTo(step-1) }
 
 // At is the version after step.
 func (t *Track) At(step int) versions.Version {

@@ -15,7 +15,7 @@ type Transaction struct {
 
 // Begin starts a transaction of one of the kinds of Operation.
 func (l *Ledger) Begin(kind string) *Transaction {
-	return &Transaction{Operation{OperationRecord: OperationRecord{Kind: kind, Time: time.Now()}, Before: l.batchOf(l.Header, l.Tracks)}, l}
+	return &Transaction{Operation{OperationHeader: OperationHeader{Kind: kind, Time: time.Now()}, Before: l.batchOf(l.Header, l.Tracks)}, l}
 }
 
 // CommitUpTo takes a track's revisions up to and including step, because the

@@ -8,6 +8,7 @@ import (
 )
 
 // Undo makes the last operation's revisions pending again, in memory, before any that came since.
+// It uses the operation up: the tracks of Taken become the ledger's, and may be changed.
 func (l *Ledger) Undo(operation *Operation) error {
 	l.Operations, l.Committed = operation.Before.Operations, operation.Before.Committed
 	if operation.Before.Checkout != nil {
@@ -22,11 +23,11 @@ func (l *Ledger) Undo(operation *Operation) error {
 		written[operation.Written[i].Path] = &operation.Written[i]
 	}
 	for _, taken := range operation.taken {
-		if since := l.Tracks[taken.Path]; since != nil {
-			if err := l.shareBase(taken, since, operation.Kind == Commit, written[taken.Path]); err != nil {
+		if newer := l.Tracks[taken.Path]; newer != nil {
+			if err := l.shareBase(taken, newer, operation.Kind == Commit, written[taken.Path]); err != nil {
 				return err
 			}
-			taken.Revisions = append(taken.Revisions, since.Revisions...)
+			taken.Revisions = append(taken.Revisions, newer.Revisions...)
 			slices.SortStableFunc(taken.Revisions, func(a, b Revision) int { return a.Step - b.Step })
 		}
 		l.Tracks[taken.Path] = taken
@@ -37,27 +38,31 @@ func (l *Ledger) Undo(operation *Operation) error {
 	return nil
 }
 
-// shareBase gives one base to the revisions that an operation took and those that are pending, which may have started
-// from another version of the host's. Against the wrong base, a revision would seem to undo less, or more, than it does.
-func (l *Ledger) shareBase(taken, since *Track, committed bool, written *Replacement) (err error) {
+// shareBase gives one base to the revisions that an operation took and the newer ones that are pending. The two may
+// have started from different versions of the host's, and against the wrong base a revision would seem to undo
+// less, or more, than it does. It changes either track, and afterwards taken.Base serves both.
+// written is what the operation, if it is a commit, wrote to the host at this path.
+func (l *Ledger) shareBase(taken, newer *Track, committed bool, written *Replacement) (err error) {
 	if versions.IsReftable(taken.Path) {
 		return nil // refs merge by value, so the older base serves both until mergeHostRefs moves it
 	}
-	onto := since.Base
+	onto := newer.Base
 	switch {
-	case written != nil && (since.Base.Unsure || !since.Base.Equal(written.After) && !since.Base.Equal(taken.Head())):
+	case written != nil && (newer.Base.Unsure || !newer.Base.Equal(written.After) && !newer.Base.Equal(taken.Head())):
 		// A command that was running during the commit has written what it read before.
-		if !since.Base.Equal(taken.Base.Version) || since.Base.Unsure {
-			since.Revisions, err = l.revisionsOnto(since, taken.Base.Version)
+		if !newer.Base.Equal(taken.Base.Version) || newer.Base.Unsure {
+			newer.Revisions, err = l.revisionsOnto(newer, taken.Base.Version)
 		}
 		return err
-	case written != nil && !since.Base.Equal(written.After):
-		return nil
+	case written != nil && !newer.Base.Equal(written.After):
+		return nil // the commit wrote a merge, but the newer revisions go on from the last one that it took
 	case written != nil:
+		// The newer revisions started from what the commit wrote.
 		onto = Base{Version: written.Before} // the host is about to have what the commit replaced
-	case since.Base.Stamp.Inode == 0 && since.Base.Equal(taken.Head()) && committed:
+	case newer.Base.CameFromCommit() && newer.Base.Equal(taken.Head()) && committed:
 		return nil // a commit had only made the last of them the base
 	}
+	// Otherwise the taken revisions move onto the newer base.
 	if onto.Equal(taken.Base.Version) || onto.Stamp == taken.Base.Stamp && onto.Stamp.Inode != 0 {
 		taken.Base.Unsure = taken.Base.Unsure || onto.Unsure
 		return nil

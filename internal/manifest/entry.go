@@ -2,9 +2,9 @@
 // the files that have changed, and so that escrow can tell its own edits of the
 // stage from the sandbox's.
 //
-// An overlay's manifest lists the upper layer and is only a cache: without it,
-// every staged file is read again. A copy's manifest also lists the files that
-// were copied from the host, so a listed file that is gone is a deletion.
+// An overlay's manifest lists the upper layer. A copy's also lists the files that were
+// copied from the host. In both, a listed file that is gone is a deletion. Without
+// a manifest every staged file is read again, and such deletions are not seen.
 //
 // The stage is never synced. After a restart of the machine every entry is
 // therefore Stale, and the stage is written again from the ledger.
@@ -16,10 +16,13 @@ import (
 	"github.com/escrow/escrow/internal/versions"
 )
 
+// Held is the version that the stage holds. It has a Stamp if it was copied from the host.
+// It has the type of a base because it becomes the base of the sandbox's next change there.
+type Held = ledger.Base
+
 // Entry is what the stage holds at one path.
 type Entry struct {
-	// Base is the version. It has a Stamp if it was copied from the host.
-	ledger.Base
+	Held
 	// Staged is the stamp of the stage's own file, or zero for a deletion.
 	Staged tree.Stamp
 	// Hides says that an overlay shows nothing of what the host has at or below the path.
@@ -30,8 +33,8 @@ type Entry struct {
 	Stale bool
 	// ReadEarly says that the file was read while its writer was running, which may write on through a mapping.
 	ReadEarly bool
-	// Updated says that a sandbox which was then killed had been given a newer version of the host's here.
-	Updated bool
+	// UpdatedBeforeKill says that a sandbox which was then killed had been given a newer version of the host's here.
+	UpdatedBeforeKill bool
 
 	scan uint32 // the last scan that saw it
 }

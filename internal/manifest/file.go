@@ -40,7 +40,7 @@ func (e *Entry) fields(c *wire.Codec) {
 	versions.StampField(c, 2, &e.Staged)
 	c.Bool(3, &e.Hides)
 	c.Bool(4, &e.Racy)
-	c.Bool(5, &e.Updated)
+	c.Bool(5, &e.UpdatedBeforeKill)
 }
 
 // load takes a file that cannot be read for an empty one.
@@ -67,7 +67,7 @@ func (m *Manifest) load() {
 				continue
 			}
 			p.Entry.Stale = rebooted
-			p.Entry.Updated = p.Entry.Updated && i > 0 // it is about the sandbox that appended the frame
+			p.Entry.UpdatedBeforeKill = p.Entry.UpdatedBeforeKill && i > 0 // it is about the sandbox that appended the frame
 			m.entries[p.Path] = p.Entry
 		}
 	}
@@ -133,7 +133,7 @@ func (m *Manifest) AppendEdits(save func() error, updated func(path string) bool
 	for path := range m.edited {
 		entry := m.entries[path]
 		if entry != nil {
-			entry.Updated = updated(path)
+			entry.UpdatedBeforeKill = updated(path)
 		}
 		frame.Entries = append(frame.Entries, PathEntry{path, entry})
 	}

@@ -176,7 +176,7 @@ func (d decoder) readUndo(path string) (*ledger.Operation, error) {
 		return nil, err
 	}
 	r := file.frames[0]
-	operation := &ledger.Operation{OperationRecord: ledger.OperationRecord{Kind: r.String(), Time: time.Now(), SetAside: r.Strings()}, Before: d.batch(r)}
+	operation := &ledger.Operation{OperationHeader: ledger.OperationHeader{Kind: r.String(), Time: time.Now(), SetAside: r.Strings()}, Before: d.batch(r)}
 	for range r.Len() {
 		operation.Written = append(operation.Written, ledger.Replacement{Path: r.String(), Before: d.version(r), After: d.version(r)})
 	}
@@ -196,7 +196,7 @@ func (d decoder) readIndex(path string) ([]manifest.Frame, error) {
 		return nil, err
 	}
 	entry := func(r *wire.Reader) *manifest.Entry {
-		return &manifest.Entry{Base: d.base(r), Staged: decodeStamp(r), Hides: r.Bool(), Racy: r.Bool()}
+		return &manifest.Entry{Held: d.base(r), Staged: decodeStamp(r), Hides: r.Bool(), Racy: r.Bool()}
 	}
 	r := file.frames[0]
 	whole, edits := manifest.Frame{Boot: r.String()}, manifest.Frame{}
@@ -208,7 +208,7 @@ func (d decoder) readIndex(path string) ([]manifest.Frame, error) {
 			edit := manifest.PathEntry{Path: r.String()}
 			if r.Bool() {
 				edit.Entry = entry(r)
-				edit.Entry.Updated = r.Bool()
+				edit.Entry.UpdatedBeforeKill = r.Bool()
 			}
 			edits.Entries = append(edits.Entries, edit)
 		}
@@ -216,8 +216,8 @@ func (d decoder) readIndex(path string) ([]manifest.Frame, error) {
 	return []manifest.Frame{whole, edits}, file.check()
 }
 
-func decodeJournal(r *wire.Reader) *journal.Record {
-	record := &journal.Record{Session: r.String(), Planned: r.Int(), Built: r.Int()}
+func decodeJournal(r *wire.Reader) *journal.Intent {
+	record := &journal.Intent{Session: r.String(), Planned: r.Int(), Built: r.Int()}
 	stat := func() tree.Stat {
 		return tree.Stat{Stamp: decodeStamp(r), Type: tree.Type(r.Int()), Mode: uint16(r.Int())}
 	}

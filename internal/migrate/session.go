@@ -128,8 +128,8 @@ func (s session) convert() error {
 	return s.Describe()
 }
 
-// convertOperations makes each undo record an operation that took everything from a view of just its fragment. An undo
-// uses only the difference between the two views, so it does the same as before. The time for which undo is kept starts now.
+// convertOperations makes each undo record an operation that took everything from a history of just its fragment. An undo
+// uses only the difference between the two histories, so it does the same as before. The time for which undo is kept starts now.
 func (s session) convertOperations() error {
 	history := ledger.New(s.History())
 	defer history.Close()
@@ -141,7 +141,7 @@ func (s session) convertOperations() error {
 	for _, number := range s.undoNumbers() {
 		operation, err := decoder{}.readUndo(s.undoPath(number))
 		if errors.Is(err, wire.ErrDamaged) {
-			err = history.ReplaceRecord(number, ledger.OperationRecord{Time: time.Now()}) // it refers to nothing, and so reads as damaged
+			err = history.WriteOperationHeader(number, ledger.OperationHeader{Time: time.Now()}) // it refers to nothing, and so reads as damaged
 		} else if err == nil {
 			err = history.WriteOperation(number, operation, ledger.Batch{})
 		}
@@ -215,7 +215,7 @@ func (s session) convertMark() error {
 	case 0:
 		return nil
 	case 1:
-		err = s.BeginStaging()
+		err = s.BeginMaterializing()
 	default:
 		var run state.Run
 		_, _ = fmt.Sscanf(string(mark), "%q %d %q\n", &run.Boot, &run.Mounted, &run.Label) // zeros are the cautious reading

@@ -17,6 +17,14 @@ import (
 // It starts from the version that the view had when the write was made. If the view has
 // moved on since the writer began, it goes back to the version that the view had then.
 // Where that is not known the base is Unsure, so the change can conflict but never merge.
+//
+// When both sides have edited a file, these flags say how things stand. The first two are stored, and the others last for one recording.
+//
+//	Base.Unsure              the writer's starting point is unknown: any difference from the host is a conflict
+//	Revision.Clashes         the track has moved to a newer base, and this revision did not merge with that
+//	scanEntry.contested      the host's file is no longer the base
+//	scanEntry.sawHostEdit    and had changed before the writer began, so the base may advance to it
+//	scanEntry.missedEditTo   the file was moved, and its old name's removal may undo an edit of the host's
 type baseFinder struct{ *observation }
 
 func (b baseFinder) find() error {
@@ -93,7 +101,7 @@ func (b baseFinder) goBackToWhatWasRead() {
 	readable := b.Views.Readable(s.path, b.write.Since, b.write.Fresh)
 	read := ledger.Base{Unsure: true}
 	switch {
-	case b.Recovering && b.previous != nil && b.previous.Updated: // the log of the view died with the keeper
+	case b.Recovering && b.previous != nil && b.previous.UpdatedBeforeKill: // the log of the view died with the keeper
 	case len(readable) == 0:
 		return
 	default:

@@ -60,5 +60,5 @@ func (r copyReader) afterGuardedChange(s *scanEntry) {
 		r.c.Notify("the change to " + s.path + " is dropped: the policy guards the host's")
 	}
 	equalsNothing := versions.Version{Type: tree.Special}
-	r.c.Manifest.Set(s.path, manifest.Entry{Base: ledger.Base{Version: equalsNothing}, Stale: true})
+	r.c.Manifest.Set(s.path, manifest.Entry{Held: manifest.Held{Version: equalsNothing}, Stale: true})
 }

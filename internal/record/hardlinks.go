@@ -42,7 +42,7 @@ func otherNames(w *workspace.Workspace, entries []*scanEntry) (others []*scanEnt
 }
 
 // noteHardLinks sets SameAs in the entries' versions. A pending file that has only gained or lost a name gets a change for that.
-func noteHardLinks(view *ledger.View, entries []*scanEntry) {
+func noteHardLinks(view *ledger.History, entries []*scanEntry) {
 	isFile := func(s *scanEntry) bool { return s.route == toLedger && s.stat.Type == tree.File }
 	names := map[uint64][]*scanEntry{}
 	for _, s := range entries {

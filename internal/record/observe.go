@@ -118,10 +118,10 @@ func (o *observer) compare(s *scanEntry, change ledger.Track, onHost tree.Stat) 
 		s.entry.ReadEarly = !o.Final
 	}
 	if isKnown {
-		s.entry.Base = same
+		s.entry.Held = same
 		return nil
 	}
-	s.entry.Base = ledger.Base{Version: p.seen}
+	s.entry.Held = manifest.Held{Version: p.seen}
 	s.change = new(change)
 	s.change.Revisions = []ledger.Revision{{Version: p.seen}}
 	return baseFinder{&p}.find()
@@ -141,19 +141,19 @@ func (p *observation) knownVersions() (known []ledger.Base, err error) {
 	if p.track.Pending() {
 		known = append(known, ledger.Base{Version: p.track.Head()})
 		if p.previous != nil && !p.Recovering { // after a kill, the entry may be older than the track
-			known = append(known, p.previous.Base)
+			known = append(known, p.previous.Held)
 		}
 		return known, nil
 	}
 	if p.previous != nil {
-		known = append(known, p.previous.Base)
+		known = append(known, p.previous.Held)
 	}
 	p.readHostIfAlike()
 	known = append(known, p.hostVersion)
 	earlier, hasEarlier := p.earlierGitIndex()
 	if p.previous != nil {
 		if hasEarlier && !p.previous.IsStored() && earlier.Equal(p.previous.Version) {
-			p.previous.Base = earlier
+			p.previous.Held = earlier
 		}
 		return known, nil
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/passthrough"
 	"github.com/escrow/escrow/internal/sqlite"
@@ -114,7 +113,7 @@ func exportRoutine(r *recording, s *scanEntry, settings passthrough.Settings) (o
 		if err != nil {
 			return false, err
 		}
-		r.Manifest.Set(s.path, manifest.Entry{Base: ledger.Base{Version: base, Stamp: routine.InStep.Stamp}, Hides: true})
+		r.Manifest.Set(s.path, manifest.Entry{Held: manifest.Held{Version: base, Stamp: routine.InStep.Stamp}, Hides: true})
 	}
 	return routine.Only, nil
 }

@@ -143,7 +143,7 @@ func (r *recording) run() (step int, changed []*ledger.Track, err error) {
 	}
 	ignoreOrphanedDirs(r.Workspace, entries)
 	ignoreScratchOnlyDirs(r.Workspace, entries)
-	noteHardLinks(&r.Ledger.View, entries)
+	noteHardLinks(&r.Ledger.History, entries)
 	recheckHiddenFiles(entries)
 	if changed, err = r.collectChanges(entries); err != nil {
 		return 0, nil, err
@@ -181,8 +181,10 @@ func (r *recording) collectChanges(entries []*scanEntry) (changed []*ledger.Trac
 		}
 		r.reader.afterChange(s)
 		changed = append(changed, s.change)
-		if err := r.doubtRemoval(s.missedEditTo); err != nil {
-			return nil, err
+		if s.missedEditTo != "" {
+			if err := r.doubtRemoval(s.missedEditTo); err != nil {
+				return nil, err
+			}
 		}
 		if s.hasNewBase || s.sawHostEdit && merger.AdvanceBase(s.change) {
 			if err := r.rebaseEarlierRevisions(s.change); err != nil {
@@ -190,7 +192,7 @@ func (r *recording) collectChanges(entries []*scanEntry) (changed []*ledger.Trac
 			}
 		}
 	}
-	changed = gitmerge.WithoutExpiredIndexes(&r.Ledger.View, r.Stage.Files(), changed)
+	changed = gitmerge.WithoutExpiredIndexes(&r.Ledger.History, r.Stage.Files(), changed)
 	return gitmerge.TablePinner{Ledger: r.Ledger, Staged: r.Stage.Files(), Seen: &r.Stacks, Checkout: r.Checkout, Amends: r.Step.Number}.Pin(changed)
 }
 
@@ -231,7 +233,7 @@ func (r *recording) appendStep(changed []*ledger.Track) (int, error) {
 		change.Revisions = change.Revisions[:len(change.Revisions)-1]
 		change.Revisions = append(change.Revisions[:change.CountUpTo(step.Number-1)], latest)
 	}
-	return step.Number, r.Ledger.Append(step, changed, gitmerge.CheckoutToRecord(&r.Ledger.View, r.Checkout, changed))
+	return step.Number, r.Ledger.Append(step, changed, gitmerge.CheckoutToRecord(&r.Ledger.History, r.Checkout, changed))
 }
 
 func (r *recording) noteRecorded(s *scanEntry) {

@@ -78,7 +78,7 @@ type Step struct {
 // Review reads one state of a session's history, and the files that it is about. It has no way to write any of them.
 // It serves one goroutine.
 type Review struct {
-	Ledger       *ledger.View
+	Ledger       *ledger.History
 	Host, Staged tree.Reader
 	Policy       *policy.Policy
 	Root         string
@@ -94,8 +94,8 @@ type Review struct {
 }
 
 // New reviews a ledger as it is now. staged is the session's stage, and root its project.
-func New(view *ledger.View, host, staged tree.Reader, rules *policy.Policy, root string) *Review {
-	r := &Review{Ledger: view, Host: host, Staged: staged, Policy: rules, Root: root, Tracks: sync.OnceValue(view.Sorted), gitViews: map[string]*gitView{}}
+func New(history *ledger.History, host, staged tree.Reader, rules *policy.Policy, root string) *Review {
+	r := &Review{Ledger: history, Host: host, Staged: staged, Policy: rules, Root: root, Tracks: sync.OnceValue(history.Sorted), gitViews: map[string]*gitView{}}
 	r.Repo = sync.OnceValue(func() *gitrepo.Repo {
 		repo, _ := gitrepo.Open(root)
 		return repo

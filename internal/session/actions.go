@@ -37,15 +37,24 @@ func (s *Session) act(change func(*lockedSession) (dropScratch []string, err err
 	if err != nil || !l.live {
 		return err
 	}
-	// A keeper that ends first does the same as it leaves.
-	_, err = s.withKeeper(func(client *keeper.Client) error {
+	shown, err := s.withKeeper(func(client *keeper.Client) error {
 		notices, err := client.Show(dropScratch, l.Ledger.Operations)
 		for _, notice := range notices {
 			s.notify(notice)
 		}
 		return err
 	})
-	return err
+	if shown || len(dropScratch) == 0 {
+		return err
+	}
+	// The keeper has ended meanwhile. It made the stage show the ledger as it left, but knew nothing of the scratch files.
+	return s.act(func(again *lockedSession) ([]string, error) {
+		if again.live || again.unrecorded != nil {
+			return dropScratch, again.unrecorded
+		}
+		_, err := again.workspace.Scratch.Drop(dropScratch, l.Ledger.Operations)
+		return nil, err
+	})
 }
 
 // CollectIfDue starts a collection in the background if one is worth it.
@@ -113,9 +122,9 @@ var ErrNoSuchStep = errors.New("no such step")
 // CheckStep refuses a step number beyond the last.
 func (s *Snapshot) CheckStep(step int) error { return checkStep(s.Ledger, step) }
 
-func checkStep(view *ledger.View, step int) error {
-	if step != review.Latest && step > view.LastStep {
-		return hint.Wrap(fmt.Errorf("%w: %d", ErrNoSuchStep, step), "the last one is %d; `escrow status` lists those that are pending", view.LastStep)
+func checkStep(history *ledger.History, step int) error {
+	if step != review.Latest && step > history.LastStep {
+		return hint.Wrap(fmt.Errorf("%w: %d", ErrNoSuchStep, step), "the last one is %d; `escrow status` lists those that are pending", history.LastStep)
 	}
 	return nil
 }
@@ -169,7 +178,8 @@ func (s *Session) Undo(ctx context.Context, progress commit.Progress) (kind stri
 		if kind == ledger.Commit {
 			conflicts, err = s.undoCommit(ctx, l, operation, progress)
 		} else {
-			overwritten := overwrittenSince(l.Review, operation)
+			// A discard's scratch files need nothing here: act restores those of every operation that the ledger no longer counts.
+			overwritten := overwrittenSince(l.Review, operation) // before Undo uses the operation up
 			if err = l.workspace.Ledger.Undo(operation); err == nil {
 				commit.OutdateOutputs(l.Review, operation.Taken(), operation.LastStep())
 				err = l.workspace.Ledger.Save()
@@ -180,15 +190,15 @@ func (s *Session) Undo(ctx context.Context, progress commit.Progress) (kind stri
 		}
 		if err == nil {
 			s.logOperation("undo", len(operation.Taken()))
-			s.tellOfReleased(l.Review, operation)
+			s.tellOfFreed(l.Review, operation)
 		}
 		return nil, err
 	})
 	return kind, conflicts, err
 }
 
-func (s *Session) tellOfReleased(r *review.Review, operation *ledger.Operation) {
-	for _, path := range operation.Released {
+func (s *Session) tellOfFreed(r *review.Review, operation *ledger.Operation) {
+	for _, path := range operation.ContentsFreed {
 		s.notify("the undo leaves " + r.Display(path) + " as it is: git ignores it and it is large, so its old contents have been freed")
 	}
 }

@@ -50,7 +50,7 @@ func (s *Session) Discard(paths []string, approve func(*review.Review, []*ledger
 			operation.SetAside = workspace.PathsOf(tops)
 		case l.unrecorded != nil:
 			s.notify("the disk is full, so what the last run left was never recorded, and undo cannot bring it back")
-			err = errors.Join(s.BeginStaging(), l.workspace.Repair.Wipe())
+			err = errors.Join(s.BeginMaterializing(), l.workspace.Repair.Wipe())
 			s.awaitRoom(0)
 		default:
 			operation.SetAside, err = l.workspace.Scratch.Drop(scratch, l.Ledger.Operations+1)

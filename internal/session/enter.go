@@ -137,13 +137,17 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	return &Member{Client: client, Status: status, signals: signals, killOrphans: s.process.KillOrphans}, nil
 }
 
-// recoverBeforeRun records what a killed sandbox left, under the policy that it
-// ran with, and repairs damaged versions while the stage still has them.
+// recoverBeforeRun records what a killed sandbox left, under the policy that it ran with, and
+// repairs a damaged history while the stage still has its files. A run of another isolation removes the stage.
 func (s *Session) recoverBeforeRun() error {
-	if !s.WasCutShort() && !ledger.MayBeDamaged(s.Path()) {
+	changesStage := s.Copies() == (s.isolation.Kind == host.Namespaces)
+	if !s.NeedsRecovery() && !ledger.MayBeDamaged(s.Path()) && !changesStage {
 		return nil
 	}
 	recorder, err := s.openRecorder()
+	if errors.Is(err, ErrEmpty) && !s.NeedsRecovery() {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -151,7 +155,7 @@ func (s *Session) recoverBeforeRun() error {
 	if err := s.Recover(recorder); err != nil {
 		return err
 	}
-	if s.WasCutShort() {
+	if s.NeedsRecovery() {
 		return hint.Wrap(errors.New("the pending changes could not be staged again"),
 			"free some space in %s; or, if a stored copy is damaged, `escrow discard PATH` drops it", s.State)
 	}

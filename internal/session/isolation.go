@@ -23,7 +23,7 @@ type Isolation struct {
 }
 
 // Isolate makes the Store start its sandboxes as isolation says, and tell it the outcome.
-func (s *Store) Isolate(isolation *Isolation) { s.isolation = isolation }
+func (s *Directory) Isolate(isolation *Isolation) { s.isolation = isolation }
 
 // launchError is a failure to start the sandbox, which another isolation may not have.
 type launchError struct{ error }

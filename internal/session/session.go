@@ -29,36 +29,36 @@ import (
 	"github.com/escrow/escrow/internal/workspace"
 )
 
-// Store is the state directory's sessions.
-type Store struct {
+// Directory is the state directory, as the place where sessions are found.
+type Directory struct {
 	*notices
 	dir       string
 	isolation *Isolation
 	process   Process
 }
 
-// OpenStore opens a state directory, which need not exist, and finishes or rolls back a commit
+// OpenDirectory opens a state directory, which need not exist, and finishes or rolls back a commit
 // that was cut short. notify hears what the user should know but is no failure.
-func OpenStore(dir string, process Process, notify func(string)) (*Store, error) {
+func OpenDirectory(dir string, process Process, notify func(string)) (*Directory, error) {
 	if err := migrate.Run(dir); err != nil {
 		return nil, err
 	}
-	s := &Store{&notices{listener: notify}, dir, &Isolation{Wanted: Auto, Progress: func(int, int) {}}, process.WithDefaults()}
+	s := &Directory{&notices{listener: notify}, dir, &Isolation{Wanted: Auto, Progress: func(int, int) {}}, process.WithDefaults()}
 	deliver := s.postpone()
 	defer deliver()
 	return s, journal.Recover(dir, s.notify)
 }
 
 // Notifying returns the same sessions with another listener for their notices.
-func (s *Store) Notifying(notify func(string)) *Store {
-	return &Store{&notices{listener: notify}, s.dir, s.isolation, s.process}
+func (s *Directory) Notifying(notify func(string)) *Directory {
+	return &Directory{&notices{listener: notify}, s.dir, s.isolation, s.process}
 }
 
 // Dir is the state directory.
-func (s *Store) Dir() string { return s.dir }
+func (s *Directory) Dir() string { return s.dir }
 
 // Collect frees all that nothing needs, and lets the operations expire that are older than keepUndo.
-func (s *Store) Collect(keepUndo time.Duration) (collect.Result, error) {
+func (s *Directory) Collect(keepUndo time.Duration) (collect.Result, error) {
 	deliver := s.postpone()
 	defer deliver()
 	return collect.Collector{StateDir: s.dir, KeepUndo: keepUndo, Thorough: true, Notify: s.notify}.Run()
@@ -79,7 +79,7 @@ var ErrUnknown = errors.New("no such session")
 var ErrEmpty = errors.New("nothing has run in this session")
 
 // Default returns a project's default session.
-func (s *Store) Default(root string) (*Session, error) {
+func (s *Directory) Default(root string) (*Session, error) {
 	sum := sha256.Sum256([]byte(root))
 	for digits := 2; ; digits++ {
 		// Two projects of one name may share the short form; the second gets a longer one.
@@ -91,7 +91,7 @@ func (s *Store) Default(root string) (*Session, error) {
 }
 
 // Beside returns the session that a project has for one purpose, apart from its default one.
-func (s *Store) Beside(root, purpose string) (*Session, error) {
+func (s *Directory) Beside(root, purpose string) (*Session, error) {
 	base, err := s.Default(root)
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func (s *Store) Beside(root, purpose string) (*Session, error) {
 
 // Named returns a session by name. One that does not exist would be of the
 // project at root; with no root it is an error.
-func (s *Store) Named(name, root string) (*Session, error) {
+func (s *Directory) Named(name, root string) (*Session, error) {
 	if err := state.CheckName(name); err != nil {
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func (s *Store) Named(name, root string) (*Session, error) {
 }
 
 // List returns the sessions that can be opened, by name.
-func (s *Store) List() ([]*Session, error) {
+func (s *Directory) List() ([]*Session, error) {
 	names, err := state.Names(s.dir)
 	var sessions []*Session
 	for _, name := range names {
@@ -175,7 +175,7 @@ type lockedSession struct {
 // reviewAgain follows a change to the ledger.
 func (l *lockedSession) reviewAgain(root string) {
 	w := l.workspace
-	l.Review = review.New(&w.Ledger.View, w.Host, w.Stage.Files(), w.Policy, root)
+	l.Review = review.New(&w.Ledger.History, w.Host, w.Stage.Files(), w.Policy, root)
 }
 
 // lockAndRecord locks the session. With seal, whatever a live sandbox does next is a new step.

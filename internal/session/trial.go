@@ -25,7 +25,7 @@ type Trial struct {
 }
 
 // Trial starts a sandbox for the project at root, as Enter does.
-func (s *Store) Trial(ctx context.Context, root string, prepare func() (keeper.Spec, error)) (*Trial, error) {
+func (s *Directory) Trial(ctx context.Context, root string, prepare func() (keeper.Spec, error)) (*Trial, error) {
 	session := &Session{state.Dir{State: s.dir, Name: state.TrialPrefix + rand.Text(), Root: root}, s.notices, s.isolation, s.process}
 	removeAbandonedTrials(session.Dir)
 	var spec keeper.Spec

@@ -45,7 +45,9 @@ func (c Collection) Run(dir string) error {
 	if err != nil {
 		return err
 	}
-	sweep.mark(inUse)
+	if err := sweep.mark(inUse); err != nil {
+		return err
+	}
 	if err := errors.Join(sweep.condemnPacks(c.Thorough), sweep.condemnClones()); err != nil {
 		return err
 	}
@@ -56,7 +58,9 @@ func (c Collection) Run(dir string) error {
 	if err := sweep.scan(); err != nil {
 		return err
 	}
-	sweep.mark(inUse)
+	if err := sweep.mark(inUse); err != nil {
+		return err
+	}
 	return errors.Join(sweep.deleteClones(), sweep.deletePacks(), sweep.compactIndex())
 }
 
@@ -110,17 +114,26 @@ func (w *sweep) scan() error {
 	return nil
 }
 
-func (w *sweep) mark(inUse map[Digest]bool) {
+// mark works out which records are live. A list that cannot be read is an error, since its chunks would pass for garbage.
+func (w *sweep) mark(inUse map[Digest]bool) error {
 	w.live = inUse
 	for digest, places := range w.lists {
-		for i := 0; i < len(places) && inUse[digest]; i++ {
-			w.packs.use(digest, places[i], func(found record) bool {
-				chunks, _ := found.check()
-				for _, chunk := range chunks {
-					w.live[chunk.digest] = true
-				}
-				return true
-			})
+		if !inUse[digest] {
+			continue
+		}
+		markChunks := func(found record) bool {
+			chunks, _ := found.check() // a damaged list has none that anybody could find
+			for _, chunk := range chunks {
+				w.live[chunk.digest] = true
+			}
+			return true
+		}
+		read := false
+		for _, place := range places {
+			read = w.packs.use(digest, place, markChunks) || read
+		}
+		if !read {
+			return errors.New("cannot read " + w.packs.path(places[0].pack))
 		}
 	}
 	counted := map[Digest]bool{}
@@ -134,6 +147,7 @@ func (w *sweep) mark(inUse map[Digest]bool) {
 			}
 		}
 	}
+	return nil
 }
 
 func (w *sweep) condemnPacks(thorough bool) error {

@@ -167,9 +167,11 @@ func (p *packFiles) closeAll() {
 	clear(p.open)
 }
 
-// openEvenIfCondemned tries the plain name twice, since a collection renames in both directions.
+// namesOf lists the names to try for a pack or a clone. The plain one comes twice, since a collection renames in both directions.
+func namesOf(path string) []string { return []string{path, path + condemnedSuffix, path} }
+
 func openEvenIfCondemned(path string) (file *os.File, err error) {
-	for _, name := range []string{path, path + condemnedSuffix, path} {
+	for _, name := range namesOf(path) {
 		if file, err = os.Open(name); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}

@@ -9,8 +9,8 @@
 //	index/ID        where the records are; a cache that the packs can make again
 //	clones/DIGEST   a whole large file
 //
-// A writer calls Put, then Flush so that other processes can read, then Sync,
-// and only then stores anything that refers to the digest durably. Every read is
+// A writer calls Put, and then Flush so that other processes can read. It calls Sync
+// before it syncs anything that refers to the digest. Every read is
 // checked against the digest. Processes share the store without a lock; how
 // collection is safe beside them is told at Collection.
 package store
@@ -184,15 +184,24 @@ func (s *Store) Sync() error {
 		if own := s.writer.current(); own != nil && own.file.Name() == path {
 			err = own.file.Sync() // a descriptor hears of every failure since it was opened, whoever else has
 		} else {
-			err = wire.Sync(path)
+			err = syncEvenIfCondemned(path)
 		}
-		// A collection syncs what it moves.
+		// If it is gone, a collection has copied what is needed of it, and has synced that.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		delete(s.unsynced, path)
 	}
 	return nil
+}
+
+func syncEvenIfCondemned(path string) (err error) {
+	for _, name := range namesOf(path) {
+		if err = wire.Sync(name); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return err
 }
 
 // IncludeInSync has the next Sync cover contents that another process has stored.

@@ -284,3 +284,30 @@ func TestACollectionThatCannotTellWhatIsInUseFreesNothing(t *testing.T) {
 	check(t, Collection{InUse: only(data)}.Run(dir))
 	wantStored(t, dir, data)
 }
+
+func TestAListThatCannotBeReadKeepsItsChunks(t *testing.T) {
+	dir, large := t.TempDir(), randomBytes(1, 3<<20)
+	put(t, dir, large, randomBytes(2, 3<<20))
+	digest := DigestOf(large)
+	// A header that has changed since the scan fails to read, as one on a failing disk does.
+	flipHeader := func() {
+		for _, pack := range filesIn(dir, packsDir) {
+			data, err := os.ReadFile(pack)
+			check(t, err)
+			data[bytes.Index(data, digest[1:])-1] ^= 1
+			check(t, os.WriteFile(pack, data, 0o600))
+		}
+	}
+	asked := 0
+	err := Collection{Thorough: true, InUse: func() (map[Digest]bool, error) {
+		if asked++; asked == 1 {
+			flipHeader()
+		}
+		return map[Digest]bool{digest: true}, nil
+	}}.Run(dir)
+	if err == nil {
+		t.Fatal("the collection went on")
+	}
+	flipHeader()
+	wantStored(t, dir, large)
+}

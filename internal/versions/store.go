@@ -12,7 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// Reader is the part of a Store that changes no session.
+// Reader is the part of a Store that stores nothing. A read that meets damage leaves the damageMark.
 type Reader interface {
 	Bytes(Version) ([]byte, error)
 	Open(Version) (io.ReadCloser, error)
@@ -67,7 +67,7 @@ func (s *Store) Retain(version Version) bool {
 	return !version.HasContents() || version.InStore && s.Store.Retain(version.Digest)
 }
 
-// Intact reports whether a stored version still matches its digest.
+// Intact reports whether a stored version still matches its digest. If not, it leaves the damageMark.
 func (s *Store) Intact(version Version) bool {
 	return !version.HasContents() || s.noteDamage(s.check(version)) == nil
 }

@@ -24,7 +24,7 @@ type Log struct {
 	// Contents has those of the versions that the view showed most recently.
 	Contents Cache
 
-	ledger    *ledger.View
+	ledger    *ledger.History
 	hostEdits map[string]HostEdit
 	formers   map[string][]Former // oldest first
 	// discarded has the base of each version that is no longer pending, for as long as the stage still holds it.
@@ -32,7 +32,7 @@ type Log struct {
 }
 
 // New returns an empty Log for a session's ledger.
-func New(view *ledger.View) *Log {
+func New(view *ledger.History) *Log {
 	return &Log{ledger: view, hostEdits: map[string]HostEdit{}, formers: map[string][]Former{}, discarded: map[string]ledger.Base{}}
 }
 
@@ -125,11 +125,11 @@ func (l *Log) DiscardedWasUnsure(path string) bool { return l.discarded[path].Un
 func (l *Log) BaseOf(host tree.Reader, path string, entry *manifest.Entry) ledger.Base {
 	base, wasDiscarded := l.discarded[path]
 	if !wasDiscarded || entry.FromHost() {
-		return entry.Base
+		return entry.Held
 	}
 	onHost, _ := host.Stat(path)
 	if onHost.Type == tree.Absent && entry.Type == tree.Absent {
-		return entry.Base // both sides removed it, so whatever the sandbox puts there is new
+		return entry.Held // both sides removed it, so whatever the sandbox puts there is new
 	}
 	// The stage still holds a version that was discarded, so a write to it starts where that version did.
 	if onHost.Stamp != base.Stamp && versions.Outline(onHost).CouldEqual(base.Version, path) && base.IsAt(host, path, onHost) {

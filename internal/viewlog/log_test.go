@@ -10,7 +10,7 @@ import (
 )
 
 func TestAWriterCouldReadWhatTheViewHadSinceItBegan(t *testing.T) {
-	l := New(&ledger.View{})
+	l := New(&ledger.History{})
 	var began []int64 // just before the view moved on from each version
 	for size := range int64(20) {
 		time.Sleep(time.Microsecond)
@@ -30,7 +30,7 @@ func TestAWriterCouldReadWhatTheViewHadSinceItBegan(t *testing.T) {
 }
 
 func TestAnUnknownVersionCountsOnlyIfTheViewCouldHaveHadIt(t *testing.T) {
-	l := New(&ledger.View{})
+	l := New(&ledger.History{})
 	l.AddFormer("/f", Former{UnknownBefore: 100})
 	if before, after := l.Readable("/f", 0, 100), l.Readable("/f", 0, 101); len(before) != 1 || !before[0].Unsure || after != nil {
 		t.Errorf("got %v and %v", before, after)

@@ -42,7 +42,7 @@ type Request struct {
 	// Specimen is nil to have probes written from Policy.
 	Specimen *Specimen
 	Policy   *policy.Policy
-	Store    *session.Store
+	Sessions *session.Directory
 	// Compile prepares the sandbox, as for a run.
 	Compile func(*policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error)
 	Timeout time.Duration
@@ -64,7 +64,7 @@ func Run(ctx context.Context, request Request) (*Envelope, error) {
 		run.listeners.start(request.Policy.Net) // before the survey, which looks for sockets
 		defer run.listeners.close()
 	}
-	trial, err := request.Store.Trial(ctx, request.Policy.Root, run.prepare)
+	trial, err := request.Sessions.Trial(ctx, request.Policy.Root, run.prepare)
 	if err != nil {
 		return nil, err
 	}

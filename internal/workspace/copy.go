@@ -43,7 +43,7 @@ func OpenCopy(dirs ledger.Dirs, rules *policy.Policy) (*Copy, error) {
 
 // Paths translates the files that name other files.
 func (c *Copy) Paths() copypaths.Translator {
-	return copypaths.Translator{Prefix: c.Files.Prefix(), Root: c.Policy.Root, Ledger: &c.Ledger.View}
+	return copypaths.Translator{Prefix: c.Files.Prefix(), Root: c.Policy.Root, Ledger: &c.Ledger.History}
 }
 
 // HasHostLink reports whether the last Mirror gave path a host link.

@@ -303,5 +303,5 @@ func (c copyWriter) noteWritten(e *copyEdit) {
 		c.Manifest.Remove(e.path)
 		return
 	}
-	c.Manifest.Set(e.path, manifest.Entry{Base: e.want, Staged: e.staged.Stamp, Racy: !e.fromHost && e.want.Type != tree.Dir})
+	c.Manifest.Set(e.path, manifest.Entry{Held: e.want, Staged: e.staged.Stamp, Racy: !e.fromHost && e.want.Type != tree.Dir})
 }

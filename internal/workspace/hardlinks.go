@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
@@ -85,7 +84,7 @@ func (h *hardLinker) link(paths []string, version versions.Version) (err error) 
 		if staged.Inode != first.Inode {
 			continue
 		}
-		entry := manifest.Entry{Base: ledger.Base{Version: version}, Staged: staged.Stamp, Hides: w.backend.showsHost(), Racy: true}
+		entry := manifest.Entry{Held: manifest.Held{Version: version}, Staged: staged.Stamp, Hides: w.backend.showsHost(), Racy: true}
 		if !w.isPending(path) {
 			onHost, _ := w.Host.Stat(path)
 			entry.Stamp = onHost.Stamp

@@ -84,7 +84,7 @@ func (m hostMerge) adopt(tracks []*ledger.Track) error {
 	}
 	m.hardLinks.noteWritten(last.Head())
 	staged, err := m.Stage.Stat(last.Path)
-	m.Manifest.Set(last.Path, manifest.Entry{Base: ledger.Base{Version: last.Head()}, Staged: staged.Stamp, Hides: true, Racy: true})
+	m.Manifest.Set(last.Path, manifest.Entry{Held: manifest.Held{Version: last.Head()}, Staged: staged.Stamp, Hides: true, Racy: true})
 	return err
 }
 
@@ -116,7 +116,7 @@ func (m hostMerge) mergeRefs() {
 			m.Notify("the sandbox does not see your change to " + track.Path + " yet: " + err.Error())
 		}
 	}
-	for _, dir := range gitmerge.RefilledDirs(&m.Ledger.View, m.Host) {
+	for _, dir := range gitmerge.RefilledDirs(&m.Ledger.History, m.Host) {
 		if err := m.restoreDir(dir); err != nil {
 			m.Notify("the sandbox does not see your changes in " + dir.Path + " yet: " + err.Error())
 		}
@@ -140,7 +140,7 @@ func (m hostMerge) mergeRefFile(track *ledger.Track) error {
 	if gitDir, isList := gitmerge.GitDirOfList(track.Path); isList {
 		return m.mergeStack(gitDir, track, onHost)
 	}
-	if gitmerge.IsOnlyPacked(&m.Ledger.View, track) {
+	if gitmerge.IsOnlyPacked(&m.Ledger.History, track) {
 		return m.replaceTracks([]*ledger.Track{withoutChanges(track)})
 	}
 	return nil
@@ -199,7 +199,7 @@ func (m hostMerge) isStackReady(list *ledger.Track) bool {
 		seen, _ := m.Stage.View().Stat(path)
 		return seen.Type != tree.File
 	}
-	return !slices.ContainsFunc(names, isLock) && !slices.ContainsFunc(gitmerge.TablePaths(&m.Ledger.View, list.Path, list.Head()), isMissing)
+	return !slices.ContainsFunc(names, isLock) && !slices.ContainsFunc(gitmerge.TablePaths(&m.Ledger.History, list.Path, list.Head()), isMissing)
 }
 
 // replaceTracks puts tracks into force in the ledger, and then in a live stage.

@@ -3,7 +3,6 @@ package workspace
 import (
 	"slices"
 
-	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
@@ -43,7 +42,7 @@ func noteOrphansAbove(w *Workspace, path string) {
 			return
 		}
 		if !w.Scratch.Covers(dir, staged) && (onHost.Type != tree.Absent || w.isPending(path)) {
-			w.Manifest.Set(dir, manifest.Entry{Base: ledger.Base{Version: versions.Outline(staged)}, Staged: staged.Stamp, Hides: stage.Opaque(w.Stage.Files(), dir)})
+			w.Manifest.Set(dir, manifest.Entry{Held: manifest.Held{Version: versions.Outline(staged)}, Staged: staged.Stamp, Hides: stage.Opaque(w.Stage.Files(), dir)})
 		}
 	}
 }

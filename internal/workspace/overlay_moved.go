@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
@@ -49,7 +48,7 @@ func (m movedDirs) cover(dir string) error {
 		return err
 	}
 	// The manifest goes first: after a kill, the files that are not copied yet would read as deleted.
-	o.Manifest.Set(dir, manifest.Entry{Base: ledger.Base{Version: versions.Outline(onHost), Stamp: onHost.Stamp}, Hides: true})
+	o.Manifest.Set(dir, manifest.Entry{Held: manifest.Held{Version: versions.Outline(onHost), Stamp: onHost.Stamp}, Hides: true})
 	err = o.SaveProgress()
 	if err == nil {
 		err = o.Layer.Cover(dir, tree.Node{Type: tree.Dir, Mode: onHost.Mode})

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/escrow/escrow/internal/gitmerge"
-	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
@@ -233,7 +232,7 @@ func (o overlayWriter) create(e edit) error {
 	// A directory that is put into a live stage may be opaque, with its contents following one by one.
 	hides := !isDir || o.Stage.Live() && stage.Opaque(o.Stage.Files(), e.path)
 	o.hardLinks.noteWritten(e.want.Version)
-	o.Manifest.Set(e.path, manifest.Entry{Base: e.want, Staged: staged.Stamp, Hides: hides, Racy: !isDir})
+	o.Manifest.Set(e.path, manifest.Entry{Held: e.want, Staged: staged.Stamp, Hides: hides, Racy: !isDir})
 	return err
 }
 
@@ -260,7 +259,7 @@ func (o overlayWriter) noteCopiedDirsAbove(path string) {
 	for dir := tree.Parent(path); dir != "/" && o.Manifest.Get(dir) == nil && !o.isPending(dir) && o.stagesDir(dir); dir = tree.Parent(dir) {
 		onHost, _ := o.Host.Stat(dir)
 		if staged, _ := o.Stage.Stat(dir); staged.Type == tree.Dir && onHost.Type == tree.Dir {
-			o.Manifest.Set(dir, manifest.Entry{Base: ledger.Base{Version: versions.Outline(staged), Stamp: onHost.Stamp}, Staged: staged.Stamp})
+			o.Manifest.Set(dir, manifest.Entry{Held: manifest.Held{Version: versions.Outline(staged), Stamp: onHost.Stamp}, Staged: staged.Stamp})
 		}
 	}
 }

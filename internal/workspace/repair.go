@@ -15,8 +15,8 @@ import (
 // The ledger and the stage have the same latest versions, so either can make good what the other has lost.
 type Repair struct{ w *Workspace }
 
-// LedgerWasCut reports whether the ledger ends in a torn record, or is gone although the manifest is there.
-func (r Repair) LedgerWasCut() bool {
+// LedgerIsTornOrMissing reports whether the ledger ends in a torn record, or is gone although the manifest is there.
+func (r Repair) LedgerIsTornOrMissing() bool {
 	if r.w.Ledger.HasFile() {
 		return r.w.Ledger.IsTorn()
 	}
@@ -56,7 +56,7 @@ func (r Repair) MarkAllStale() (err error) {
 		mutex.Lock()
 		defer mutex.Unlock()
 		if w.Manifest.Get(path) == nil {
-			w.Manifest.Set(path, manifest.Entry{Base: ledger.Base{Version: versions.Outline(stat)}, Hides: true, Stale: true})
+			w.Manifest.Set(path, manifest.Entry{Held: manifest.Held{Version: versions.Outline(stat)}, Hides: true, Stale: true})
 		}
 		return isDir
 	})
@@ -93,7 +93,7 @@ func (r Repair) MarkMissingStale() (err error) {
 func (r Repair) StoreAgain() (stored int, err error) {
 	w, contents := r.w, r.w.Ledger.Store
 	// Saving a ledger that was cut would hide the loss.
-	if !ledger.MayBeDamaged(w.Ledger.Dir()) || r.LedgerWasCut() {
+	if !ledger.MayBeDamaged(w.Ledger.Dir()) || r.LedgerIsTornOrMissing() {
 		return 0, nil
 	}
 	defer w.finish(&err)

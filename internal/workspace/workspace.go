@@ -94,7 +94,7 @@ func open(dirs ledger.Dirs, rules *policy.Policy) (*Workspace, error) {
 		host.Close()
 		return nil, err
 	}
-	w := &Workspace{Ledger: history, Manifest: manifest.Open(dirs.Session), Policy: rules, Host: host, Notify: func(string) {}, Views: viewlog.New(&history.View)}
+	w := &Workspace{Ledger: history, Manifest: manifest.Open(dirs.Session), Policy: rules, Host: host, Notify: func(string) {}, Views: viewlog.New(&history.History)}
 	w.Editor = newEditor(w)
 	w.Follower, w.Scratch, w.Repair, w.hardLinks = Follower{w}, Scratch{w}, Repair{w}, hardLinker{w: w}
 	return w, nil

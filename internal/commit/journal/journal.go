@@ -2,11 +2,13 @@
 //
 // The caller builds each new file or tree under a temporary name beside its place. The journal then
 // swaps those with the host's, one rename each, and last installs the session's prepared ledger.
-// How far a commit got is the set of these files in the state directory:
+// How far a commit got is told by its files in the state directory, and by the session's ledger.next:
 //
-//	commit.preparing                     new files are being built; the host's are as they were
-//	commit.preparing, commit.swapping    all is built and durable; go on
-//	commit.preparing, commit.reverting   a swap failed; go back
+//	commit.preparing, ledger.next                     new files are being built; the host's are as they were
+//	commit.preparing, ledger.next, commit.swapping    all is built and durable; go on
+//	commit.preparing, ledger.next, commit.reverting   a swap failed; go back
+//	commit.preparing, commit.swapping                 the ledger is installed; clear away the old files
+//	commit.preparing                                  all is over, one way or the other
 //
 // Installing the ledger is the point of no return. Nothing after commit.swapping is saved needs disk
 // space. Whoever next takes the Lock finishes or takes back a commit that was cut short.
@@ -35,8 +37,8 @@ const (
 	Kind      = "journal"
 )
 
-// Record is what a commit is going to do to the host.
-type Record struct {
+// Intent is what a commit is going to do to the host.
+type Intent struct {
 	Session        string // its directory
 	Planned, Built int64  // when the plan looked at the host, and when the new files were complete
 	Swaps          []*Swap
@@ -53,7 +55,7 @@ type ModeChange struct {
 }
 
 // Fields describes how a Record is stored.
-func (r *Record) Fields(c *wire.Codec) {
+func (r *Intent) Fields(c *wire.Codec) {
 	statField := func(c *wire.Codec, tag wire.Tag, stat *tree.Stat) {
 		c.Record(tag, func(c *wire.Codec) {
 			versions.StampField(c, 1, &stat.Stamp)
@@ -85,7 +87,7 @@ func (r *Record) Fields(c *wire.Codec) {
 
 // Journal carries out one Record: Begin, then MarkBuilt and Finish, or else Abandon.
 type Journal struct {
-	Record
+	Intent
 	lock    *Lock
 	host    *tree.Tree
 	remarks []string // on what could not be taken back
@@ -93,7 +95,7 @@ type Journal struct {
 
 // New returns an empty Journal for the session in a directory. The plan was made under lock.
 func New(lock *Lock, host *tree.Tree, session string) *Journal {
-	return &Journal{Record: Record{Session: session, Planned: lock.taken, RefreshName: tree.TemporaryName()}, lock: lock, host: host}
+	return &Journal{Intent: Intent{Session: session, Planned: lock.taken, RefreshName: tree.TemporaryName()}, lock: lock, host: host}
 }
 
 func (j *Journal) save(phase string) error {
@@ -102,10 +104,16 @@ func (j *Journal) save(phase string) error {
 
 func (j *Journal) preparedLedger() string { return filepath.Join(j.Session, ledger.PreparedName) }
 
-// hasPreparedLedger is true until the point of no return.
-func (j *Journal) hasPreparedLedger() bool {
+// hasPreparedLedger is true until the point of no return. Guessing wrong would delete the host's old files, so any doubt is an error.
+func (j *Journal) hasPreparedLedger() (bool, error) {
 	_, err := os.Lstat(j.preparedLedger())
-	return err == nil
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err == nil, err
+	}
+	if _, err := os.Lstat(j.Session); err != nil {
+		return false, fmt.Errorf("its session has been moved or removed: %w", err)
+	}
+	return false, nil
 }
 
 // Dirs lists the directories in which the swaps are made.
@@ -153,7 +161,11 @@ var ErrTakenBack = errors.New("the commit was taken back")
 // Finish makes the swaps, and leaves the host with all of them or none.
 func (j *Journal) Finish() error {
 	j.host.Forget()
-	if j.hasPreparedLedger() {
+	prepared, err := j.hasPreparedLedger()
+	if err != nil {
+		return err
+	}
+	if prepared {
 		if err := j.swapAll(); err != nil {
 			return j.takeBack(err)
 		}
@@ -161,7 +173,7 @@ func (j *Journal) Finish() error {
 			return err
 		}
 	}
-	err := j.cleanUp(func(change ModeChange) (uint16, bool) { return change.After, true })
+	err = j.cleanUp(func(change ModeChange) (uint16, bool) { return change.After, true })
 	j.refreshIndexes() // this comes last, because a new mode changes a file's times too
 	if err = errors.Join(err, j.close()); err != nil {
 		return fmt.Errorf("the files were written, but: %w", err)
@@ -179,10 +191,15 @@ func (j *Journal) swapAll() error {
 }
 
 func (j *Journal) takeBack(cause error) error {
-	if err := errors.Join(os.Rename(j.lock.path(Swapping), j.lock.path(Reverting)), j.revert()); err != nil {
+	err := os.Rename(j.lock.path(Swapping), j.lock.path(Reverting))
+	if err == nil {
+		_ = wire.Sync(j.lock.stateDir) // a disk that fails is one more reason to go back
+		err = j.revert()
+	}
+	if err != nil {
 		return fmt.Errorf("%w, and the commit could not be taken back: %w", cause, err)
 	}
-	err := fmt.Errorf("%w; %w", cause, ErrTakenBack)
+	err = fmt.Errorf("%w; %w", cause, ErrTakenBack)
 	for _, remark := range j.remarks {
 		err = fmt.Errorf("%w; %s", err, remark)
 	}

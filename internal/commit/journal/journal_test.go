@@ -64,9 +64,26 @@ func TestRecoveryLeavesAllOrNothing(t *testing.T) {
 				contents = append(contents, string(data))
 			}
 			_, notInstalled := os.Stat(filepath.Join(j.Session, ledger.FileName))
-			if got := strings.Join(contents, " "); got != test.want || (notInstalled == nil) != (got == "new new") || j.hasPreparedLedger() {
+			prepared, err := j.hasPreparedLedger()
+			check(t, err)
+			if got := strings.Join(contents, " "); got != test.want || (notInstalled == nil) != (got == "new new") || prepared {
 				t.Errorf("the host has %q, want %q; the new ledger: %v", got, test.want, notInstalled)
 			}
 		})
+	}
+}
+
+func TestRecoveryWaitsForASessionThatHasMoved(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	check(t, err)
+	j := begin(t, dir)
+	check(t, errors.Join(j.MarkBuilt(), j.Swaps[0].forward(j.host, j.Planned), os.Rename(j.Session, j.Session+".moved")))
+	j.lock.Release()
+	if err := Recover(j.lock.stateDir, func(string) {}); err == nil || !strings.Contains(err.Error(), "moved or removed") {
+		t.Fatalf("half a commit was settled with %v", err)
+	}
+	check(t, errors.Join(os.Rename(j.Session+".moved", j.Session), Recover(j.lock.stateDir, func(string) {})))
+	if data, _ := os.ReadFile(j.Swaps[1].Path); string(data) != "new" {
+		t.Errorf("the second file has %q", data)
 	}
 }

@@ -95,7 +95,11 @@ func (l *Lock) recover(notify func(string)) error {
 	return nil
 }
 
-func (j *Journal) resume(phase string, notify func(string)) (err error) {
+func (j *Journal) resume(phase string, notify func(string)) error {
+	prepared, err := j.hasPreparedLedger()
+	if err != nil {
+		return err
+	}
 	outcome := "took back"
 	switch {
 	case phase == Reverting:
@@ -103,7 +107,7 @@ func (j *Journal) resume(phase string, notify func(string)) (err error) {
 		for _, remark := range j.remarks {
 			notify(remark)
 		}
-	case phase == Preparing && j.hasPreparedLedger():
+	case phase == Preparing && prepared:
 		err = j.Abandon()
 	case phase == Preparing:
 		return os.Remove(j.lock.path(Preparing)) // the commit was over but for this

@@ -42,8 +42,8 @@ func (t *trapper) rename(call *seccomp.Call) {
 	}
 	from, to := places[0], places[1]
 	exchanges := call.RenameFlags()&unix.RENAME_EXCHANGE != 0
-	t.noteWrite(call.PID, from, write{whole: from.Type == tree.Dir || exchanges, arrives: exchanges})
-	t.noteWrite(call.PID, to, write{overwrites: !exchanges, whole: from.Type == tree.Dir || exchanges, arrives: true})
+	t.noteWrite(call.PID, from, write{subtree: from.Type == tree.Dir || exchanges, arrives: exchanges})
+	t.noteWrite(call.PID, to, write{overwrites: !exchanges, subtree: from.Type == tree.Dir || exchanges, arrives: true})
 	t.adopt(from)
 	if exchanges {
 		t.adopt(to)
@@ -65,7 +65,7 @@ func (t *trapper) write(call *seccomp.Call) {
 	}
 	keepsContents := kind == seccomp.Appends && place.Type != tree.Absent || kind == seccomp.SetsMode || kind == seccomp.SetsTime || kind == seccomp.AddsName
 	t.noteWrite(call.PID, place, write{
-		overwrites: !keepsContents, updates: kind == seccomp.Updates, whole: kind == seccomp.RemovesDir, setMode: kind == seccomp.SetsMode,
+		overwrites: !keepsContents, updates: kind == seccomp.Updates, subtree: kind == seccomp.RemovesDir, setMode: kind == seccomp.SetsMode,
 	})
 	switch {
 	case kind == seccomp.RemovesDir:
@@ -118,7 +118,7 @@ func (k *keeper) adopt(place sandbox.Place) {
 // noteAdopted logs that a file is about to be copied up, which is no change if the rename then fails.
 func (k *keeper) noteAdopted(path string) {
 	k.writes.add(path, func(first bool) write {
-		w := write{since: afresh}
+		w := write{since: noEarlierRead}
 		if first {
 			w.found = k.recorder.BeforeWrite(path, k.view.fresh.Load())
 		}

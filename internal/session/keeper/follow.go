@@ -114,44 +114,6 @@ func (k *keeper) gatherNews() {
 	}
 }
 
-// checkpoint records the changes so far as owner's, and then brings the
-// sandbox up to date with the host and the history. The caller holds k.mutex.
-func (k *keeper) checkpoint(owner *command, then func() error) error {
-	return k.synchronize(owner, true, then)
-}
-
-// synchronize is a checkpoint if whole, and else looks only at what the host has changed.
-func (k *keeper) synchronize(owner *command, whole bool, then func() error) error {
-	if k.steps.finished {
-		return nil
-	}
-	unlock, err := k.dir.Lock(k.notices.add)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	defer k.ignoreReads()()
-	if err := k.readLedger(owner); err != nil {
-		return err
-	}
-	k.gatherNews()
-	c := k.beginCatchUp(whole || k.view.outdated)
-	defer k.pinWatched(c.changes)()
-	// What was copied up before the refresh is judged by the refresh before it.
-	if err = errors.Join(c.refresh(), k.record(owner, c.scope, false)); err == nil {
-		err = c.show()
-	}
-	if err != nil {
-		k.news.lost = true // so that the next one looks at everything
-		return err
-	}
-	if then != nil {
-		err = then()
-	}
-	k.report(k.workspace.SaveProgress())
-	return err
-}
-
 // catchUp is one round of bringing the view up to date.
 type catchUp struct {
 	*keeper
@@ -163,16 +125,16 @@ type catchUp struct {
 	began      int64 // 0 if the host has changed nothing
 }
 
-func (k *keeper) beginCatchUp(whole bool) *catchUp {
+func (k *keeper) beginCatchUp(isCheckpoint bool) *catchUp {
 	news := &k.news
-	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || whole && (news.sinceCheckpoint || k.view.outdated || k.workspace.Follower.HasStaleDirs())}
+	c := &catchUp{keeper: k, changes: news.changes, everything: news.lost || isCheckpoint && (news.sinceCheckpoint || k.view.outdated || k.workspace.Follower.HasStaleDirs())}
 	if len(c.changes) > 0 || c.everything {
 		c.began = time.Now().UnixNano()
 	}
 	if news.lost {
 		c.changes = k.addWatchedChanges(c.changes)
 	}
-	if !whole {
+	if !isCheckpoint {
 		c.scope = workspace.NewScope()
 		for path, change := range c.changes {
 			c.scope.Add(path, change.Arrived || change.Left)
@@ -185,7 +147,7 @@ func (k *keeper) beginCatchUp(whole bool) *catchUp {
 			k.workspace.Follower.AddSuspects(c.scope, c.since)
 		}
 	}
-	news.changes, news.lost, news.sinceCheckpoint = nil, false, news.sinceCheckpoint && !whole
+	news.changes, news.lost, news.sinceCheckpoint = nil, false, news.sinceCheckpoint && !isCheckpoint
 	return c
 }
 

@@ -135,7 +135,7 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	}
 	k.view.begin(rules.Root)
 	k.host.begin()
-	k.steps.atBoundary = func() { k.ignoreReads()() } // which takes in the reads so far
+	k.steps.atBoundary = k.drainReads
 	k.writes.untrapped.Store(k.plan.Unsupervised || k.plan.Isolation == plan.Seatbelt)
 	if err := build(spec); err != nil {
 		return err
@@ -162,7 +162,7 @@ func (k *keeper) setPolicy(rules *policy.Policy) error {
 // openStage readies the session for a stage of one kind, has open open that, and has materialize make it show the ledger.
 func (k *keeper) openStage(kind stage.Kind, open func(dirs ledger.Dirs, rules *policy.Policy) (*record.Recorder, error), materialize func() error) (err error) {
 	if kind != stage.KindIn(k.dir.Path()) {
-		if err := k.dir.BeginStaging(); err != nil {
+		if err := k.dir.BeginMaterializing(); err != nil {
 			return err
 		}
 	}
@@ -181,12 +181,12 @@ func (k *keeper) openStage(kind stage.Kind, open func(dirs ledger.Dirs, rules *p
 			return err
 		}
 	}
-	if w.Repair.LedgerWasCut() {
+	if w.Repair.LedgerIsTornOrMissing() {
 		if err := k.dir.Recover(k.recorder); err != nil {
 			return err
 		}
 	}
-	if err = errors.Join(k.dir.BeginStaging(), w.Repair.MarkMissingStale()); err == nil {
+	if err = errors.Join(k.dir.BeginMaterializing(), w.Repair.MarkMissingStale()); err == nil {
 		err = w.Follower.MergeHostEdits(func(string) bool { return true })
 	}
 	// What is written must be in the manifest before the sandbox can change it again.
@@ -215,6 +215,9 @@ func (k *keeper) listen() error {
 		return err
 	}))
 }
+
+// longRun is a run so long that nobody notices one more sync at its end.
+const longRun = 2 * time.Second
 
 // shutDown ends the sandbox and records what is left as owner's.
 func (k *keeper) shutDown(owner *command) (Status, error) {
@@ -249,6 +252,10 @@ func (k *keeper) shutDown(owner *command) (Status, error) {
 		return Status{}, explainFull(k.dir, err)
 	}
 	k.dir.Materialize(k.workspace)
+	// By now the disk may have the phase Running, and after a power cut a recovery would trust a stage that was never synced.
+	if time.Since(time.Unix(0, k.view.mounted)) > longRun {
+		_ = k.dir.SyncPhase() // the history is safe either way
+	}
 	return k.status(), nil
 }
 

@@ -70,6 +70,8 @@ func peerPID(conn *wire.Conn) (pid int) {
 
 // A Mac has no traps, so nothing is known of the sandbox's reads and file watchers.
 
+func (*keeper) drainReads() {}
+
 func (*keeper) ignoreReads() (done func()) { return func() {} }
 
 func (*keeper) pinWatched(map[string]survey.Change) (unpin func()) { return func() {} }

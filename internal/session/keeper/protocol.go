@@ -1,6 +1,17 @@
 // Package keeper is the process that keeps a session live, and its client.
 // The keeper is the sandbox's PID 1, or else its subreaper: it builds the walls, starts
 // the commands, records their steps, and ends when its last run does.
+//
+// A run is one `escrow run`, and keeps the session live. A command is whatever changes can be put down
+// to: a run's own program, or a shell that it starts. A step is what one command has changed. A trap is a
+// system call that waits until the keeper has looked at it. The view is the files as the sandbox sees them.
+//
+// To follow a write into the ledger, read in this order:
+//
+//	traps_linux.go    a trap reports the write, and writes.go logs since when its writer could have read the file
+//	steps.go          a command starts or ends, which is a boundary, and the changes so far get their owner
+//	checkpoint.go     the boundary takes the session's lock and calls keeper.record, and that record.Recorder.Record
+//	follow.go         the view then catches up with the host, as it also does between boundaries
 package keeper
 
 import (

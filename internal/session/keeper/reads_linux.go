@@ -154,6 +154,13 @@ func (l *readLog) ignore() (done func()) {
 	return func() { add(-1) }
 }
 
+// drainReads takes in the reads so far, so that they count as before the present moment.
+func (k *keeper) drainReads() {
+	k.reads.mutex.Lock()
+	defer k.reads.mutex.Unlock()
+	k.reads.drainLocked()
+}
+
 func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }
 
 // renewReads follows a recording. An agent saves by renaming a new file into place, and a watch stays with the old one.

@@ -39,8 +39,8 @@ func (c *client) start(spec Command, files []*os.File) {
 	r := &run{Command: spec, exited: make(chan struct{}), refused: c.relay.Refused()}
 	r.own = &command{label: text.ShellJoin(spec.Argv...), run: r}
 	if spec.ShellSteps {
-		r.own.label, r.own.idle = "edits by "+filepath.Base(spec.Argv[0]), true
-		r.own.lingers.Store(!InteractiveShell(spec.Argv))
+		r.own.label, r.own.waitsForShells = "edits by "+filepath.Base(spec.Argv[0]), true
+		r.own.rereads.Store(!InteractiveShell(spec.Argv))
 	}
 	c.mutex.Lock()
 	// The first run starts on a view that was built for it.

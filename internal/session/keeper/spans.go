@@ -92,13 +92,13 @@ func (k *keeper) commandOf(pid int) *command {
 func (k *keeper) logStep(owner *command, step int, changed []*ledger.Track) {
 	state.LogChanges(k.log, step, changed)
 	mark := owner.span.mark()
-	if step == 0 && !owner.idle && !owner.run.running() {
+	if step == 0 && !owner.waitsForShells && !owner.run.running() {
 		step = mark.step // for the last MCP calls, which carry no step of their own
 	}
 	if step == 0 || mark.began == 0 {
 		return
 	}
-	if owner.idle {
+	if owner.waitsForShells {
 		owner.span.restart(0) // what it does next has nothing to do with these edits
 	} else {
 		owner.span.restart(step)

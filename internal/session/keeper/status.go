@@ -11,7 +11,7 @@ import (
 
 // status looks only at the ledger, since every run starts and ends with it.
 func (k *keeper) status() Status {
-	status, view := Status{Launch: k.launch, Oldest: time.Now(), Isolation: k.plan.Isolation, Executable: k.own(sandbox.Executable)}, &k.workspace.Ledger.View
+	status, view := Status{Launch: k.launch, Oldest: time.Now(), Isolation: k.plan.Isolation, Executable: k.own(sandbox.Executable)}, &k.workspace.Ledger.History
 	repositories, steps, first := map[string]bool{}, map[int]bool{}, view.LastStep+1
 	for _, track := range view.Tracks {
 		if !track.Pending() {

@@ -22,17 +22,18 @@ const longestLabel = 16 << 10
 
 // command is something that changes can be put down to.
 type command struct {
-	label      string
-	run        *run
-	pid        int  // of a shell; 0 for a run's own command
-	idle       bool // it mostly waits for its shells, so it overlaps none of them
-	overlapped bool
-	step       int // that it last recorded into, and may amend
-	span       span
+	label          string
+	run            *run
+	pid            int  // of a shell; 0 for a run's own command
+	waitsForShells bool // it mostly waits for its shells, so it overlaps none of them
+	overlapped     bool
+	step           int // that it last recorded into, and may amend
+	span           span
 
-	// The traps read these: see writer.
-	began   atomic.Int64
-	lingers atomic.Bool
+	// The traps read the rest. began is when the command can first have read a file.
+	began atomic.Int64
+	// rereads says that it waits between steps, as an agent does, and reads a file again before it edits it.
+	rereads atomic.Bool
 }
 
 // stepState says whose the next changes are: the command that started last,
@@ -67,7 +68,7 @@ func (s *stepState) current() *command {
 func (s *stepState) begin(next *command) {
 	s.seal()
 	for _, other := range s.active {
-		if !other.idle && !next.idle {
+		if !other.waitsForShells && !next.waitsForShells {
 			other.overlapped, next.overlapped = true, true
 		}
 	}
@@ -106,7 +107,7 @@ func (s *stepState) markBoundary() int64 {
 
 // since is when a command can first have read a file that it wrote without a trap seeing that.
 func (s *stepState) since(c *command) int64 {
-	if began := c.began.Load(); began != 0 && !c.idle && !c.lingers.Load() {
+	if began := c.began.Load(); began != 0 && !c.waitsForShells && !c.rereads.Load() {
 		return began
 	}
 	return s.boundary.Load()
@@ -224,7 +225,7 @@ func (k *keeper) relabel(pid int, label string) error {
 	if now := k.steps.markBoundary(); owner.run != nil && owner.pid == 0 && InteractiveShell(owner.run.Argv) {
 		owner.began.Store(now)
 	} else {
-		owner.lingers.Store(true)
+		owner.rereads.Store(true)
 	}
 	owner.span.restart(0)
 	if owner.run != nil && owner.pid == 0 {

@@ -17,8 +17,8 @@ type writer struct {
 	began int64
 	// executed is the start of its program, or 0 if that is its parent's.
 	executed int64
-	// lingers says that its command waits between steps, as an agent does, and looks at a file again before it edits it.
-	lingers bool
+	// rereads says that its command waits between steps, as an agent does, and looks at a file again before it edits it.
+	rereads bool
 }
 
 // writerOf follows a process's ancestors up to its command.
@@ -33,10 +33,10 @@ func (t *trapper) writerOf(pid int) writer {
 		top, pid = pid, t.sandbox.Process(pid).Parent
 	}
 	if owner != nil {
-		w.began, w.lingers = owner.began.Load(), owner.lingers.Load()
+		w.began, w.rereads = owner.began.Load(), owner.rereads.Load()
 	}
 	// What an agent or an interactive shell starts is a command of its own, and so is what outlives its command.
-	if top != 0 && (owner == nil || owner.idle) {
+	if top != 0 && (owner == nil || owner.waitsForShells) {
 		w.began = cmp.Or(t.programs[top], t.sandbox.Started(top))
 	}
 	w.began = max(w.began, t.view.mounted)
@@ -50,9 +50,9 @@ func (t *trapper) readableSince(thread int, place sandbox.Place) int64 {
 		return max(w.began, w.executed) // git reads its own files afresh
 	}
 	switch read, boundary := t.reads.lastRead(place.Path), t.steps.boundary.Load(); {
-	case w.lingers && place.Type == tree.Absent:
+	case w.rereads && place.Type == tree.Absent:
 		return max(w.began, boundary)
-	case w.lingers && read >= boundary:
+	case w.rereads && read >= boundary:
 		return max(w.began, read)
 	case w.executed > 0 && read >= w.executed:
 		return max(w.began, w.executed) // as with `sed -i`
@@ -66,13 +66,13 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 		return
 	}
 	verdict := t.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir})
-	if verdict.Verb == policy.VerbScratch && !w.whole || verdict.Decision == policy.Denied && place.Type != tree.Absent {
+	if verdict.Verb == policy.VerbScratch && !w.subtree || verdict.Decision == policy.Denied && place.Type != tree.Absent {
 		return
 	}
 	switch {
 	// A login that was refreshed inside must replace the host's, so what passes through is taken at its word.
 	case !w.overwrites || verdict.Decision == policy.Allowed:
-		w.since = afresh
+		w.since = noEarlierRead
 	case place.Type == tree.Dir && !w.arrives:
 		w.since = time.Now().UnixNano() // only an empty directory can be removed
 	default:

@@ -14,19 +14,19 @@ import (
 
 // write is what the traps have seen the sandbox do to one path.
 type write struct {
-	// since is the earliest moment at which a writer could have read the path, or afresh.
+	// since is the earliest moment at which a writer could have read the path, or noEarlierRead. It is 0 for no write.
 	since   int64
 	trapped time.Time
 	// overwrites says that contents may be dropped, and updates that a descriptor may still do so at any time.
 	overwrites, updates bool
-	whole               bool // it concerns all that is below the path too
+	subtree             bool // it concerns all that is below the path too
 	arrives             bool // by a rename
 	setMode             bool
 	found               *ledger.Base
 }
 
-// afresh is the since of a write that works on whatever the view has, as an append or a rename does.
-const afresh = math.MaxInt64
+// noEarlierRead is the since of a write that works on whatever the view has, as an append or a rename does.
+const noEarlierRead = math.MaxInt64
 
 // writeLog holds the writes that no recording has taken yet. A call is trapped
 // before it happens, so those from before the last recording count too.
@@ -69,7 +69,7 @@ func (l *writeLog) add(path string, describe func(first bool) write) {
 	if earlier, again := l.recent.byPath[path]; again {
 		w.since, w.found = min(w.since, earlier.since), earlier.found
 		w.overwrites = w.overwrites || earlier.overwrites
-		w.whole, w.arrives, w.setMode = w.whole || earlier.whole, w.arrives || earlier.arrives, w.setMode || earlier.setMode
+		w.subtree, w.arrives, w.setMode = w.subtree || earlier.subtree, w.arrives || earlier.arrives, w.setMode || earlier.setMode
 	} else if len(l.recent.byPath) >= most {
 		l.recent.addUnplaced(w.since)
 		return
@@ -97,9 +97,9 @@ func (l *writeLog) latest(path string) (write, bool) {
 	return w, ok
 }
 
-// describe gives what is known of the writes to path, but for Fresh. If no trap has seen one, Since is otherwise.
+// describe gives what is known of the writes to path. It leaves Fresh unset. If no trap has seen a write, Since is defaultSince.
 // inPlace says that the stage has the same inode there as at the last recording.
-func (l *writeLog) describe(path string, inPlace bool, otherwise int64) record.Write {
+func (l *writeLog) describe(path string, inPlace bool, defaultSince int64) record.Write {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	own, _ := l.latest(path)
@@ -109,10 +109,10 @@ func (l *writeLog) describe(path string, inPlace bool, otherwise int64) record.W
 	described.KeptContents = complete && own.since != 0 && !own.overwrites
 	if described.Since == 0 && inPlace {
 		// It was written through a descriptor, and the view has not changed since that was opened.
-		described.Since = cmp.Or(l.updating[path], afresh)
+		described.Since = cmp.Or(l.updating[path], noEarlierRead)
 	}
 	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
-		if above, _ := l.latest(dir); above.whole {
+		if above, _ := l.latest(dir); above.subtree {
 			described.Since = cmp.Or(described.Since, above.since)
 			if above.arrives {
 				described.Since, described.Renamed, described.KeptContents = min(described.Since, above.since), true, false
@@ -120,17 +120,17 @@ func (l *writeLog) describe(path string, inPlace bool, otherwise int64) record.W
 		}
 	}
 	if described.Since == 0 || l.untrapped.Load() {
-		described.Since = min(cmp.Or(described.Since, otherwise), otherwise)
+		described.Since = min(cmp.Or(described.Since, defaultSince), defaultSince)
 	}
 	described.Since = min(described.Since, cmp.Or(l.recent.unplaced, described.Since))
 	return described
 }
 
-// recorded follows a recording that began at started, and found the given changes. whole says that it looked everywhere.
-func (l *writeLog) recorded(started time.Time, changed []*ledger.Track, whole bool) {
+// recorded follows a recording that began at started, and found the given changes. fullScan says that it looked everywhere.
+func (l *writeLog) recorded(started time.Time, changed []*ledger.Track, fullScan bool) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if whole {
+	if fullScan {
 		l.older, l.recent = l.recent, writeBatch{}
 	}
 	for _, batch := range []map[string]write{l.recent.byPath, l.older.byPath} {

@@ -10,21 +10,24 @@ import (
 	"github.com/escrow/escrow/internal/wire"
 )
 
-// Phase says how a session's stage stands to its ledger. It is stored, so it outlasts a kill.
+// Phase says how a session's stage stands to its ledger.
 //
-//	Idle -> Staging -> Running -> Staging -> Idle     a run
-//	Idle -> Staging -> Idle                           a commit, discard, rewind or undo with no run
+//	Idle -> Materializing -> Running -> Materializing -> Idle     a run
+//	Idle -> Materializing -> Idle                                 a commit, discard, rewind or undo with no run
 //
 // Only the holder of the session's lock changes the phase. A session that is not Live
 // and not Idle was cut short, and Recover makes it Idle again.
+//
+// The phase is stored, so it outlasts a kill. It is synced only at the end of a long run,
+// so after a power cut it may be one that the session had in the last half minute.
 type Phase string
 
 // The phases.
 const (
-	// Idle says that everything in the stage is recorded, and that the stage shows the ledger.
+	// Idle says that everything in the stage is recorded. The stage may lag behind the ledger, so every run materializes first.
 	Idle Phase = "idle"
-	// Staging says that everything is recorded, and that escrow is writing the stage from the ledger.
-	Staging Phase = "staging"
+	// Materializing says that everything is recorded, and that escrow is writing the stage from the ledger.
+	Materializing Phase = "materializing"
 	// Running says that a sandbox has the stage, which may hold changes that are not recorded yet.
 	Running Phase = "running"
 )
@@ -58,8 +61,8 @@ func (d Dir) Phase() (phase Phase, run Run) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 || bytes.HasPrefix(data, Idle.line()):
 		return Idle, Run{}
-	case bytes.HasPrefix(data, Staging.line()):
-		return Staging, Run{}
+	case bytes.HasPrefix(data, Materializing.line()):
+		return Materializing, Run{}
 	}
 	if payload, _, err := wire.CutFrame(bytes.TrimPrefix(data, Running.line())); err == nil {
 		_ = wire.Unmarshal(payload, run.fields)
@@ -67,14 +70,14 @@ func (d Dir) Phase() (phase Phase, run Run) {
 	return Running, run
 }
 
-// WasCutShort reports whether a session that is not live needs Recover.
-func (d Dir) WasCutShort() bool {
+// NeedsRecovery reports whether a session that is not live needs Recover.
+func (d Dir) NeedsRecovery() bool {
 	phase, _ := d.Phase()
 	return phase != Idle
 }
 
-// BeginStaging comes before escrow edits a stage that no sandbox has.
-func (d Dir) BeginStaging() error { return d.writePhase(Staging.line()) }
+// BeginMaterializing comes before escrow edits a stage that no sandbox has.
+func (d Dir) BeginMaterializing() error { return d.writePhase(Materializing.line()) }
 
 // BeginRunning comes before a sandbox's first command.
 func (d Dir) BeginRunning(run Run) error {
@@ -82,7 +85,7 @@ func (d Dir) BeginRunning(run Run) error {
 	return d.writePhase(append(wire.AppendFrameHeader(Running.line(), payload), payload...))
 }
 
-// SyncPhase makes the phase durable, which a run does not wait for.
+// SyncPhase makes the phase durable.
 func (d Dir) SyncPhase() error { return errors.Join(wire.Sync(d.Path(phaseFile)), wire.Sync(d.Path())) }
 
 func (d Dir) becomeIdle() error { return d.writePhase(Idle.line()) }

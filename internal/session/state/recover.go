@@ -19,7 +19,7 @@ import (
 // Materialize makes an idle stage, with nothing unrecorded in it, show the history. That
 // does not depend on it, so a failure is only a notice, and Recover does it again.
 func (d Dir) Materialize(w *workspace.Workspace) {
-	err := d.BeginStaging()
+	err := d.BeginMaterializing()
 	if err == nil {
 		err = errors.Join(w.Materialize(), w.Scratch.Restore(), w.Save())
 	}
@@ -45,8 +45,9 @@ func Full(err error) error {
 	return nil
 }
 
-// Recover records what a killed sandbox left in the stage, or what a damaged
-// ledger has lost. The session is locked, and nothing runs in it.
+// Recover brings the ledger and the stage into agreement, after a kill, a restart of the machine or damage.
+// The session is locked, and nothing runs in it. A commit that was cut short has been settled by Lock already.
+// A restart while the session was Idle needs nothing here: package manifest then distrusts the whole stage.
 func (d Dir) Recover(recorder *record.Recorder) error {
 	w := recorder.Workspace
 	phase, run := d.Phase()
@@ -55,38 +56,49 @@ func (d Dir) Recover(recorder *record.Recorder) error {
 		w.Notify("stored " + text.Count(stored, "damaged version") + " again from the staged files")
 	}
 	var err error
-	if phase == Running {
-		err = w.Stage.RollBackInterruptedRenames(func(path string) bool { return w.Ledger.Tracks[path] != nil })
-	}
 	switch {
-	case err != nil:
-	case phase == Staging:
+	case phase == Running:
+		err = d.recoverRun(recorder, run)
+	case phase == Materializing:
+		// escrow was killed as it wrote the stage. The ledger is whole, so the stage is written again.
 		err = w.Repair.MarkAllStale()
-	case phase == Idle && !w.Repair.LedgerWasCut():
-		return nil
-	case phase == Idle:
+	case w.Repair.LedgerIsTornOrMissing():
 		w.Notify(fmt.Sprintf("the history of session %s was cut short; what is missing from it is recorded again from the staged files", d.Name))
 		w.Repair.ForgetChanges()
 		if err = d.recordLeftovers(recorder, run); err == nil {
 			err = w.Ledger.Save()
 		}
-	case run.Boot != tree.BootID():
+	default:
+		return nil
+	}
+	if err == nil {
+		d.Materialize(w)
+		return nil
+	}
+	err = fmt.Errorf("cannot record what the last run left: %w", err)
+	if Full(err) == nil {
+		return hint.Wrap(err, "it is still staged: remove the cause, and try again")
+	}
+	return hint.Wrap(err, "it is still staged: free some space in %s, or drop what is large with `escrow discard PATH`", d.State)
+}
+
+// recoverRun records, as one more step, what a run left in the stage when its keeper or the machine died.
+func (d Dir) recoverRun(recorder *record.Recorder, run Run) error {
+	w := recorder.Workspace
+	if err := w.Stage.RollBackInterruptedRenames(func(path string) bool { return w.Ledger.Tracks[path] != nil }); err != nil {
+		return err
+	}
+	if run.Boot != tree.BootID() {
+		// Whatever was not synced may be incomplete: the latest contents in the store, the stage, and the manifest.
 		w.Notify(fmt.Sprintf("a restart cut session %s short: check its last step, whose files may be incomplete; its scratch files were dropped", d.Name))
 		w.Ledger.DropDamaged()
-		_, err = w.Scratch.Drop([]string{"/"}, 0)
+		_, err := w.Scratch.Drop([]string{"/"}, 0)
 		w.Repair.ForgetChanges()
-		if err = errors.Join(err, w.Ledger.Save()); err == nil {
-			err = d.recordLeftovers(recorder, run)
+		if err = errors.Join(err, w.Ledger.Save()); err != nil {
+			return err
 		}
-	default:
-		err = d.recordLeftovers(recorder, run)
 	}
-	if err != nil {
-		return hint.Wrap(fmt.Errorf("cannot record what the last run left: %w", err),
-			"it is still staged: free some space in %s, or drop what is large with `escrow discard PATH`", d.State)
-	}
-	d.Materialize(w)
-	return nil
+	return d.recordLeftovers(recorder, run)
 }
 
 func (d Dir) recordLeftovers(recorder *record.Recorder, run Run) error {

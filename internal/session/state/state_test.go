@@ -23,7 +23,7 @@ func TestRecoveryGoesByThePhase(t *testing.T) {
 	}{
 		"what a killed run left is recorded": {running(tree.BootID()), state.Running, "f - 1:recorded 2:left", "make (recovered)"},
 		"and so it is after a restart":       {running("another boot"), state.Running, "f - 1:recorded 2:left", "make (recovered)"},
-		"escrow's own edit is made again":    {state.Dir.BeginStaging, state.Staging, "f - 1:recorded", ""},
+		"escrow's own edit is made again":    {state.Dir.BeginMaterializing, state.Materializing, "f - 1:recorded", ""},
 		"a phase that cannot be read": {
 			func(d state.Dir) error { return os.WriteFile(d.Path("phase"), []byte("?"), 0o600) }, state.Running, "f - 1:recorded 2:left", "(recovered)",
 		},
@@ -41,7 +41,7 @@ func TestRecoveryGoesByThePhase(t *testing.T) {
 			p.Want("the ledger", p.Tracks(), test.tracks)
 			p.Want("the label", p.Ledger.Steps[2].Label, test.label)
 			p.Want("the stage", p.StagedFiles(), "f="+test.tracks[strings.LastIndex(test.tracks, ":")+1:])
-			if p.Session.WasCutShort() {
+			if p.Session.NeedsRecovery() {
 				t.Error("the session is not idle")
 			}
 		})

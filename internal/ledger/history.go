@@ -19,8 +19,9 @@ type Header struct {
 	Checkout *gitrepo.State
 }
 
-// View is all that is pending in a session at one moment. Nothing that it offers writes to a file.
-type View struct {
+// History is all that is pending in a session at one moment. Nothing that it offers changes
+// the ledger, the store or the host. A read that meets damage only leaves a mark, for a later repair.
+type History struct {
 	Header
 	Steps    map[int]Step      // by number
 	Tracks   map[string]*Track // by path
@@ -29,10 +30,10 @@ type View struct {
 }
 
 // Dir is the session's directory.
-func (v *View) Dir() string { return v.Log.dir }
+func (v *History) Dir() string { return v.Log.dir }
 
 // Sorted lists the tracks with each directory before its contents.
-func (v *View) Sorted() []*Track { return sorted(v.Tracks) }
+func (v *History) Sorted() []*Track { return sorted(v.Tracks) }
 
 func sorted(byPath map[string]*Track) []*Track {
 	tracks := slices.AppendSeq(make([]*Track, 0, len(byPath)), maps.Values(byPath))
@@ -40,9 +41,9 @@ func sorted(byPath map[string]*Track) []*Track {
 	return tracks
 }
 
-// batchOf returns a whole view with the steps that its tracks have. The
-// tracks are sorted, so that two large views share most of their chunks in the store.
-func (v *View) batchOf(header Header, tracks map[string]*Track) Batch {
+// batchOf returns a whole history with the steps that its tracks have. The
+// tracks are sorted, so that two large histories share most of their chunks in the store.
+func (v *History) batchOf(header Header, tracks map[string]*Track) Batch {
 	batch, used := Batch{Header: header, Tracks: sorted(tracks)}, map[int]bool{}
 	for _, track := range batch.Tracks {
 		for _, revision := range track.Revisions {
@@ -56,7 +57,7 @@ func (v *View) batchOf(header Header, tracks map[string]*Track) Batch {
 }
 
 // Digests returns the stored contents that the tracks refer to.
-func (v *View) Digests() map[store.Digest]bool {
+func (v *History) Digests() map[store.Digest]bool {
 	digests := map[store.Digest]bool{}
 	for _, track := range v.Tracks {
 		track.addDigests(digests)
@@ -65,7 +66,7 @@ func (v *View) Digests() map[store.Digest]bool {
 }
 
 // AnyPending reports whether a pending track matches.
-func (v *View) AnyPending(match func(*Track) bool) bool {
+func (v *History) AnyPending(match func(*Track) bool) bool {
 	for _, track := range v.Tracks {
 		if track.Pending() && match(track) {
 			return true
@@ -75,7 +76,7 @@ func (v *View) AnyPending(match func(*Track) bool) bool {
 }
 
 // RemovesDirAbove reports whether a pending change removes or replaces a directory on the way to path.
-func (v *View) RemovesDirAbove(path string) bool {
+func (v *History) RemovesDirAbove(path string) bool {
 	for dir := tree.Parent(path); dir != "/" && len(v.Tracks) > 0; dir = tree.Parent(dir) {
 		if v.RemovesDir(dir) {
 			return true
@@ -85,7 +86,7 @@ func (v *View) RemovesDirAbove(path string) bool {
 }
 
 // RemovesDir reports whether a pending change leaves anything but a directory at path.
-func (v *View) RemovesDir(path string) bool {
+func (v *History) RemovesDir(path string) bool {
 	track := v.Tracks[path]
 	return track.Pending() && track.Head().Type != tree.Dir
 }
