@@ -47,11 +47,11 @@ func benchAgainst(u *user) error {
 		rounds         int
 		prepare, timed string
 	}{
-		{"Record " + text.Count(files, "new file"), 7, "", tree},
-		{"Commit them", 7, tree, commit},
-		{"Record a large file", 7, "", large},
-		{"Record a line added to it", 7, large, `"$1" run -- sh -c 'echo line >>large'`},
-		{"Commit it", 7, large, commit},
+		{"Record " + text.Count(files, "new file"), 11, "", tree},
+		{"Commit them", 11, tree, commit},
+		{"Record a large file", 11, "", large},
+		{"Record a line added to it", 11, large, `"$1" run -- sh -c 'echo line >>large'`},
+		{"Commit it", 11, large, commit},
 		{"Record three small files", 41, "", small},
 		{"Commit them", 41, small, commit},
 	} {

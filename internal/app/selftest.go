@@ -20,7 +20,7 @@ func (a *App) SelfTest(ctx context.Context, isolation string) (*witness.Envelope
 	if err != nil {
 		return nil, err
 	}
-	stateDir, _ := a.StateDir() // the directory has opened it
+	stateDir, _ := a.StateDir() // it has just been opened
 	test, err := witness.NewSelfTest(stateDir)
 	if err != nil {
 		return nil, err

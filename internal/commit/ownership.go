@@ -32,11 +32,26 @@ func (p *Plan) assignOwnership() {
 		a.written[w.path] = w
 	}
 	a.findOrigins()
-	for _, w := range p.writes {
+	staged := p.stagedACLs()
+	for i, w := range p.writes {
 		if w.after.Type != tree.Absent && w.after.Type != tree.Symlink {
-			w.after.Mode = a.narrowedMode(w)
+			w.after.Mode = a.narrowedMode(w, staged[i])
 		}
 	}
+}
+
+// stagedACLs returns the ACL that the sandbox's file has, for each write.
+func (p *Plan) stagedACLs() []tree.ACL {
+	acls := make([]tree.ACL, len(p.writes))
+	_ = tree.Parallel(len(p.writes), func(from, to int) error {
+		files := p.review.Staged.ForkReader()
+		defer files.Forget()
+		for i := from; i < to; i++ {
+			acls[i] = files.ACL(p.writes[i].path, tree.AccessACL)
+		}
+		return nil
+	})
+	return acls
 }
 
 // access works out who may use what a commit writes.
@@ -49,8 +64,8 @@ type access struct {
 	suspected map[*write][]tree.ACL
 }
 
-func (a *access) narrowedMode(w *write) uint16 {
-	mode, staged := w.after.Mode, a.review.Staged.ACL(w.path, tree.AccessACL)
+func (a *access) narrowedMode(w *write, staged tree.ACL) uint16 {
+	mode := w.after.Mode
 	for _, acl := range a.suspected[w] {
 		mode = acl.ModeWithout(mode)
 	}

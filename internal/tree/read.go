@@ -17,8 +17,12 @@ type Reader interface {
 	Born(path string) int64
 	ACL(path, which string) ACL
 	OwnershipOf(path string, stat Stat) *Ownership
+	ForkReader() Reader
 	Forget()
 }
+
+// ForkReader is Fork for a caller that may only read.
+func (t *Tree) ForkReader() Reader { return t.Fork() }
 
 // ErrTooLarge reports a file that is longer than its reader's limit.
 var ErrTooLarge = errors.New("it has grown too large")

@@ -125,7 +125,8 @@ func (o *Overlay) hidesHostAt(path string) bool {
 // again, because writing paths will stop a directory above them from hiding the host's.
 func (o *Overlay) exposedBy(paths []string) []string {
 	opened := map[string]bool{}
-	for _, path := range paths {
+	// In tree order, each look at the host starts from the directory of the last.
+	for _, path := range slices.SortedFunc(slices.Values(paths), tree.Compare) {
 		for ; path != "/" && !opened[path]; path = tree.Parent(path) {
 			if entry := o.Manifest.Get(path); entry != nil && entry.Hides && (entry.Type == tree.Dir || o.wantsDir(path)) {
 				opened[path] = true
