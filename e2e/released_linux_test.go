@@ -204,6 +204,7 @@ func TestWriteReleasedState(t *testing.T) {
 	m.Sh("for name in accepted proposed; do git init -q --template= ../$name; echo $name >../$name/file; done").Want(0)
 	m.Escrow("learn", "-s", "learning", "--", "cat", "../accepted/file", "../proposed/file").Want(1)
 	m.Escrow("learn", "--accept", "1").Want(0)
+	m.Escrow("gc", "--set-keep-undo", "65535d").Want(0) // or the archive's undo would expire
 	// A copy names what this machine has in its root, and is made again from the history.
 	m.Sh("cd ~/.local/state/escrow/sessions/copied; rm -r copy inside manifest; mkdir copy").Want(0)
 	m.Run(m.Command("tar", "--xattrs", "--owner=0", "--group=0", "--numeric-owner", "--exclude=mounts", "-C", "/mnt", "-czf", archive, "home")).Want(0)
