@@ -25,7 +25,7 @@ func benchMemory(u *user) error {
 	return u.sh(`[ $(wc -c <huge) -eq "$1" ]`, strconv.Itoa(size))
 }
 
-// peaks takes what a command writes from run to commit. Each figure is the sum of its processes' peaks.
+// peaks takes what a command writes from run to commit. A run's figure is the sum of its processes' peaks.
 func (u *user) peaks(what, session string, command ...string) error {
 	table := newTable("Peak memory with "+what, "\tresident\ttime")
 	for _, args := range [][]string{append([]string{"run", "--"}, command...), {"status"}, {"diff"}, {"commit"}} {
@@ -37,8 +37,14 @@ func (u *user) peaks(what, session string, command ...string) error {
 		if err != nil {
 			return errors.Join(err, table.Flush())
 		}
-		peak := result.state.SysUsage().(*syscall.Rusage).Maxrss*1024 + orphans
+		peak := result.state.SysUsage().(*syscall.Rusage).Maxrss * 1024
+		if args[0] == "run" {
+			peak, orphans = peak+orphans, 0 // the keeper
+		}
 		fmt.Fprintf(table, "escrow %s\t%s\t%.1f s\n", args[0], text.Size(peak), result.elapsed.Seconds())
+		if orphans > 0 {
+			fmt.Fprintf(table, "the collection after it\t%s\t\n", text.Size(orphans))
+		}
 	}
 	return table.Flush()
 }

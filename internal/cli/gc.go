@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -62,7 +63,10 @@ func unattendedGCCommand() *cobra.Command {
 		Use:    unattendedGC,
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return app.CollectUnattended(args[0]) },
+		RunE: func(_ *cobra.Command, args []string) error {
+			debug.SetGCPercent(25) // nobody waits for it, so memory counts for more than time
+			return app.CollectUnattended(args[0])
+		},
 	}
 }
 

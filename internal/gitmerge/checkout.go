@@ -19,13 +19,13 @@ func MovesRefs(track *ledger.Track) bool {
 // CheckoutToRecord returns what a step should remember of the project's repository, which is now at present,
 // or nil to leave what the ledger has. The checkout stays the first one while anything in the project
 // is pending. The refs are those from which the sandbox's own changes to refs started.
-func CheckoutToRecord(view *ledger.History, present *gitrepo.State, changed []*ledger.Track) *gitrepo.State {
-	known := view.Checkout
-	if present == nil || known == nil || !view.AnyPending(func(t *ledger.Track) bool { return t.Class == ledger.Project }) {
+func CheckoutToRecord(history *ledger.History, present *gitrepo.State, changed []*ledger.Track) *gitrepo.State {
+	known := history.Checkout
+	if present == nil || known == nil || !history.AnyPending(func(t *ledger.Track) bool { return t.Class == ledger.Project }) {
 		return present
 	}
 	same := maps.Equal(known.Refs, present.Refs) && maps.Equal(known.Loose, present.Loose)
-	if same || !slices.ContainsFunc(changed, MovesRefs) || view.AnyPending(MovesRefs) {
+	if same || !slices.ContainsFunc(changed, MovesRefs) || history.AnyPending(MovesRefs) {
 		return nil
 	}
 	updated := *known
@@ -34,19 +34,19 @@ func CheckoutToRecord(view *ledger.History, present *gitrepo.State, changed []*l
 }
 
 // Drift says what the user has done to the checkout at root since the sandbox took its files, or "".
-func Drift(view *ledger.History, root string) string {
-	if view.Checkout == nil || !changesProject(view) {
+func Drift(history *ledger.History, root string) string {
+	if history.Checkout == nil || !changesProject(history) {
 		return ""
 	}
 	repo, err := gitrepo.Open(root)
 	if err != nil {
 		return ""
 	}
-	return repo.Drift(*view.Checkout)
+	return repo.Drift(*history.Checkout)
 }
 
-func changesProject(view *ledger.History) bool {
-	for _, track := range view.Tracks {
+func changesProject(history *ledger.History) bool {
+	for _, track := range history.Tracks {
 		if track.Class == ledger.Project {
 			return true
 		}
@@ -56,20 +56,20 @@ func changesProject(view *ledger.History) bool {
 
 // HeadFollowsHost reports whether the sandbox sees the user's commits in a repository. Then its index must follow
 // the host too: with the user's commit and an index from before it, the sandbox's next commit would revert the user's.
-func HeadFollowsHost(view *ledger.History, gitDir string) bool {
+func HeadFollowsHost(history *ledger.History, gitDir string) bool {
 	repo := gitrepo.Repo{GitDir: gitDir, CommonDir: gitDir}
 	if common, name := tree.Split(tree.Parent(gitDir)); name == "worktrees" && filepath.Base(gitDir) != ".git" {
 		repo.CommonDir = common
 	}
 	onHost, err := repo.State()
 	if onHost.InTables() {
-		own, ownErr := ReadStackEdit(view, repo.GitDir, view.LastStep)
-		common, commonErr := ReadStackEdit(view, repo.CommonDir, view.LastStep)
+		own, ownErr := ReadStackEdit(history, repo.GitDir, history.LastStep)
+		common, commonErr := ReadStackEdit(history, repo.CommonDir, history.LastStep)
 		staged := onHost.WithTables(own.Staged.View(), common.Staged.View())
 		return ownErr == nil && commonErr == nil && staged.Head == onHost.Head && staged.Commit == onHost.Commit
 	}
-	if err != nil || view.Tracks[tree.Join(gitDir, "HEAD")].Pending() {
+	if err != nil || history.Tracks[tree.Join(gitDir, "HEAD")].Pending() {
 		return false
 	}
-	return onHost.Head == "" || !view.Tracks[tree.Join(repo.CommonDir, onHost.Head)].Pending()
+	return onHost.Head == "" || !history.Tracks[tree.Join(repo.CommonDir, onHost.Head)].Pending()
 }

@@ -20,16 +20,16 @@ func IsPackedRefs(path string) bool {
 }
 
 // IsOnlyPacked reports whether a track is a loose ref that the sandbox has moved into packed-refs, and never changed.
-func IsOnlyPacked(view *ledger.History, loose *ledger.Track) bool {
+func IsOnlyPacked(history *ledger.History, loose *ledger.Track) bool {
 	_, rel, _ := gitrepo.Split(loose.Path)
 	name := gitrepo.RefName(rel)
-	packed := view.Tracks[strings.TrimSuffix(loose.Path, name)+packedRefsName]
+	packed := history.Tracks[strings.TrimSuffix(loose.Path, name)+packedRefsName]
 	if name == "" || packed == nil || len(loose.Revisions) > 1 || loose.Head().Type != tree.Absent {
 		return false
 	}
 	first := max(packed.CountUpTo(loose.Last().Step)-1, 0)
 	for _, revision := range packed.Revisions[first:] {
-		sides, ok := versions.LoadForMerge(view.Contents, loose.Path, loose.Base.Version, revision.Version)
+		sides, ok := versions.LoadForMerge(history.Contents, loose.Path, loose.Base.Version, revision.Version)
 		if !ok || gitrepo.ParsePackedRefs(sides[1])[name] != strings.TrimSpace(string(sides[0])) {
 			return false
 		}
@@ -64,19 +64,19 @@ func UnpackContested(l *ledger.Ledger, host tree.Reader, packed *ledger.Track, c
 }
 
 // movedInPack returns the refs to which a pending packed-refs gives a value that they did not have before.
-func movedInPack(view *ledger.History, packed *ledger.Track) map[string]string {
+func movedInPack(history *ledger.History, packed *ledger.Track) map[string]string {
 	sides := []versions.Version{packed.Head()}
 	if packed.Base.Type != tree.Absent {
 		sides = append(sides, packed.Base.Version)
 	}
-	contents, ok := versions.LoadForMerge(view.Contents, packed.Path, sides...)
+	contents, ok := versions.LoadForMerge(history.Contents, packed.Path, sides...)
 	if !ok {
 		return nil
 	}
 	moved := gitrepo.ParsePackedRefs(contents[0])
 	base := gitrepo.ParsePackedRefs(slices.Concat(contents[1:]...))
 	maps.DeleteFunc(moved, func(name, value string) bool {
-		return base[name] == value || view.Checkout != nil && view.Checkout.Refs[name] == value
+		return base[name] == value || history.Checkout != nil && history.Checkout.Refs[name] == value
 	})
 	return moved
 }

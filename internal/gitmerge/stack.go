@@ -37,12 +37,12 @@ type StackEdit struct {
 }
 
 // ReadStackEdit reads what the steps up to one did to the stack in gitDir. It fails with gitrepo.ErrLayout or versions.ErrDamaged.
-func ReadStackEdit(view *ledger.History, gitDir string, step int) (StackEdit, error) {
+func ReadStackEdit(history *ledger.History, gitDir string, step int) (StackEdit, error) {
 	host, err := gitrepo.ReadStack(gitDir)
 	if err != nil {
 		return StackEdit{}, err
 	}
-	edit, err := stacks{view}.readEdit(host, view.Tracks[tree.Join(gitDir, gitrepo.TableListFile)], step)
+	edit, err := stacks{history}.readEdit(host, history.Tracks[tree.Join(gitDir, gitrepo.TableListFile)], step)
 	if err != nil && !errors.Is(err, versions.ErrDamaged) {
 		err = fmt.Errorf("%w: %w", gitrepo.ErrLayout, err)
 	}
@@ -56,8 +56,8 @@ func GitDirOfList(path string) (gitDir string, isList bool) {
 }
 
 // TablePaths lists the tables of a version of the list at path. A list that cannot be read has none.
-func TablePaths(view *ledger.History, path string, version versions.Version) []string {
-	list, _ := stacks{view}.readList(path, version)
+func TablePaths(history *ledger.History, path string, version versions.Version) []string {
+	list, _ := stacks{history}.readList(path, version)
 	names, _ := reftable.Names(list)
 	for i, name := range names {
 		names[i] = tree.Join(tree.Parent(path), name)

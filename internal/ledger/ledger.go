@@ -33,6 +33,8 @@ type Dirs struct {
 type Ledger struct {
 	History
 	Store *versions.Store
+	// OnNewTrack, if set, hears of each track that is read from the file or appended to it.
+	OnNewTrack func(path string)
 
 	file   *os.File // kept open, so that its inode tells whether it was replaced
 	offset int64    // how far it has been read
@@ -147,6 +149,9 @@ func (l *Ledger) apply(batch Batch) {
 		track := l.Tracks[added.Path]
 		if track == nil {
 			l.Tracks[added.Path] = added
+			if l.OnNewTrack != nil {
+				l.OnNewTrack(added.Path)
+			}
 			continue
 		}
 		first := added.Revisions[0].Step

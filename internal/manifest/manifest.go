@@ -10,6 +10,9 @@ import (
 // Manifest is the entries of one stage, by path. Its file is read on first use, since a review needs none of it.
 // Several goroutines may call Get at once.
 type Manifest struct {
+	// OnSet, if set, hears of each call of Set.
+	OnSet func(path string)
+
 	path    string
 	loading sync.Once
 	entries map[string]*Entry // nil until it is loaded
@@ -44,6 +47,9 @@ func (m *Manifest) Len() int { return len(m.loaded()) }
 func (m *Manifest) Set(path string, entry Entry) {
 	m.loaded()[path] = &entry
 	m.Touch(path)
+	if m.OnSet != nil {
+		m.OnSet(path)
+	}
 }
 
 // Remove removes an entry, if there is one.

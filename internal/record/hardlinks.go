@@ -42,7 +42,7 @@ func otherNames(w *workspace.Workspace, entries []*scanEntry) (others []*scanEnt
 }
 
 // noteHardLinks sets SameAs in the entries' versions. A pending file that has only gained or lost a name gets a change for that.
-func noteHardLinks(view *ledger.History, entries []*scanEntry) {
+func noteHardLinks(history *ledger.History, entries []*scanEntry) {
 	isFile := func(s *scanEntry) bool { return s.route == toLedger && s.stat.Type == tree.File }
 	names := map[uint64][]*scanEntry{}
 	for _, s := range entries {
@@ -54,7 +54,7 @@ func noteHardLinks(view *ledger.History, entries []*scanEntry) {
 	for inode, linked := range names {
 		if len(linked) > 1 {
 			// A name that the host has is best, because it lets a commit link the others to the host's own file.
-			onHost := slices.IndexFunc(linked, func(s *scanEntry) bool { return s.change == nil && !view.Tracks[s.path].Pending() })
+			onHost := slices.IndexFunc(linked, func(s *scanEntry) bool { return s.change == nil && !history.Tracks[s.path].Pending() })
 			sameAs[inode] = linked[max(onHost, 0)].path
 		}
 	}
@@ -63,7 +63,7 @@ func noteHardLinks(view *ledger.History, entries []*scanEntry) {
 			continue
 		}
 		s.entry.SameAs = sameAs[s.stat.Inode]
-		track := view.Tracks[s.path]
+		track := history.Tracks[s.path]
 		if s.change == nil && track.Pending() && track.Head().Equal(s.entry.Version) && track.Head().SameAs != s.entry.SameAs {
 			s.change = track.With(ledger.Revision{Version: track.Head()})
 		}

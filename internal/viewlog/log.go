@@ -32,8 +32,8 @@ type Log struct {
 }
 
 // New returns an empty Log for a session's ledger.
-func New(view *ledger.History) *Log {
-	return &Log{ledger: view, hostEdits: map[string]HostEdit{}, formers: map[string][]Former{}, discarded: map[string]ledger.Base{}}
+func New(history *ledger.History) *Log {
+	return &Log{ledger: history, hostEdits: map[string]HostEdit{}, formers: map[string][]Former{}, discarded: map[string]ledger.Base{}}
 }
 
 // HostEdit says when the view last took each kind of change that the host made to a path.

@@ -13,6 +13,8 @@ type News struct {
 	Changed []string
 	// Suspect, unless nil, chooses more paths to compare with the host, among those that are pending or staged.
 	Suspect func(path string) bool
+	// ProjectIsWatched says that Suspect chooses nothing in the project.
+	ProjectIsWatched bool
 	// Everything says that any path may have changed.
 	Everything bool
 	// Since, unless 0, spares the paths that are not among Changed and whose times show no change from then on.
@@ -37,6 +39,11 @@ type digestedNews struct {
 
 func (n *digestedNews) isSuspect(path string) bool {
 	return (n.Everything || n.Suspect != nil && n.Suspect(path)) && n.mayHaveChanged(path)
+}
+
+// onlyOutside reports whether nothing in the project can have changed on the host.
+func (n *digestedNews) onlyOutside() bool {
+	return n.ProjectIsWatched && !n.Everything && len(n.named) == 0
 }
 
 func (n *digestedNews) namesDirAbove(path string) bool {
@@ -83,7 +90,8 @@ func (f Follower) Follow(news News) error {
 			delete(editor.postponed, path)
 		}
 	}
-	if err := f.MergeHostEdits(func(path string) bool { return n.named[path] || n.isSuspect(path) }); err != nil {
+	chosen := func(path string) bool { return n.named[path] || n.isSuspect(path) }
+	if err := (hostMerge{Workspace: w, chosen: chosen, onlyOutside: n.onlyOutside()}).run(); err != nil {
 		return err
 	}
 	return w.backend.follow(n)
@@ -98,7 +106,7 @@ func (f Follower) pathsToCompare(n *digestedNews) []string {
 		return track.Pending() && entry != nil && entry.Equal(track.Head()) && !w.backend.exposesDeleted(track)
 	})
 	if n.Everything || n.Suspect != nil {
-		paths = append(paths, w.HostCopies(n.isSuspect)...)
+		paths = append(paths, w.hostCopies(n.onlyOutside(), n.isSuspect)...)
 	}
 	return paths
 }
@@ -125,9 +133,8 @@ func (f Follower) changedOnHostSince(moment int64) func(path string) bool {
 
 // MergeHostEdits gives the chosen pending files the edits that the host has made to them.
 // A live stage gets the merged files at once. For an idle one, Materialize or Copy.Mirror must follow.
-func (f Follower) MergeHostEdits(chosen func(path string) bool) (err error) {
-	defer f.w.finish(&err)
-	return hostMerge{f.w, chosen}.run()
+func (f Follower) MergeHostEdits(chosen func(path string) bool) error {
+	return hostMerge{Workspace: f.w, chosen: chosen}.run()
 }
 
 // FollowMovedDirs prepares a live stage for the directories among changed that the host has moved, removed or replaced.

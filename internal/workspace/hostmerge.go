@@ -19,13 +19,27 @@ import (
 // hostMerge puts into force, in the ledger and in the stage, the merges that packages hostmerge and gitmerge work out.
 type hostMerge struct {
 	*Workspace
-	chosen func(path string) bool
+	chosen      func(path string) bool
+	onlyOutside bool // chosen takes nothing in the project
+
+	// The ledger may be large, so it is gone through once, for these two lists of its paths.
+	chosenPaths []string
+	gitPaths    []string // those that may be of git's refs or objects
 }
 
-func (m hostMerge) run() error {
+func (m hostMerge) run() (err error) {
+	defer m.finish(&err)
+	for path := range m.tracks(m.onlyOutside) {
+		if m.chosen(path) {
+			m.chosenPaths = append(m.chosenPaths, path)
+		}
+		if strings.Contains(path, "refs") || strings.Contains(path, "/objects/") {
+			m.gitPaths = append(m.gitPaths, path)
+		}
+	}
 	m.mergeRefs() // first, since a git index follows the host only if HEAD does
 	merger := hostmerge.Merger{Ledger: m.Ledger, Host: m.Host, Policy: m.Policy}
-	for _, track := range m.candidates(m.chosen) {
+	for _, track := range m.candidates() {
 		onHost, edited := m.editedOnHost(track)
 		if !edited || !merger.TakesHostEdits(track) {
 			continue
@@ -43,9 +57,9 @@ func (m hostMerge) run() error {
 }
 
 // candidates lists, parents first, the chosen pending tracks whose base is a file that is known.
-func (m hostMerge) candidates(chosen func(path string) bool) (tracks []*ledger.Track) {
-	for path, track := range m.Ledger.Tracks {
-		if track.Base.Type == tree.File && !track.Base.Unsure && chosen(path) && track.Pending() {
+func (m hostMerge) candidates() (tracks []*ledger.Track) {
+	for _, path := range m.chosenPaths {
+		if track := m.Ledger.Tracks[path]; track.Pending() && track.Base.Type == tree.File && !track.Base.Unsure {
 			tracks = append(tracks, track)
 		}
 	}
@@ -105,18 +119,21 @@ func (m hostMerge) replaceFile(path string, shown, next versions.Version) error 
 // mergeRefs shows the sandbox where the user has moved the refs that the sandbox has packed, and those in reftables.
 func (m hostMerge) mergeRefs() {
 	var packed []*ledger.Track
-	for path, track := range m.Ledger.Tracks {
-		if gitmerge.IsPackedRefs(path) && track.Pending() {
+	for _, path := range m.gitPaths {
+		if track := m.Ledger.Tracks[path]; gitmerge.IsPackedRefs(path) && track.Pending() {
 			packed = append(packed, track)
 		}
 	}
-	// Both .git/refs and .git/reftable have this in their paths, which is a quick way to pass over most others.
-	for _, track := range m.candidates(func(path string) bool { return strings.Contains(path, "/ref") && m.chosen(path) }) {
+	for _, track := range m.candidates() {
+		// Both .git/refs and .git/reftable have this in their paths, which is a quick way to pass over most others.
+		if !strings.Contains(track.Path, "/ref") {
+			continue
+		}
 		if err := m.mergeRefFile(track); err != nil && !errors.Is(err, gitrepo.ErrLayout) { // a commit reports that
 			m.Notify("the sandbox does not see your change to " + track.Path + " yet: " + err.Error())
 		}
 	}
-	for _, dir := range gitmerge.RefilledDirs(&m.Ledger.History, m.Host) {
+	for _, dir := range gitmerge.RefilledDirs(&m.Ledger.History, m.Host, m.gitPaths) {
 		if err := m.restoreDir(dir); err != nil {
 			m.Notify("the sandbox does not see your changes in " + dir.Path + " yet: " + err.Error())
 		}
@@ -228,7 +245,7 @@ func (m hostMerge) materializeIfLive(paths []string) error {
 // The entries of the two may be the same, but the host may have expired the shared file that the staged one needs.
 func (m hostMerge) replaceSplitIndexes() error {
 	var replaced []string
-	for path, entry := range m.Manifest.All() {
+	for path, entry := range m.entries(m.onlyOutside) {
 		if entry.GitIndexHash == 0 || !m.chosen(path) {
 			continue
 		}

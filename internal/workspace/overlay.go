@@ -54,7 +54,7 @@ func (o *Overlay) materializePaths(paths []string) error { return overlayWriter{
 func (o *Overlay) follow(news *digestedNews) error {
 	paths := o.Follower.pathsToCompare(news)
 	// A directory that arrives on the host is one change, and may bring back files whose deletion is pending.
-	for path, track := range o.Ledger.Tracks {
+	for path, track := range o.tracks(news.onlyOutside()) {
 		if len(news.named) > 0 && track.PendingAs(tree.Absent) && news.namesDirAbove(path) && o.exposesDeleted(track) {
 			paths = append(paths, path)
 		}

@@ -27,17 +27,26 @@ func (s Scratch) coversDir(dir string) bool { return s.Covers(dir, tree.Stat{Typ
 // WholeDirs returns a test for the directories in which everything is scratch, and
 // in which no earlier policy has staged anything. The test is good until the ledger changes.
 func (s Scratch) WholeDirs() func(dir string) bool {
-	withTracks := sync.OnceValue(func() map[string]bool {
-		dirs := map[string]bool{}
-		for path := range s.w.Ledger.Tracks {
-			for dir := tree.Parent(path); !dirs[dir]; dir = tree.Parent(dir) {
-				dirs[dir] = true
+	dirsWithTracks := func(onlyOutside bool) func() map[string]bool {
+		return sync.OnceValue(func() map[string]bool {
+			dirs := map[string]bool{}
+			for path := range s.w.tracks(onlyOutside) {
+				for dir := tree.Parent(path); !dirs[dir]; dir = tree.Parent(dir) {
+					dirs[dir] = true
+				}
 			}
-		}
-		return dirs
-	})
+			return dirs
+		})
+	}
+	anywhere, outside, root := dirsWithTracks(false), dirsWithTracks(true), s.w.Policy.Root
 	return func(dir string) bool {
-		return s.w.Policy.AllScratch(dir) && s.w.Ledger.Tracks[dir] == nil && !withTracks()[dir]
+		if !s.w.Policy.AllScratch(dir) || s.w.Ledger.Tracks[dir] != nil {
+			return false
+		}
+		if tree.Within(dir, root) || tree.Within(root, dir) {
+			return !anywhere()[dir]
+		}
+		return !outside()[dir]
 	}
 }
 

@@ -52,6 +52,7 @@ type Workspace struct {
 
 	backend   backend
 	hardLinks hardLinker
+	outside   map[string]bool // nil unless the stage is live: see outside.go
 }
 
 // backend is what differs between an Overlay and a Copy.
@@ -166,6 +167,7 @@ func (w *Workspace) Save() error {
 // GoLive says that the stage has been attached to a sandbox.
 func (w *Workspace) GoLive() {
 	w.Manifest.TrackEdits()
+	w.keepOutside()
 	for path := range w.Manifest.All() { // in a copy, nothing says when a stack of reftables is about to be written
 		w.Stacks.Remember(path)
 	}
@@ -205,8 +207,12 @@ func (w *Workspace) Reload() (replaced bool, err error) {
 
 // HostCopies lists the chosen paths at which the stage has an entry although nothing is pending there.
 func (w *Workspace) HostCopies(chosen func(path string) bool) []string {
+	return w.hostCopies(false, chosen)
+}
+
+func (w *Workspace) hostCopies(onlyOutside bool, chosen func(path string) bool) []string {
 	var paths []string
-	for path := range w.Manifest.All() {
+	for path := range w.entries(onlyOutside) {
 		if chosen(path) && !w.isPending(path) {
 			paths = append(paths, path)
 		}

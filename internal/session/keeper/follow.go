@@ -187,6 +187,7 @@ func (c *catchUp) show() error {
 		news.Suspect = c.scope.Has
 	case c.copied == nil:
 		news.Suspect = func(path string) bool { return !c.view.watches(path) }
+		news.ProjectIsWatched = c.view.watches(c.workspace.Policy.Root)
 	}
 	if c.scope == nil && c.began != 0 {
 		if index := c.view.checkout().index; index != nil {
