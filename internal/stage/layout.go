@@ -68,7 +68,7 @@ const largestCopied = 16 << 20
 // Layers prepares an idle stage to be mounted, and returns its mounts, parents first.
 //
 // The kernel refuses an unprivileged overlay on a directory with mounts below
-// it. Such a directory gets a stand-in as its lower layer, with copies of its
+// it. Such a directory gets a skeleton as its lower layer, with copies of its
 // files, and each of its subdirectories gets a layer of its own.
 func (o *Overlay) Layers(layout Layout) (layers []Layer, err error) {
 	defer func() { err = errors.Join(err, o.Finish()) }()
