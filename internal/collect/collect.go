@@ -113,10 +113,10 @@ func (c Collector) inUse() (map[store.Digest]bool, error) {
 // ledger is read first. An undo moves them back, and leaves the operation's file, so the undone ones count too.
 func addDigests(session state.Dir, digests map[store.Digest]bool) error {
 	history, err := ledger.Open(session.History())
-	defer history.Close()
 	if err != nil {
 		return err
 	}
+	defer history.Close()
 	maps.Copy(digests, history.Digests())
 	numbers, err := history.Log.Numbers()
 	for _, number := range numbers {

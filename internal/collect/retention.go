@@ -39,10 +39,10 @@ type verdict struct {
 // apply decides without the session's lock, since that reads every operation. It holds the lock only to write the outcome.
 func (r retention) apply() (expired int, err error) {
 	history, err := ledger.Open(r.session.History())
-	defer history.Close()
 	if err != nil {
 		return 0, err
 	}
+	defer history.Close()
 	counted := history.Operations
 	verdicts, err := r.decide(history)
 	if err != nil {

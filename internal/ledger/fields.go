@@ -56,7 +56,7 @@ func (t *Track) fields(c *wire.Codec) {
 	c.Record(4, t.Base.BaseFields)
 	wire.List(c, 5, &t.Revisions, func(r *Revision, c *wire.Codec) {
 		wire.Int(c, 1, &r.Step)
-		c.Record(2, r.Version.Fields)
+		c.Record(2, r.Fields)
 		c.Bool(3, &r.Clashes)
 	})
 	c.Require(len(t.Revisions) > 0)
@@ -64,7 +64,7 @@ func (t *Track) fields(c *wire.Codec) {
 
 // BaseFields describes how a Base is stored.
 func (b *Base) BaseFields(c *wire.Codec) {
-	c.Record(1, b.Version.Fields)
+	c.Record(1, b.Fields)
 	versions.StampField(c, 2, &b.Stamp)
 	c.Bool(3, &b.Unsure)
 }

@@ -41,11 +41,14 @@ type Ledger struct {
 	syncer syncer
 }
 
-// Open reads a session's ledger. Close must follow, even after an error.
+// Open reads a session's ledger.
 func Open(dirs Dirs) (*Ledger, error) {
 	l := New(dirs)
-	_, err := l.Refresh()
-	return l, err
+	if _, err := l.Refresh(); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
 }
 
 // New returns an empty Ledger that has not read its file yet.

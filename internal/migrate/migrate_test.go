@@ -39,8 +39,8 @@ func wantWhole(t *testing.T, session state.Dir) {
 	rules, err := session.Policy()
 	check(t, err)
 	history, err := ledger.Open(session.History())
-	defer history.Close()
 	check(t, err)
+	defer history.Close()
 	if described.Root != "/mnt/home/app" || rules.Root != described.Root || len(history.Tracks) != 1 || history.Undoable() != 3 {
 		t.Fatalf("the session of %s has %d tracks and %d operations", described.Root, len(history.Tracks), history.Undoable())
 	}
@@ -96,8 +96,7 @@ func TestADamagedSessionKeepsItsFilesAndStopsNoOther(t *testing.T) {
 	damaged := state.Dir{State: session.State, Name: "copied"}
 	check(t, os.Truncate(damaged.Path(ledger.FileName), 20))
 	wantWhole(t, session)
-	history, err := ledger.Open(damaged.History())
-	defer history.Close()
+	_, err := ledger.Open(damaged.History())
 	if !errors.Is(err, wire.ErrDamaged) || !exists(damaged.Path(packFile)) {
 		t.Errorf("its ledger gives %v", err)
 	}

@@ -21,7 +21,7 @@ type layerReader struct {
 // readReference reads the builtin or the file that v names.
 func (r *layerReader) readReference(v *tomlValue, dir string) error {
 	if !strings.HasPrefix(v.text, builtinPrefix) {
-		path := r.pathContext.resolveFile(dir, v.text)
+		path := r.resolveFile(dir, v.text)
 		switch {
 		case slices.Contains(r.inProgress, path):
 			return v.errorf("extends forms a cycle: %s", strings.Join(append(r.inProgress, path), " -> "))

@@ -101,7 +101,8 @@ func (s *scanner) isUnchanged(path []byte, stat tree.Stat, entry *manifest.Entry
 		return true
 	}
 	sameStamp := entry.Staged == stat.Stamp
-	trusted := !entry.Racy && !entry.Stale && !s.Recovering && !(s.Final && entry.ReadEarly)
+	mayBeMapped := s.Final && entry.ReadEarly
+	trusted := !entry.Racy && !entry.Stale && !s.Recovering && !mayBeMapped
 	if trusted || !s.reader.isPlainHostCopy(string(path), entry) {
 		return sameStamp && trusted
 	}

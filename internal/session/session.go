@@ -287,7 +287,9 @@ func (s *Session) ReplacesLink(path string) bool {
 	}
 	// A removal need not leave anything in the stage. The ledger is only ever appended to or replaced, so this needs no lock.
 	history, err := ledger.Open(s.History())
-	isChanged := err == nil && history.Tracks[path] != nil
-	history.Close()
-	return isChanged
+	if err != nil {
+		return false
+	}
+	defer history.Close()
+	return history.Tracks[path] != nil
 }

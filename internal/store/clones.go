@@ -25,7 +25,7 @@ func (s *Store) putClone(source *os.File) (digest Digest, size int64, cloned boo
 		return Digest{}, 0, false, err
 	}
 	defer draft.Close()
-	defer os.Remove(draft.Name()) //nolint:errcheck // it has its name by then, or a collection takes it
+	defer os.Remove(draft.Name()) // it has its name by then, or a collection takes it
 	if !tree.Clone(draft, source) {
 		return Digest{}, 0, false, nil
 	}

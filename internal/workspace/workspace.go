@@ -91,7 +91,6 @@ func open(dirs ledger.Dirs, rules *policy.Policy) (*Workspace, error) {
 	}
 	history, err := ledger.Open(dirs)
 	if err != nil {
-		history.Close()
 		host.Close()
 		return nil, err
 	}
