@@ -295,13 +295,13 @@ func TestReadingAnAlteredFile(t *testing.T) {
 			l.check(errors.Join(err, os.WriteFile(path, test.alter(data, len(before)), 0o600)))
 
 			l.Ledger, err = Open(dirsIn(l.Dir()))
-			defer l.Close()
 			if !errors.Is(err, test.err) {
 				t.Fatalf("got %v, want %v", err, test.err)
 			}
 			if err != nil {
 				return
 			}
+			defer l.Close()
 			if got := l.String(); got != test.want || !l.IsTorn() {
 				t.Fatalf("the ledger has %q, want %q, and that it knows of the loss", got, test.want)
 			}

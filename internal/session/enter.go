@@ -140,8 +140,11 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 // recoverBeforeRun records what a killed sandbox left, under the policy that it ran with, and
 // repairs a damaged history while the stage still has its files. A run of another isolation removes the stage.
 func (s *Session) recoverBeforeRun() error {
-	changesStage := s.Copies() == (s.isolation.Kind == host.Namespaces)
-	if !s.NeedsRecovery() && !ledger.MayBeDamaged(s.Path()) && !changesStage {
+	unneeded := stage.OverlayKind
+	if s.isolation.Kind == host.Namespaces {
+		unneeded = stage.CopyKind
+	}
+	if !s.NeedsRecovery() && !ledger.MayBeDamaged(s.Path()) && !unneeded.IsIn(s.Path()) {
 		return nil
 	}
 	recorder, err := s.openRecorder()

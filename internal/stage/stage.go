@@ -52,10 +52,16 @@ const (
 
 // KindIn returns the kind of stage that a session's directory has, or would get.
 func KindIn(dir string) Kind {
-	if _, err := os.Lstat(filepath.Join(dir, string(CopyKind))); err == nil {
+	if CopyKind.IsIn(dir) {
 		return CopyKind
 	}
 	return OverlayKind
+}
+
+// IsIn reports whether a session's directory has a stage of this kind.
+func (k Kind) IsIn(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, string(k)))
+	return err == nil
 }
 
 // OpenOverlay opens the overlay in a session's directory, creating it if need be.

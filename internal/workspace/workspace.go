@@ -17,8 +17,6 @@ package workspace
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 
 	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
@@ -113,8 +111,8 @@ func (w *Workspace) Close() {
 // That stage must be idle, with nothing unrecorded in it. Its scratch files wait for Scratch.Restore.
 func Retire(dirs ledger.Dirs, needed stage.Kind, rules *policy.Policy) (retired bool, err error) {
 	kind := stage.KindIn(dirs.Session)
-	if _, err := os.Lstat(filepath.Join(dirs.Session, string(kind))); kind == needed || err != nil {
-		return false, nil //nolint:nilerr // the session has no stage yet
+	if kind == needed || !kind.IsIn(dirs.Session) {
+		return false, nil
 	}
 	old, err := openKind(dirs, kind, rules)
 	if err != nil {
