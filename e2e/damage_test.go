@@ -10,6 +10,7 @@ import (
 
 	"github.com/escrow/escrow/e2e/harness"
 	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/text"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -70,7 +71,8 @@ func TestALostLedgerIsRecordedAgainBeforeAnotherIsolationTakesTheStage(t *testin
 	}
 	m, file := twoSteps(t)
 	m.Sh("rm " + file("ledger")).Want(0)
-	m.Inside("cat a", "-s", "s", "--isolation", harness.Either("landlock", "namespaces")).Want(0).WantStdout("second-version\n")
+	other := harness.Either("landlock", "namespaces")
+	m.Sh(text.ShellJoin(harness.RealEscrow(), "run", "-s", "s", "--isolation", other, "--", "cat", "a")).Want(0).WantStdout("second-version\n")
 	wantBothSteps(m)
 }
 
