@@ -54,7 +54,7 @@ type ModeChange struct {
 	Unlock        bool // it is a read-only directory, and is writable while the commit writes in it
 }
 
-// Fields describes how a Record is stored.
+// Fields describes how an Intent is stored.
 func (r *Intent) Fields(c *wire.Codec) {
 	statField := func(c *wire.Codec, tag wire.Tag, stat *tree.Stat) {
 		c.Record(tag, func(c *wire.Codec) {
@@ -85,7 +85,7 @@ func (r *Intent) Fields(c *wire.Codec) {
 	c.String(7, &r.RefreshName)
 }
 
-// Journal carries out one Record: Begin, then MarkBuilt and Finish, or else Abandon.
+// Journal carries out one Intent: Begin, then MarkBuilt and Finish, or else Abandon.
 type Journal struct {
 	Intent
 	lock    *Lock

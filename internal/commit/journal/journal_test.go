@@ -87,3 +87,29 @@ func TestRecoveryWaitsForASessionThatHasMoved(t *testing.T) {
 		t.Errorf("the second file has %q", data)
 	}
 }
+
+// While the journal says "go on", a swap that was reversed would be made again after a kill.
+func TestNothingIsTakenBackUntilTheJournalSaysSo(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	check(t, err)
+	j := begin(t, dir)
+	wantFiles := func(want string) {
+		t.Helper()
+		first, _ := os.ReadFile(j.Swaps[0].Path)
+		second, _ := os.ReadFile(j.Swaps[1].Path)
+		if got := string(first) + " " + string(second); got != want {
+			t.Errorf("the host has %q, want %q", got, want)
+		}
+	}
+	// The edit fails the second swap, and the directory keeps the journal from being renamed.
+	obstacle := j.lock.path(Reverting)
+	check(t, errors.Join(j.MarkBuilt(), os.WriteFile(j.Swaps[1].Path, []byte("edited"), 0o600), os.Mkdir(obstacle, 0o700)))
+	if err := j.Finish(); err == nil || errors.Is(err, ErrTakenBack) {
+		t.Fatalf("the commit ended with %v", err)
+	}
+	wantFiles("new edited")
+
+	j.lock.Release()
+	check(t, errors.Join(os.Remove(obstacle), Recover(j.lock.stateDir, func(string) {})))
+	wantFiles("old edited")
+}
