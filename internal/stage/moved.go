@@ -37,8 +37,14 @@ func (o *Overlay) ListsWrongly(path string) bool {
 	return err != nil || len(listed) != len(wanted) || slices.ContainsFunc(listed, func(name string) bool { return !wanted[name] })
 }
 
-// Refused lists the topmost of the host's directories, at and below path, that a live overlay refuses to look up.
-// It does that to a directory which it still knows by a former name, with something staged under that name.
+// Refuses reports whether a live overlay refuses to look path up. It does that to a directory of
+// the host's which it still knows by a former name, with something staged under either name.
+func (o *Overlay) Refuses(path string) bool {
+	_, err := o.view.Stat(path)
+	return errors.Is(err, unix.ESTALE)
+}
+
+// Refused lists the topmost of the host's directories, at and below path, that the overlay Refuses.
 func (o *Overlay) Refused(path string) (refused []string) {
 	if onHost, _ := o.host.Stat(path); onHost.Type != tree.Dir {
 		return nil
@@ -58,6 +64,9 @@ func (o *Overlay) Refused(path string) (refused []string) {
 // Cover puts an entry of the stage's own at a path that the overlay refuses to look up or replace. A directory hides the host's,
 // whose files are to be copied into it. That edits a mounted layer, so the overlay must have nothing cached for the path, or be refreshed next.
 func (o *Overlay) Cover(path string, node tree.Node) error {
+	if staged, _ := o.upper.Stat(path); staged.Type == tree.Dir && node.Type == tree.Dir {
+		return makeOpaque(o.upper, path) // it keeps what the sandbox has put there
+	}
 	parent, name := tree.Split(path)
 	if staged, _ := o.upper.Stat(parent); staged.Type != tree.Dir {
 		seen, err := o.view.Stat(parent)

@@ -69,7 +69,7 @@ func (c *Copy) follow(news *digestedNews) error {
 	return newMirror(c).only(c.Follower.pathsToCompare(news))
 }
 
-func (*Copy) followMovedDirs([]string) ([]string, error) { return nil, nil }
+func (*Copy) followMovedDirs(News) ([]string, error) { return nil, nil }
 
 func (*Copy) hasStaleDirs() bool { return false }
 

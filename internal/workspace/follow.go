@@ -137,11 +137,11 @@ func (f Follower) MergeHostEdits(chosen func(path string) bool) error {
 	return hostMerge{Workspace: f.w, chosen: chosen}.run()
 }
 
-// FollowMovedDirs prepares a live stage for the directories among changed that the host has moved, removed or replaced.
+// FollowMovedDirs prepares a live stage for the directories that the host has moved, removed or replaced.
 // It returns more paths that Follow must look at.
-func (f Follower) FollowMovedDirs(changed []string) (more []string, err error) {
+func (f Follower) FollowMovedDirs(news News) (more []string, err error) {
 	defer f.w.finish(&err)
-	return f.w.backend.followMovedDirs(changed)
+	return f.w.backend.followMovedDirs(news)
 }
 
 // HasStaleDirs reports whether a live sandbox still sees a directory that the host has removed or

@@ -159,8 +159,8 @@ func (o *Overlay) wantsDir(path string) bool {
 	return onHost.Type == tree.Dir
 }
 
-func (o *Overlay) followMovedDirs(changed []string) ([]string, error) {
-	return o.movedDirs.follow(changed)
+func (o *Overlay) followMovedDirs(news News) ([]string, error) {
+	return o.movedDirs.follow(news)
 }
 
 func (o *Overlay) hasStaleDirs() bool { return o.movedDirs.anyStale() }

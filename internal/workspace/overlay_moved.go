@@ -17,19 +17,11 @@ type movedDirs struct {
 	stale map[string]bool
 }
 
-func (m movedDirs) follow(changed []string) (more []string, err error) {
-	o := m.o
-	slices.SortFunc(changed, tree.Compare)
-	walked := ""
-	for _, path := range changed {
-		if walked != "" && tree.Within(path, walked) || o.Views.HostEdit(path).Contents == 0 || !o.stagesDir(path) {
-			continue
-		}
-		walked = path
-		for _, dir := range o.Layer.Refused(path) {
-			more = append(more, dir)
-			err = errors.Join(err, o.Editor.explain(dir, m.cover(dir)))
-		}
+func (m movedDirs) follow(news News) (more []string, err error) {
+	o, changed := m.o, news.Changed
+	for _, dir := range m.refused(news) {
+		err = errors.Join(err, o.Editor.explain(dir, m.cover(dir)))
+		more = append(append(more, dir), m.pathsBelow(dir)...)
 	}
 	for _, path := range changed {
 		if o.Views.HostEdit(path).Removed != 0 && o.stagesDir(path) && o.Layer.ListsWrongly(path) {
@@ -40,6 +32,28 @@ func (m movedDirs) follow(changed []string) (more []string, err error) {
 	return more, err
 }
 
+// refused lists the topmost directories that the overlay has come to refuse.
+func (m movedDirs) refused(news News) (dirs []string) {
+	o := m.o
+	suspects := slices.DeleteFunc(slices.Clone(news.Changed), func(path string) bool { return o.Views.HostEdit(path).Contents == 0 })
+	if news.Everything { // the watcher may have missed the move
+		for path, entry := range o.Manifest.All() {
+			if entry.Type == tree.Dir && !entry.Hides && o.Layer.Refuses(path) {
+				suspects = append(suspects, path)
+			}
+		}
+	}
+	slices.SortFunc(suspects, tree.Compare)
+	walked := ""
+	for _, path := range suspects {
+		if (walked == "" || !tree.Within(path, walked)) && o.stagesDir(path) {
+			walked = path
+			dirs = append(dirs, o.Layer.Refused(path)...)
+		}
+	}
+	return dirs
+}
+
 // cover gives the stage a directory of its own where the overlay refuses to look the host's up.
 func (m movedDirs) cover(dir string) error {
 	o := m.o
@@ -47,13 +61,21 @@ func (m movedDirs) cover(dir string) error {
 	if err != nil || !o.stagesDir(dir) {
 		return err
 	}
+	entry, wasStaged := manifest.Entry{Held: manifest.Held{Version: versions.Outline(onHost), Stamp: onHost.Stamp}}, false
+	if listed := o.Manifest.Get(dir); listed != nil && listed.Type == tree.Dir {
+		entry, wasStaged = *listed, true
+	}
+	hiding := entry
+	hiding.Hides = true
 	// The manifest goes first: after a kill, the files that are not copied yet would read as deleted.
-	o.Manifest.Set(dir, manifest.Entry{Held: manifest.Held{Version: versions.Outline(onHost), Stamp: onHost.Stamp}, Hides: true})
+	o.Manifest.Set(dir, hiding)
 	err = o.SaveProgress()
 	if err == nil {
 		err = o.Layer.Cover(dir, tree.Node{Type: tree.Dir, Mode: onHost.Mode})
 	}
-	if err != nil {
+	if err != nil && wasStaged {
+		o.Manifest.Set(dir, entry)
+	} else if err != nil {
 		o.Manifest.Remove(dir)
 	}
 	return err

@@ -60,7 +60,7 @@ type backend interface {
 	materializePaths(paths []string) error
 	// follow ends Follower.Follow, once the host's edits are merged into the pending files.
 	follow(news *digestedNews) error
-	followMovedDirs(changed []string) (more []string, err error)
+	followMovedDirs(news News) (more []string, err error)
 	hasStaleDirs() bool
 
 	// showsHost reports whether the sandbox sees the host's file at a path where the stage has nothing.

@@ -195,7 +195,7 @@ func (c *catchUp) show() error {
 		}
 		c.view.readCheckout()
 	}
-	more, err := c.workspace.Follower.FollowMovedDirs(news.Changed)
+	more, err := c.workspace.Follower.FollowMovedDirs(news)
 	news.Changed = append(news.Changed, more...)
 	if c.view.outdated && err == nil {
 		err = errors.Join(c.workspace.Materialize(), c.workspace.Scratch.Restore())
