@@ -62,6 +62,8 @@ var chosenHistories = map[string]string{
 	"a removal that both made is discarded":      "agent run | step run: remove d/a | host: remove d; mkdir d | unseen discard d | begin agent | continue: append d/a s25",
 	"a removed tree comes back by an undo":       "agent run | begin shell | continue: remove d; mkdir d | unseen commit | host: rename d g | unseen undo",
 	"a removed tree is moved away and back":      "agent run | step run: remove d; mkdir d | unseen commit | unseen undo | host: rename d g | step run | host: rename g d | step run",
+	"a file comes back in the middle of a step":  "agent copy | host: remove d/e/a | begin copy | host: append d/e/a h11 | status | continue: remove d/e",
+	"a conflict ends just before a new one":      "agent run | step run: insert b 7 s1 | host: cut b 6 | step run: append b s6 | step run: cut b 7 | host: write b h11",
 	"a tree in use is moved onto a staged one":   "step run: mkdir g; write g/a s3 | begin run: hold d/e/a | host: rename d g | status | write-held s9 | status",
 	"the same, with a staged directory in it":    "step run: mkdir g; mkdir g/e; write g/e/b s3 | begin run: hold d/e/a | host: rename d g | status | write-held s9 | step run",
 }

@@ -163,6 +163,11 @@ func (m *historyModel) metByHost(name string) bool {
 func (m *historyModel) hostEdited(now nodeTree, touched nameSet, lags func(name string) bool) {
 	before, changed := m.host, m.host.differences(now)
 	changed.add(namesOf(before, now).only(touched.covers))
+	// The sandbox may have followed the host's last version with no step to show it.
+	for name := range changed {
+		states, _ := m.outcomes(name)
+		m.setGuesses(name, slices.Concat(m.guessesOf(name), states)...)
+	}
 	m.host = now
 	for name := range changed {
 		m.editedOnHost[name], m.texts[now[name].Text] = true, true

@@ -294,7 +294,7 @@ func (c copyWriter) noteWritten(e *copyEdit) {
 	if !e.fromHost {
 		noteOrphansAbove(c.Workspace, e.path)
 	}
-	isNew := !e.cleared && c.Manifest.Get(e.path) == nil && !c.Views.HasMovedOn(e.path)
+	isNew := !e.cleared && c.Manifest.Get(e.path) == nil
 	if e.fromHost && c.Stage.Live() && isNew {
 		c.Views.AddFormer(e.path, viewlog.Former{}) // a running command may have found nothing there
 	}
