@@ -37,7 +37,7 @@ var layers = [][]string{
 	{"egress", "audit", "agent", "registry"},
 	{"survey", "plan", "sbpl", "host"},
 	{"policy"},
-	{"gitrepo", "makefile", "textdiff", "terminal", "tree", "wire", "text", "hint"},
+	{"gitrepo", "makefile", "textdiff", "standin", "terminal", "tree", "wire", "text", "hint"},
 }
 
 // surfaces share a layer, but each stands on app alone and never imports another.
