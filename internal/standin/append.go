@@ -11,7 +11,7 @@ func (f File) appendTo(real []byte, change Change, others Secrets) ([]byte, erro
 	if !decoded || !known || !empty.doc.syntax.appendable || strings.HasSuffix(strings.TrimRight(text, whitespace), `\`) {
 		return nil, fileConflict(realUnparsed)
 	}
-	m, err := newMerger(f.Format, change, empty.doc, &restorer{empty, others})
+	m, err := newMerger(f.Format, change, empty.doc, &restorer{host: empty, others: others})
 	if err != nil {
 		return nil, err
 	}

@@ -99,6 +99,7 @@ func (m *merger) placeAdditions(slots []slot, base, host, staged *node) {
 		case next < end && slots[next].key == nil:
 			// It takes the place of a key that was removed, as a renamed key does.
 			slots[next].above = append(slots[next].above, added...)
+			next++
 		case i > lastShared:
 			slots[end].above = append(slots[end].above, added...)
 		default:

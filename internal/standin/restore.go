@@ -1,21 +1,22 @@
 package standin
 
-import (
-	"strings"
-)
+import "strings"
 
 // restorer turns placeholders back into the text that they stand for. A nil restorer leaves them.
 type restorer struct {
 	host   *masked
 	others Secrets
+	size   int // of all that was restored
 }
 
+// lookUp stops answering once a sandbox has repeated placeholders often enough to fill memory.
 func (r *restorer) lookUp(placeholder string) (secret, bool) {
-	if s, found := r.host.secrets[placeholder]; found {
-		return s, true
+	s, found := r.host.secrets[placeholder]
+	if !found {
+		s, found = r.others.byPlaceholder[placeholder]
 	}
-	s, found := r.others.byPlaceholder[placeholder]
-	return s, found
+	r.size += len(s.text)
+	return s, found && r.size <= maxText
 }
 
 // scalar returns the real text of a staged node's name or value, and the style to write it in.
@@ -34,9 +35,6 @@ func (r *restorer) scalar(n *node, s *scalar) (string, style, fault) {
 		}
 		own.WriteString(s.text[pos:place.start] + "/")
 		text.WriteString(s.text[pos:place.start] + hidden.text)
-		if text.Len() > MaxSize {
-			return "", style{}, unwritable
-		}
 		restored = append(restored, span{text.Len() - len(hidden.text), text.Len()})
 		if needsQuotes(hidden.text) {
 			quotes[hidden.quote] = true
@@ -94,20 +92,17 @@ func (r *restorer) comment(text string) (string, bool) {
 	if r == nil {
 		return text, true
 	}
-	var parts []part
-	size := 0
+	var out strings.Builder
+	pos := 0
 	for _, place := range placeholdersIn(text) {
 		hidden, known := r.lookUp(place.of(text))
-		size += len(hidden.text)
-		if !known || size > MaxSize {
+		if !known {
 			return "", false
 		}
-		parts = append(parts, part{span: place})
+		out.WriteString(text[pos:place.start] + withNewline(hidden.text, `\n`))
+		pos = place.end
 	}
-	return replaceParts(text, parts, func(p part) string {
-		hidden, _ := r.lookUp(p.of(text))
-		return withNewline(hidden.text, `\n`)
-	}), true
+	return out.String() + text[pos:], true
 }
 
 // addsPlaceholder reports whether text has a placeholder that the real file lacks.

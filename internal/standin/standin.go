@@ -118,7 +118,7 @@ func (f File) Apply(change Change, real []byte, others Secrets) ([]byte, error) 
 	if !parsed {
 		return f.appendTo(real, change, others)
 	}
-	return merge(f.Format, change, host.doc, &restorer{host, others})
+	return merge(f.Format, change, host.doc, &restorer{host: host, others: others})
 }
 
 // ConflictError says why a change cannot be applied. It never contains a value.

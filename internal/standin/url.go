@@ -47,7 +47,8 @@ func splitURL(text string) (a address, ok bool) {
 	if a.user.start == a.user.end {
 		after = strings.ReplaceAll(after, "/@", "")
 	}
-	hasHost := a.host.start == a.host.end || isHostList(a.host.of(text))
+	isLocalPath := a.host.start == a.host.end || a.host.of(text) == "~"
+	hasHost := isLocalPath || isHostList(a.host.of(text))
 	return a, hasHost && !strings.Contains(after, "@") && !strings.ContainsAny(text, whitespace)
 }
 
@@ -101,7 +102,8 @@ func serviceURL(name, value string) []part {
 // path is needed, so only those segments go that could be a token.
 func registryURL(value string) []part {
 	a, ok := splitURL(value)
-	if !ok {
+	isOneWord := !strings.ContainsAny(value, ".:/") && !listed("localhost true false null", value)
+	if !ok || isOneWord {
 		return a.opaque()
 	}
 	var segments []part
@@ -135,6 +137,9 @@ func isHarmlessSegment(previous, segment string) bool {
 		return len(segment) <= 10 // the number of a project or group
 	}
 	squashed := squash(segment)
+	if len(squashed) >= 12 && hasBothCases(segment) && len(squashed) < 4*len(words(segment)) {
+		return false // Its case changes more often than that of a name.
+	}
 	return only(segment, nameBytes+"@+~%*") && isWordy(segment) &&
 		(segment == "token" || !strings.Contains(squashed, "token") && !strings.Contains(squashed, "secret"))
 }

@@ -112,7 +112,7 @@ func isWordy(text string) bool {
 		case len(run) <= 3, len(run) <= 8 && len(all) <= 2 && !mixedCase:
 		case len(run) > 40, odd > 2, oddSize > 4, len(run) >= 8 && oddSize*3 > len(run):
 			return false
-		case len(run) >= 12 && hasDigit && (mixedCase || !at(run, len(run)-1, decimals)):
+		case len(run) >= 12 && hasDigit && (len(run) > 14 || len(all) > 2):
 			return false
 		}
 	}

@@ -95,7 +95,7 @@ func closeElement(d *document, n *node, endTag span, content string) bool {
 		return len(n.children) == 0
 	}
 	n.atomic = n.inner.start == n.inner.end
-	if after := skip(d.text, n.inner.start, blanks); at(d.text, after, "\r\n") {
+	if after := skip(d.text, n.inner.start, blanks); !n.atomic && at(d.text, after, "\r\n") {
 		n.inner.start = nextLine(d.text, after)
 	}
 	if before := skipBack(d.text, n.inner, blanks); isLineStart(d.text, before) {
