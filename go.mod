@@ -8,6 +8,7 @@ require (
 	github.com/creack/pty v1.1.24
 	github.com/git-pkgs/gitignore v1.4.0
 	github.com/google/go-cmp v0.7.0
+	github.com/hanwen/go-fuse/v2 v2.12.1
 	github.com/landlock-lsm/go-landlock v0.11.2
 	github.com/modelcontextprotocol/go-sdk v1.8.0
 	github.com/pelletier/go-toml/v2 v2.4.3

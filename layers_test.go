@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"record"},
 	{"workspace"},
 	{"passthrough", "hostmerge", "copypaths"},
-	{"gitmerge", "viewlog"},
+	{"gitmerge", "githide", "viewlog"},
 	{"manifest"},
 	{"ledger"},
 	{"versions", "sqlite"},
@@ -36,6 +36,7 @@ var layers = [][]string{
 	{"sandbox"},
 	{"egress", "audit", "agent", "registry"},
 	{"survey", "plan", "sbpl", "host"},
+	{"mask", "conversation"},
 	{"policy"},
 	{"gitrepo", "makefile", "textdiff", "standin", "terminal", "tree", "wire", "text", "hint"},
 }

@@ -8,6 +8,8 @@
 // once, and the rest, which waits for review.
 package agent
 
+import "github.com/escrow/escrow/internal/policy"
+
 // A profile describes one agent. Its zero value describes a program that needs nothing.
 type profile struct {
 	// wrapsCommands says that every command of the model comes in one of the wrappers, so any other shell is housekeeping.
@@ -100,7 +102,7 @@ func codex() profile {
 			}},
 		},
 		// Its own databases lie beside its settings, and hold a queue of messages for sessions on the host.
-		databases: "~/.codex/escrow-databases", databasesVariable: "CODEX_SQLITE_HOME",
+		databases: "~/.codex/escrow-databases/" + policy.ProjectWord, databasesVariable: "CODEX_SQLITE_HOME",
 		// Unlike --no-daemon, this is no error to a version that has no daemon.
 		arguments: []string{"-c", "features.daemon_auto_start=false"},
 		telemetry: []string{"ab.chatgpt.com"},
@@ -121,9 +123,9 @@ func opencode() profile {
 			"auth.json": {loginTypes: []string{`"api"`, `"oauth"`}, routine: []string{"*.type", "*.key", "*.access", "*.refresh", "*.expires", "*.accountId"}},
 		},
 		// Its own database also holds accounts, each with a server that it fetches settings from.
-		databases: "~/.local/share/opencode/escrow-databases",
+		databases: "~/.local/share/opencode/escrow-databases/" + policy.ProjectWord,
 		environment: []string{
-			"OPENCODE_DB=escrow-databases/opencode.db", "OPENCODE_DISABLE_AUTOUPDATE=1",
+			"OPENCODE_DB=escrow-databases/" + policy.ProjectWord + "/opencode.db", "OPENCODE_DISABLE_AUTOUPDATE=1",
 			// Before it loads a plugin it tries npm's registry, and would retry a refusal for over a minute.
 			"npm_config_fetch_retries=0",
 		},

@@ -13,12 +13,17 @@ import (
 // A Start is an agent that is about to be run.
 type Start struct {
 	Name, Home    string
+	Root          string // the project
 	Argv, Environ []string
 	AsRoot        bool
 }
 
 func (s Start) path(written string) string {
-	return policy.ProfilePath(written, s.Home, s.Environ)
+	return policy.ProfilePath(s.forProject(written), s.Home, s.Environ)
+}
+
+func (s Start) forProject(written string) string {
+	return strings.ReplaceAll(written, policy.ProjectWord, policy.ProjectName(s.Root))
 }
 
 // runsAgentItself reports whether Argv is the agent's own command line, and not that of a script or of npx.
@@ -35,6 +40,9 @@ func (s Start) Command() []string {
 // Variables are the NAME=value entries to add to the environment.
 func (s Start) Variables() []string {
 	p := profileOf(s.Name)
+	for i, entry := range p.environment {
+		p.environment[i] = s.forProject(entry)
+	}
 	if p.databasesVariable != "" {
 		p.environment = append(p.environment, p.databasesVariable+"="+s.path(p.databases))
 	}

@@ -66,7 +66,7 @@ func (a *App) TargetHost(target, isolation string) (host.Host, error) {
 		return h, invalid(err)
 	case isolation == session.Auto || isolation == h.Isolation:
 	case h.OS == "linux" && (isolation == host.Namespaces || isolation == host.Landlock):
-		h.Isolation = isolation
+		h.Isolation, h.MaskLayer = isolation, isolation == host.Namespaces
 	default:
 		return h, invalid(hint.Wrap(fmt.Errorf("the %q isolation is not available for %s", isolation, target), "leave out --isolation"))
 	}

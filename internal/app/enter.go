@@ -32,6 +32,7 @@ func (r *Run) enter(ctx context.Context) error {
 	if r.Session, err = r.findSession(directory, root); err != nil {
 		return err
 	}
+	l.root = r.Session.Root
 	// Two agents in one session would each see the other's half-finished work.
 	mayJoin := r.options.Session != "" || l.agentName() == "" && r.options.Gateway == nil
 	r.member, err = r.Session.Enter(ctx, mayJoin, r.prepare)

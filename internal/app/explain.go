@@ -11,11 +11,13 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/survey"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // PolicyToExplain returns the policy that a run with these flags would be under, and its isolation.
@@ -90,10 +92,14 @@ func (a *App) explainPath(p *policy.Policy, path string) (Explanation, error) {
 	if absent {
 		write = policy.OpCreate
 	}
+	// The search covers only the project, and what git tracks may have changed since.
+	if err == nil && info.Mode().IsRegular() && mask.NewJudge(p).Show(target.Path, tree.File).Kind == mask.Tracked {
+		p = p.WithFindings([]string{target.Path}, p.Linked)
+	}
 	e := Explanation{
 		Target: target.Path,
-		Read:   new(p.Decide(policy.OpRead, target)),
-		Write:  new(p.Decide(write, target)),
+		Read:   new(p.Decide(policy.OpRead, target).Outcome(policy.OpRead)),
+		Write:  new(p.Decide(write, target).Outcome(write)),
 		Exec:   new(p.Decide(policy.OpExec, target)),
 		Risk:   p.Risk(target),
 	}
@@ -106,7 +112,7 @@ func (a *App) explainPath(p *policy.Policy, path string) (Explanation, error) {
 		e.Connect = new(p.Decide(policy.OpConnect, target))
 	}
 	for _, verdict := range []*policy.Verdict{e.Read, e.Connect, e.Write, e.Exec} {
-		if verdict != nil && verdict.Decision == policy.Denied {
+		if verdict != nil && (verdict.Decision == policy.Denied || verdict.Decision == policy.Masked) {
 			e.Lift = verdict.Lift()
 			break
 		}
@@ -133,8 +139,10 @@ func caveats(p *policy.Policy, target policy.Target, write policy.Verdict, absen
 	if runtime.GOOS != "linux" || !write.Verb.Narrows() {
 		return nil
 	}
-	if write.Floating && !p.Searched(target.Path) {
-		notes = append(notes, "not enforced here: Linux looks for a **/ pattern only in the project and in readwrite and passthrough grants")
+	if write.Floating && write.Verb == policy.VerbDeny && !p.Guards(target.Path) {
+		notes = append(notes, "not enforced here: on Linux a **/ deny holds in the project, the home, and readwrite and passthrough grants")
+	} else if write.Floating && write.Verb == policy.VerbProtect && !p.Searched(target.Path) {
+		notes = append(notes, "not enforced here: Linux looks for a **/ protect only in the project and in readwrite and passthrough grants")
 	}
 	if absent {
 		notes = append(notes, "nothing is there yet: the rule guards the host's files, and does not keep the sandbox from making its own")

@@ -30,6 +30,7 @@ type launcher struct {
 	app       *App
 	options   LaunchOptions
 	argv      []string
+	root      string // of the session, once that is known
 	isolation session.Isolation
 	compiled  *Compiled // nil until it has compiled a policy
 }
@@ -61,7 +62,7 @@ func (l *launcher) openDirectory() (*session.Directory, error) {
 // compile fails if the isolation that is being tried has a gap which was not accepted.
 func (l *launcher) compile(p *policy.Policy) (spec keeper.Spec, err error) {
 	launch := keeper.Launch{Command: l.argv, Direct: l.options.Direct}
-	spec, l.compiled, err = l.app.compileSpec(p, l.isolation.Kind, l.options.Flags, launch)
+	spec, l.compiled, err = l.app.compileSpec(p, host.Probe().For(l.isolation.Kind), l.options.Flags, launch)
 	if err != nil {
 		return spec, err
 	}
@@ -69,8 +70,8 @@ func (l *launcher) compile(p *policy.Policy) (spec keeper.Spec, err error) {
 }
 
 // compileSpec makes what a keeper needs to start a sandbox or to reload its policy.
-func (a *App) compileSpec(p *policy.Policy, isolation string, flags policy.Flags, launch keeper.Launch) (keeper.Spec, *Compiled, error) {
-	compiled, err := a.Compile(p, host.Probe().For(isolation))
+func (a *App) compileSpec(p *policy.Policy, h host.Host, flags policy.Flags, launch keeper.Launch) (keeper.Spec, *Compiled, error) {
+	compiled, err := a.Compile(p, h)
 	if err != nil {
 		return keeper.Spec{}, nil, err
 	}
@@ -102,5 +103,5 @@ func (l *launcher) agentName() string {
 
 // agentStart describes the command to package agent. With no agent it asks for nothing.
 func (l *launcher) agentStart() agent.Start {
-	return agent.Start{Name: l.agentName(), Home: l.app.Getenv("HOME"), Argv: l.argv, Environ: l.app.Environ, AsRoot: os.Geteuid() == 0}
+	return agent.Start{Name: l.agentName(), Home: l.app.Getenv("HOME"), Root: l.root, Argv: l.argv, Environ: l.app.Environ, AsRoot: os.Geteuid() == 0}
 }

@@ -3,9 +3,11 @@ package app
 import (
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
@@ -39,12 +41,16 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 			return err
 		}
 		tightened, added, changed := running.Tightened(next)
-		spec, _, err := a.compileSpec(tightened, status.Isolation, flags, status.Launch)
+		lifted := slices.DeleteFunc(slices.Clone(next.AllowCredentials), func(kind string) bool { return slices.Contains(running.AllowCredentials, kind) })
+		// What commands have in use escapes the mask layer, so a reload searches for all that is to be covered.
+		here := host.Probe().For(status.Isolation)
+		here.MaskLayer = false
+		spec, _, err := a.compileSpec(tightened, here, flags, status.Launch)
 		if err == nil {
 			err = client.Reload(spec)
 		}
 		if err == nil {
-			lines = describeReload(added, changed, flags.DenyNet)
+			lines = describeReload(added, lifted, changed, flags.DenyNet)
 		}
 		return err
 	})
@@ -89,7 +95,7 @@ func (a *App) loadAgain(running *policy.Policy, launch keeper.Launch, flags poli
 	return policy.Load(options)
 }
 
-func describeReload(added []policy.Rule, changed, denyNet bool) []string {
+func describeReload(added []policy.Rule, lifted []string, changed, denyNet bool) []string {
 	now := "in force now: the network rules"
 	if denyNet {
 		now += " (under --deny-net, which lets none of them allow a host)"
@@ -100,6 +106,9 @@ func describeReload(added []policy.Rule, changed, denyNet bool) []string {
 			rules = append(rules, rule.Text)
 		}
 		now += " and " + text.Count(len(added), "new file rule") + " (" + strings.Join(rules, ", ") + "); a file that is already open stays open"
+	}
+	if len(lifted) > 0 {
+		now += "; the " + strings.Join(lifted, ", ") + " credentials can be read, and a new run gets their variables"
 	}
 	if !changed {
 		return []string{now}

@@ -34,6 +34,7 @@ const (
 	Allowed = "allowed"
 	Staged  = "staged"
 	Denied  = "denied"
+	Masked  = "masked" // a stand-in was read in place of the file
 )
 
 // The operations of file and process events.

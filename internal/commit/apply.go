@@ -145,7 +145,7 @@ func storeBefore(store *versions.Store, host *tree.Tree, w *write) (err error) {
 		w.before, err = store.Add(host, w.path, w.host)
 		err = errors.Join(err, host.Chmod(w.path, w.host.Mode))
 	}
-	if err == nil && w.track != nil && w.track.Base.Stamp == w.host.Stamp {
+	if err == nil && w.track != nil && w.track.StandIn == "" && w.track.Base.Stamp == w.host.Stamp {
 		w.track.Base.Version = w.before // after an undo the stamp will differ, and only this can tell
 	}
 	return err

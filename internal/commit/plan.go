@@ -212,7 +212,8 @@ func (p *Plan) examine(track *ledger.Track) (*write, error) {
 	}
 	target := policy.Target{Path: w.path, Dir: w.host.Type == tree.Dir}
 	verdict := p.review.Policy.Decide(policy.OpWrite, target)
-	if w.host.Type == tree.Absent || !verdict.Verb.Narrows() || p.committedBefore(w) {
+	wasShown := track.Tracked && verdict.UnlessTracked || track.StandIn != "" && verdict.StandIn != ""
+	if w.host.Type == tree.Absent || !verdict.Verb.Narrows() || wasShown || p.committedBefore(w) {
 		return w, nil
 	}
 	guarded := Finding{w.path, "the host's file is guarded by " + verdict.Rule}
@@ -243,6 +244,10 @@ func (p *Plan) planFiles(tracks []*ledger.Track) error {
 		case err != nil:
 			return err
 		case w == nil:
+		case track.StandIn != "":
+			if err := p.planStandIn(w); err != nil {
+				return err
+			}
 		case review.HostUnchanged(track.BaseAt(p.UpTo), w.before, w.host):
 			p.writes = append(p.writes, w)
 		default:

@@ -41,7 +41,7 @@ func (k searchKey) parse() (filter audit.Filter, also func(audit.Event) bool, er
 		}
 		filter.Step = &step
 	}
-	if !slices.Contains([]string{"", "alert", audit.Allowed, audit.Staged, audit.Denied}, k.verdict) {
+	if !slices.Contains([]string{"", "alert", audit.Allowed, audit.Staged, audit.Masked, audit.Denied}, k.verdict) {
 		return filter, nil, fmt.Errorf("unknown verdict %q", k.verdict)
 	}
 	return filter, func(event audit.Event) bool {

@@ -44,6 +44,18 @@ func (r *Repo) Tracks(relPath string) (tracked, sameContent bool) {
 	return true, err == nil && bytes.Equal(blob.Sum(nil), entries[0].id)
 }
 
+// ListsContents reports whether the index lists a path with exactly these bytes.
+func (r *Repo) ListsContents(relPath string, data []byte) bool {
+	entries := r.hostIndex().entriesNamed([]byte(relPath))
+	if len(entries) != 1 {
+		return false
+	}
+	blob := newHash(len(entries[0].id))
+	fmt.Fprintf(blob, "blob %d\x00", len(data))
+	blob.Write(data)
+	return bytes.Equal(blob.Sum(nil), entries[0].id)
+}
+
 // Ignorer returns git's verdict on whether a path relative to the work tree is
 // ignored. Only the host's ignore files count, so that the sandbox cannot fold
 // its own changes out of sight. A tracked file, or a directory that holds one,

@@ -49,6 +49,9 @@ func Examine(stateDir string) Examination {
 	}
 	abi, err := landlockABI()
 	exam.Checks = append(exam.Checks, checkListener(trySeccompListener(), exam.Isolation), checkLandlock(abi, err, exam.Isolation), checkInotify(machine, tryInotify()))
+	if exam.Isolation == Namespaces {
+		exam.Checks = append(exam.Checks, checkMaskLayer())
+	}
 	return exam
 }
 
@@ -210,4 +213,12 @@ func checkInotify(machine machineConfig, err error) Check {
 		return Check{name, Limited, fmt.Sprintf("only %d watches: a project with more directories is polled", watches), moreWatches}
 	}
 	return Check{name, OK, fmt.Sprintf("up to %d watches", watches), ""}
+}
+
+func checkMaskLayer() Check {
+	const name = "mask layer"
+	if err := WhyNoMaskLayer(); err != nil {
+		return Check{name, Limited, err.Error() + ", so secrets are searched for at each start, and opening a file is slower", hint.Of(err)}
+	}
+	return Check{name, OK, "/dev/fuse can be used", ""}
 }

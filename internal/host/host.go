@@ -36,8 +36,10 @@ type Host struct {
 	Isolation string `json:"isolation,omitempty"`
 	// NoListener says that another program holds the one seccomp listener.
 	NoListener bool `json:"no_listener,omitempty"`
-	UID        int  `json:"-"`
-	GID        int  `json:"-"`
+	// MaskLayer says that the namespaces isolation can hide files by a FUSE layer, and so needs no search for them.
+	MaskLayer bool `json:"mask_layer,omitempty"`
+	UID       int  `json:"-"`
+	GID       int  `json:"-"`
 }
 
 // Probe describes this machine. It makes three system calls; Examine is the
@@ -62,6 +64,7 @@ func Best() string { return Isolations()[0] }
 func (h Host) For(isolation string) Host {
 	h.Isolation = isolation
 	h.NoListener = isolation == Landlock && listenerBusy()
+	h.MaskLayer = isolation == Namespaces && WhyNoMaskLayer() == nil
 	return h
 }
 
@@ -79,7 +82,7 @@ func ForTarget(name string) (Host, error) {
 		return Host{OS: "darwin", Isolation: Seatbelt, UID: os.Geteuid(), GID: os.Getegid()}, nil
 	}
 	abi, err := strconv.Atoi(strings.TrimPrefix(name, "linux-v"))
-	target := Host{OS: "linux", LandlockABI: abi, UID: os.Geteuid(), GID: os.Getegid()}
+	target := Host{OS: "linux", LandlockABI: abi, MaskLayer: true, UID: os.Geteuid(), GID: os.Getegid()}
 	if err != nil || abi < 0 || abi > NewestLandlockABI || target.Target() != name {
 		return Host{}, hint.Wrap(fmt.Errorf("unknown target %q", name), fix, NewestLandlockABI)
 	}

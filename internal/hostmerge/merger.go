@@ -17,6 +17,7 @@ import (
 	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
@@ -27,7 +28,7 @@ import (
 type Merger struct {
 	Ledger *ledger.Ledger
 	Host   tree.Reader
-	Policy *policy.Policy
+	Judge  *mask.Judge
 }
 
 // TakesHostEdits reports whether the sandbox is meant to see the host's edits to a pending path.
@@ -35,17 +36,20 @@ func (m Merger) TakesHostEdits(track *ledger.Track) bool {
 	if _, _, internal := gitrepo.Split(track.Path); internal {
 		return versions.IsGitIndex(track.Path) && gitmerge.HeadFollowsHost(&m.Ledger.History, tree.Parent(track.Path))
 	}
-	if _, isSettings := agent.SettingsFiles(m.Policy)[track.Path]; isSettings {
+	if _, isSettings := agent.SettingsFiles(m.Judge.Policy())[track.Path]; isSettings {
 		return false // the host's file has routine keys that the pending version lacks
 	}
-	// An exempt file is readable only because git tracks its contents, and the new ones may be a secret.
-	isSecret := slices.Contains(m.Policy.Exempt, track.Path) || m.Policy.Decide(policy.OpRead, policy.Target{Path: track.Path}).Decision == policy.Denied
+	// A file with a secret's name may have been readable only because git tracked its contents, and the new ones may be a secret.
+	isSecret := track.StandIn == "" && m.Judge.Policy().Decide(policy.OpRead, policy.Target{Path: track.Path}).Decision == policy.Denied
 	return !isSecret && !track.ClashesAt(m.Ledger.LastStep)
 }
 
 // Merge returns the tracks that take the host's edit to a file, as they would then be, or none. Those are the file's
 // own track, and one for each name that the sandbox moved the file to; the last has the file now.
 func (m Merger) Merge(track *ledger.Track, onHost tree.Stat) ([]*ledger.Track, error) {
+	if track.StandIn != "" {
+		return m.mergeStandIn(track)
+	}
 	names := m.Ledger.Renames(track, m.Ledger.LastStep)
 	if len(names) == 0 {
 		return nil, nil
@@ -125,7 +129,7 @@ func (m Merger) rebaseNames(names []ledger.Name, onto ledger.Base) (tracks []*le
 // made. From the old base, a merge would bring those edits back, or take them for a conflict.
 func (m Merger) AdvanceBase(change *ledger.Track) (advanced bool) {
 	contents, track := m.Ledger.Store, m.Ledger.Tracks[change.Path]
-	if !track.PendingAs(tree.File) || change.Base != track.Base || track.Base.Unsure || versions.IsGitIndex(track.Path) || !m.TakesHostEdits(track) {
+	if !track.PendingAs(tree.File) || change.Base != track.Base || track.Base.Unsure || track.StandIn != "" || versions.IsGitIndex(track.Path) || !m.TakesHostEdits(track) {
 		return false
 	}
 	onHost, _ := m.Host.Stat(track.Path)

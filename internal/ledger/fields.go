@@ -59,6 +59,8 @@ func (t *Track) fields(c *wire.Codec) {
 		c.Record(2, r.Fields)
 		c.Bool(3, &r.Clashes)
 	})
+	c.String(6, &t.StandIn)
+	c.Bool(7, &t.Tracked)
 	c.Require(len(t.Revisions) > 0)
 }
 
@@ -67,6 +69,7 @@ func (b *Base) BaseFields(c *wire.Codec) {
 	c.Record(1, b.Fields)
 	versions.StampField(c, 2, &b.Stamp)
 	c.Bool(3, &b.Unsure)
+	c.Digest(4, &b.Source)
 }
 
 func checkoutFields(state *gitrepo.State, c *wire.Codec) {

@@ -159,6 +159,7 @@ func (l *Ledger) apply(batch Batch) {
 		}
 		first := added.Revisions[0].Step
 		track.Class, track.Risk, track.Base = added.Class, added.Risk, added.Base
+		track.StandIn, track.Tracked = added.StandIn, added.Tracked
 		track.Revisions = track.Revisions[:track.CountUpTo(first-1)]
 		// A step that has taken its own change back leaves no revision.
 		if len(added.Revisions) > 1 || !added.Head().Identical(track.At(first)) {

@@ -55,7 +55,12 @@ type Base struct {
 	// Unsure says that the host changed the path during the step. The sandbox may have started
 	// from an earlier version, of which there is no copy, so the change can conflict but never merge.
 	Unsure bool
+	// Source, unless zero, is the mask.Digest of the host's file, for which the version only stands in.
+	Source [32]byte
 }
+
+// IsStandIn reports whether the version was made from the host's file, and is not that file.
+func (b Base) IsStandIn() bool { return b.Source != [32]byte{} }
 
 // CameFromCommit reports whether the base is a revision that a commit took, and so has no inode. An absent base has none either.
 func (b Base) CameFromCommit() bool { return b.Stamp.Inode == 0 }
@@ -71,9 +76,13 @@ type Revision struct {
 
 // Track is the history of one path.
 type Track struct {
-	Path      string
-	Class     Class
-	Risk      string // what the policy said of the path when it was written
+	Path  string
+	Class Class
+	Risk  string // what the policy said of the path when it was written
+	// StandIn is the format of the host's file, if the base and the revisions are stand-ins for it and have none of its secrets.
+	StandIn string
+	// Tracked says that the path has a secret's name, and was readable because git tracked its contents.
+	Tracked   bool
 	Base      Base
 	Revisions []Revision // oldest first, and never empty
 }

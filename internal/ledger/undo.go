@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/escrow/escrow/internal/tree"
@@ -48,6 +49,15 @@ func (l *Ledger) shareBase(taken, newer *Track, committed bool, written *Replace
 	}
 	onto := newer.Base
 	switch {
+	case taken.StandIn != newer.StandIn:
+		// Only one of the two has the host's secrets, so they are never merged.
+		taken.StandIn = cmp.Or(taken.StandIn, newer.StandIn)
+		newer.StandIn, taken.Base.Unsure = taken.StandIn, true
+		return nil
+	case taken.StandIn != "" && written != nil:
+		// What the commit wrote, and what it replaced, are the real files. Neither may become a base.
+		newer.Revisions, err = l.revisionsOnto(newer, taken.Head())
+		return err
 	case written != nil && (newer.Base.Unsure || !newer.Base.Equal(written.After) && !newer.Base.Equal(taken.Head())):
 		// A command that was running during the commit has written what it read before.
 		if !newer.Base.Equal(taken.Base.Version) || newer.Base.Unsure {

@@ -17,6 +17,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/escrow/escrow/internal/conversation"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
@@ -26,6 +27,8 @@ import (
 type Exporter struct {
 	Host, Staged *tree.Tree
 	Policy       *policy.Policy
+	// Conversations knows the logs of which the sandbox has only its own project's lines.
+	Conversations *conversation.Filter
 	// Notify hears of a file that was put beside the host's.
 	Notify func(message string)
 }
@@ -54,6 +57,9 @@ func (e Exporter) Export(path string, base ledger.Base, staged tree.Stat) (tree.
 }
 
 func (e Exporter) exportFile(path string, staged, onHost tree.Stat, hostUnchanged bool) (tree.Stamp, error) {
+	if onHost.Type != tree.Absent && e.Conversations.IsPromptLog(path) {
+		return tree.Stamp{}, e.appendNewLines(path)
+	}
 	if !hostUnchanged && e.isAgentLog(path) && e.appendNewLines(path) == nil {
 		return tree.Stamp{}, nil
 	}

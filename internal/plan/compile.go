@@ -48,6 +48,7 @@ type compiler struct {
 	pinned        map[string]bool
 	gaps          gaps
 	hidden        []Hidden
+	trapsOpens    bool // without the mask layer, the keeper is asked about each file that is opened
 }
 
 // A stagedParent is a directory that is staged for the sake of granted paths in it.
@@ -62,10 +63,11 @@ type stagedParent struct {
 func Compile(f *Findings, h host.Host) (*Plan, Report) {
 	c := &compiler{
 		policy:        f.Policy,
-		plan:          &Plan{Isolation: Namespaces, LandlockABI: h.LandlockABI, Mounts: []Mount{}, Grants: []Grant{}},
+		plan:          &Plan{Isolation: Namespaces, LandlockABI: h.LandlockABI, MaskLayer: h.MaskLayer, Mounts: []Mount{}, Grants: []Grant{}},
 		above:         []scope{{path: "/", top: hostTree, mount: "/"}},
 		stagedParents: map[string]stagedParent{},
 		pinned:        map[string]bool{},
+		trapsOpens:    !h.MaskLayer && !h.NoListener,
 	}
 	points := slices.Concat(f.Points, c.findStagedParents(f), []Point{
 		{"/", IsDir}, {"/dev", IsDir}, {"/dev/shm", IsDir}, {"/proc", IsDir}, {"/run", IsDir}, {f.Policy.Root, IsDir},
@@ -225,6 +227,7 @@ func (c *compiler) buildDenied(point Point, verdict policy.Verdict, here *scope)
 		return
 	}
 	c.restrict(Mask, point, verdict.Rule, here)
+	c.plan.Mounts[len(c.plan.Mounts)-1].StandIn = verdict.StandIn != ""
 }
 
 // buildDeniedAncestor handles a denied directory above a grant, which cannot be masked.

@@ -18,8 +18,10 @@ type Findings struct {
 	Points []Point
 	// Missing are the write rules whose path does not exist.
 	Missing []Missing
-	// Searched are the directories in which `**` patterns were looked for.
+	// Searched are the directories in which `**` patterns were looked for. The mask layer spares the rest that search.
 	Searched []string
+	// LinkTargets are the paths that are denied only because a denied symlink leads to them.
+	LinkTargets []string
 	// ProtectedLinks are protected paths that are symlinks.
 	ProtectedLinks []string
 	// ForeignDirs are the directories in and above the project whose owner or

@@ -110,15 +110,19 @@ func (l *landlockCompiler) reportProtect() Capability {
 func (l *landlockCompiler) reportDeny(f *Findings) Capability {
 	deny := enforcedBy("denied files are left out of the copy, and out of Landlock's grants")
 	l.failIfExposed(&deny, Mask, "the command could read and change %s")
-	deny.addLimit("outside the project, a file that the host creates during a run is readable until the next one, unless a rule names it without a wildcard", "deny the directory that will hold it")
+	if l.trapsOpens {
+		deny.addLimit("outside the project, it is escrow and not the kernel that refuses a `**/` match, or a file that the host creates during a run: "+
+			"a program that sets out to outrun that check can read them", getNamespaces)
+	} else {
+		deny.addLimit("outside the project, a file that the host creates during a run is readable until the next one, unless a rule names it without a wildcard", "deny the directory that will hold it")
+	}
 	if slices.ContainsFunc(l.out.Mounts, func(m Mount) bool { return m.Kind == Pass && m.Dir }) {
 		deny.addLimit("where writes reach the host, a denied file that the host creates during a run can be read and changed", getNamespaces)
 	}
 	deny.addLimit("outside the project, the name of a denied file can be listed, and so can those in a denied directory that is created during a run", "")
-	deny.addGap(GapStandIn, "in the copy, a link or an empty directory can stand in for a denied path; changing that does nothing to the host's", "")
+	deny.addGap(GapStandIn, "in the copy, a link or an empty directory can take the place of a denied path; changing that does nothing to the host's", "")
 	deny.addGap(GapOtherName, "a denied file with a hard link that is readable can be so by its own name too", "deny that link too")
 	l.addDenyLimits(&deny, f)
-	deny.addLimitAt(l.gaps.tracked, "git tracks %s: its history stays readable, and in the copy git takes it for deleted", "git rm --cached it, or lift the deny")
 	return deny
 }
 

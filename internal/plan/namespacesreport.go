@@ -24,6 +24,7 @@ type gaps struct {
 const (
 	noLandlock    = "the kernel has no Landlock"
 	getLandlock   = "turn Landlock on (`escrow doctor` says how)"
+	getMaskLayer  = "let escrow use /dev/fuse (`escrow doctor` says how)"
 	createItFirst = "create it before the run"
 
 	// Landlock governs neither stat, getxattr nor inotify.
@@ -179,19 +180,29 @@ func (c *compiler) reportProtect(f *Findings) Capability {
 }
 
 func (c *compiler) reportDeny(f *Findings) Capability {
-	deny := enforcedBy("mounts that cover each denied path, added during the run too")
-	deny.addLimit("a matching file that the host creates or replaces during a run is readable for up to 200 ms (longer while a very large tree is being searched), and a descriptor opened in that time stays open", "deny the directory that will hold it")
+	const window = "is readable for up to 200 ms (longer while a very large tree is being searched), and a descriptor opened in that time stays open"
+	var deny Capability
+	if c.plan.MaskLayer {
+		deny = enforcedBy("a mask layer in each overlay judges every name as it is looked up; mounts cover the denied paths elsewhere")
+		deny.addLimit("outside the staged directories, a denied file that the host creates or replaces during a run "+window, "deny the directory that will hold it")
+		deny.addLimit("where a denied name deep in the project is a symlink, its target is readable by its own name until the project has been searched, a moment after the start", "deny the target too")
+	} else {
+		deny = enforcedBy("mounts that cover each denied path, added during the run too; the keeper is asked about each file that is opened")
+		deny.addLimit("there is no mask layer, so it is escrow and not the kernel that refuses a file which the host creates during a run, until it is covered up to 200 ms later, "+
+			"and a `**/` match in the home outside the project: a program that sets out to outrun that check can read them", getMaskLayer)
+	}
 	c.addDenyLimits(&deny, f)
-	deny.addLimitAt(c.gaps.tracked, "git tracks %s: its history stays readable, and git add, stash and diff fail on it", "git rm --cached it, or lift the deny")
 	return deny
 }
 
 // addDenyLimits adds the limits of denies that both Linux isolations have.
 func (c *compiler) addDenyLimits(deny *Capability, f *Findings) {
-	deny.addGap(GapUnsearched, "`**` patterns and ignore files are looked for only in: "+cmp.Or(strings.Join(f.Searched, ", "), "no directory"), "name other paths without `**`")
-	if slices.ContainsFunc(c.policy.Rules, func(r policy.Rule) bool { return r.Soft && r.Verb == policy.VerbDeny }) {
-		deny.addLimit("a repository that is cloned beside the project during a run is denied from the next run on", "")
+	guarded := c.policy.SearchRoots()
+	if c.plan.MaskLayer || c.trapsOpens {
+		guarded = append(guarded, c.policy.Home)
 	}
+	deny.addGap(GapUnsearched, "`**` patterns and ignore files hold only in: "+cmp.Or(strings.Join(guarded, ", "), "no directory"), "name other paths without `**`")
+	deny.addLimitAt(c.gaps.tracked, "git tracks %s, so its history stays readable", "git rm --cached it, and change the secret")
 	deny.addGap(GapNewName, "a denied path that does not exist yet can be created in the stage", "")
 	deny.addGap(GapLink, "a denied or protected symlink guards its target, and can itself be removed or replaced", "")
 	deny.addGapBelow(GapListing, f.pointsWhere(DeniedAncestor, nil), "a denied directory on the way to a grant can be listed, and its own mode changed in the stage", "")
@@ -199,11 +210,7 @@ func (c *compiler) addDenyLimits(deny *Capability, f *Findings) {
 	deny.addLimit("a hard link or bind mount that the host made to a denied file is another path, with its own verdict", "deny that path too")
 	deny.addLimitAt(c.gaps.hardLinked, "%s has other hard links, which stay readable unless they are denied too", "find them with: find / -xdev -samefile FILE")
 	if c.passesDirectory() {
-		var targets []string
-		for _, rule := range c.policy.Linked {
-			targets = append(targets, rule.Prefix())
-		}
-		deny.addLimitAt(targets, "%s is denied only through a symlink; where writes reach the host the link can be removed, which lifts the deny for later runs", "deny it by its own path")
+		deny.addLimitAt(f.LinkTargets, "%s is denied only through a symlink; where writes reach the host the link can be removed, which lifts the deny for later runs", "deny it by its own path")
 	}
 	deny.addLimitAt(c.gaps.sandboxOwn, "%s is the sandbox's own, and rules do not apply to it", "")
 }

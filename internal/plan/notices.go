@@ -63,10 +63,13 @@ func policyFiles(p *policy.Policy) []string {
 // describeHidden gives a line for each flag that would lift something.
 func describeHidden(p *policy.Policy, hidden []Hidden) []string {
 	const longestName = 100
-	var causes []string
-	names := map[string][]string{}
+	var causes [][2]string // what is done, and why
+	names := map[[2]string][]string{}
 	for _, h := range hidden {
-		cause := describeCause(p, h.Verdict)
+		cause := [2]string{"hiding", describeCause(p, h.Verdict)}
+		if h.Verdict.StandIn != "" {
+			cause[0] = "hiding the secrets in"
+		}
 		if names[cause] == nil {
 			causes = append(causes, cause)
 		}
@@ -80,7 +83,7 @@ func describeHidden(p *policy.Policy, hidden []Hidden) []string {
 	for i, cause := range causes {
 		// Directories and shallow paths come first: they are what a build misses.
 		slices.SortStableFunc(names[cause], func(a, b string) int { return displayRank(a) - displayRank(b) })
-		lines[i] = fmt.Sprintf("hiding %s (%s)", listSome(names[cause]), cause)
+		lines[i] = fmt.Sprintf("%s %s (%s)", cause[0], listSome(names[cause]), cause[1])
 	}
 	return lines
 }

@@ -30,7 +30,7 @@ const (
 	Protect MountKind = "protect"
 	// Pin keeps a directory from being renamed or removed, and changes nothing else.
 	Pin MountKind = "pin"
-	// Mask covers what is there with something that cannot be opened.
+	// Mask hides what is there. Below a Stage the mask layer does that, if the plan has one, and nothing is mounted.
 	Mask MountKind = "mask"
 )
 
@@ -43,6 +43,10 @@ type Mount struct {
 	Path string    `json:"path"`
 	Dir  bool      `json:"dir"`
 	Rule string    `json:"rule,omitempty"`
+	// StandIn says that a Mask shows a stand-in.
+	StandIn bool `json:"stand_in,omitempty"`
+	// AboveLayer says that the stage has a file of its own at a Mask, which the mask layer cannot hide. Only the keeper knows that.
+	AboveLayer bool `json:"-"`
 }
 
 // masksHostSocket reports whether m hides a listening socket of the host, and so comes from no rule of the policy.
@@ -81,6 +85,9 @@ type Plan struct {
 	LandlockABI int     `json:"landlock_abi"`
 	Mounts      []Mount `json:"mounts"` // parents before children
 	Grants      []Grant `json:"grants"`
+
+	// MaskLayer says that the overlays are to have the mask layer. Mounts then has only the masks that were found without a search.
+	MaskLayer bool `json:"mask_layer,omitempty"`
 
 	// Without mounts, Stage names what is copied and Pass what is written on the
 	// host. CopyGrants apply below the copy, and Holes are cut out of Grants.

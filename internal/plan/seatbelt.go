@@ -125,7 +125,7 @@ func (s *seatbeltCompiler) reportDeny() Capability {
 	deny.addGapBelow(GapUnsearched, sbpl.Certificates(), "a `**/` deny spares the system's root certificates", "deny them by path")
 	deny.addLimit("a hard link that the host made to a denied file is another path, with its own verdict", "deny that path too")
 	deny.addLimitAt(s.gaps.hardLinked, "%s has other hard links, which stay readable unless they are denied too", "find them with: find / -xdev -samefile FILE")
-	deny.addLimitAt(s.gaps.tracked, "git tracks %s: its history stays readable, and in the copy git takes it for deleted", "git rm --cached it, or lift the deny")
+	deny.addLimitAt(s.gaps.tracked, "git tracks %s, so its history stays readable", "git rm --cached it, and change the secret")
 	if s.passesDirectory() {
 		deny.addLimit("where writes reach the host, a denied file that the host creates during a run can be carried out of its pattern by renaming a directory above it", "deny the directory that will hold it")
 	}

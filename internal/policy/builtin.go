@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"embed"
 	"path/filepath"
 	"slices"
@@ -71,7 +72,7 @@ func (pc *pathContext) builtinLayer(source string) (*layer, error) {
 		return nil, err
 	}
 	if profileOf(source) != "" {
-		content = relocate(content, pc.environ)
+		content = relocate(strings.ReplaceAll(content, ProjectWord, ProjectName(pc.root)), pc.environ)
 	}
 	return pc.parseLayer(source, content, false)
 }
@@ -124,10 +125,13 @@ func (pc *pathContext) addCatalogue(p *Policy) error {
 		}
 		var variables []string
 		for _, name := range slices.Concat(kind.list("variables"), kind.list("file-variables")) {
-			variables = append(variables, name.text)
+			// A tool must still find its stand-in.
+			if !slices.ContainsFunc(rules, func(r Rule) bool { return r.StandIn != "" && r.Text == "deny:$"+name.text }) {
+				variables = append(variables, name.text)
+			}
 		}
 		if slices.Contains(p.AllowCredentials, kind.key) {
-			p.Lifted = append(p.Lifted, slices.DeleteFunc(rules, Rule.Floating)...)
+			p.Lifted = append(p.Lifted, slices.DeleteFunc(rules, func(r Rule) bool { return r.Floating() || r.IsPublic() })...)
 			p.Env.Allow = append(p.Env.Allow, variables...)
 		} else {
 			p.Rules = append(p.Rules, rules...)
@@ -139,25 +143,39 @@ func (pc *pathContext) addCatalogue(p *Policy) error {
 
 func (pc *pathContext) credentialRules(kind *tomlValue) (rules []Rule, _ error) {
 	source := sourceCatalogue + ":" + kind.key
-	add := func(pattern, written string, byName bool) {
+	add := func(verb Verb, pattern, written, format string) {
+		byName := strings.HasPrefix(pattern, "**/")
 		// A file inside a denied directory is listed in case it is a symlink out of it.
-		if !slices.ContainsFunc(rules, func(r Rule) bool { return tree.Within(pattern, r.Pattern) }) {
+		covers := func(r Rule) bool { return r.Verb == verb && tree.Within(pattern, r.Pattern) }
+		if !slices.ContainsFunc(rules, covers) {
 			rules = append(rules, Rule{
-				Verb: VerbDeny, Pattern: pattern, Text: "deny:" + written, Source: source, UnlessTracked: byName, FilesOnly: byName,
+				Verb: verb, Pattern: pattern, Text: string(verb) + ":" + written, Source: source, StandIn: format,
+				UnlessTracked: byName && verb == VerbDeny, FilesOnly: byName || format != "" || verb == VerbCancel,
 			})
 		}
 	}
-	for _, path := range kind.list("paths") {
-		patterns, err := pc.patterns(path.origin, path.text)
-		if err != nil {
-			return nil, err
+	addPaths := func(verb Verb, paths []*tomlValue, format string) error {
+		for _, path := range paths {
+			patterns, err := pc.patterns(path.origin, path.text)
+			if err != nil {
+				return err
+			}
+			// /dev/null is how a variable turns such a file off.
+			for _, pattern := range slices.DeleteFunc(patterns, func(pattern string) bool { return tree.Within(pattern, "/dev") }) {
+				add(verb, pattern, path.text, format)
+			}
 		}
-		for _, pattern := range patterns {
-			add(pattern, path.text, false)
-		}
+		return nil
+	}
+	err := addPaths(VerbDeny, kind.list("paths"), "")
+	for _, format := range kind.list("stand-ins") {
+		err = cmp.Or(err, addPaths(VerbDeny, format.items, format.key))
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, name := range kind.list("names") {
-		add("**/"+name.text, "**/"+name.text, true)
+		add(VerbDeny, "**/"+name.text, "**/"+name.text, "")
 	}
 	for _, name := range kind.list("file-variables") {
 		for path := range strings.SplitSeq(getenv(pc.environ, name.text), ":") {
@@ -167,11 +185,13 @@ func (pc *pathContext) credentialRules(kind *tomlValue) (rules []Rule, _ error) 
 			}
 			path = pc.resolveFile(pc.cwd, path)
 			if !tree.Within(pc.root, path) && !tree.Within(pc.home, path) {
-				add(Quote(path), "$"+name.text, false)
+				add(VerbDeny, Quote(path), "$"+name.text, "")
 			}
 		}
 	}
-	return rules, nil
+	// These come last, since they take back what the type's other rules say.
+	err = addPaths(VerbCancel, kind.list("public"), "")
+	return rules, err
 }
 
 // riskyRules returns the protect rules for the files that the host will later run or obey.

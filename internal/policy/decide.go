@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -20,31 +21,79 @@ const (
 
 // matchedRules has, for one path, the winning rule of each kind.
 type matchedRules struct {
-	deny, softDeny, unlessTracked *Rule
-	protect, softProtect          *Rule
-	read, write, exec, socket     *Rule
-	risky                         *Rule
+	deny, softDeny *Rule
+	// These are the catalogue's denies: one that names the path, and one that goes by its last name.
+	credential, unlessTracked *Rule
+	protect, softProtect      *Rule
+	read, write, exec, socket *Rule
+	risky                     *Rule
+}
+
+// hiding returns the deny that holds, or nil. One that gives no stand-in wins over one that does.
+func (m *matchedRules) hiding() *Rule {
+	if m.credential != nil && m.credential.StandIn == "" {
+		return cmp.Or(m.deny, m.credential)
+	}
+	return cmp.Or(m.deny, m.softDeny, m.credential, m.unlessTracked)
 }
 
 // Decide says whether op is allowed on t, and by which rule. It looks at
 // nothing but the policy, and is safe for concurrent use.
 func (p *Policy) Decide(op Op, t Target) Verdict {
 	m := p.match(t)
-	switch {
-	case m.deny != nil:
-		return m.deny.verdict(Denied)
-	case m.softDeny != nil:
-		return m.softDeny.verdict(Denied)
-	case m.unlessTracked != nil:
-		return m.unlessTracked.verdict(Denied)
+	if deny := m.hiding(); deny != nil {
+		return p.denied(&m, deny, op)
 	}
+	if verdict, isCopy := p.decideCopy(&m, t); isCopy {
+		return verdict
+	}
+	return p.decideVisible(&m, op)
+}
+
+// Beneath is Decide for a path that no deny hides.
+func (p *Policy) Beneath(op Op, t Target) Verdict {
+	m := p.match(t)
+	return p.decideVisible(&m, op)
+}
+
+func (p *Policy) denied(m *matchedRules, deny *Rule, op Op) Verdict {
+	verdict := deny.verdict(Denied)
+	verdict.Floating = verdict.Floating && m.credential == nil && m.softDeny == nil
+	verdict.Scratch = m.write != nil && m.write.Verb == VerbScratch
+	if deny.StandIn == "" {
+		return verdict
+	}
+	beneath := p.decideVisible(m, op)
+	if op == OpRead && beneath.Decision == Allowed || beneath.Decision == Staged && !verdict.Scratch {
+		verdict.StandIn = deny.StandIn
+	}
+	return verdict
+}
+
+// decideCopy denies an editor's copy of a hidden file.
+func (p *Policy) decideCopy(m *matchedRules, t Target) (verdict Verdict, isCopy bool) {
+	if t.Dir {
+		return verdict, false
+	}
+	for _, original := range Originals(t.Path) {
+		matched := p.match(Target{Path: original, Dir: false})
+		if deny := matched.hiding(); deny != nil && !(deny.UnlessTracked && p.indexed().exempt[t.Path]) {
+			verdict = p.denied(m, deny, OpExec) // nothing reads a copy for its settings, so it has no stand-in
+			verdict.Reading = "also for " + t.Path + ", which is named like a copy of " + original
+			return verdict, true
+		}
+	}
+	return verdict, false
+}
+
+func (p *Policy) decideVisible(m *matchedRules, op Op) Verdict {
 	switch op {
 	case OpRead:
-		return p.decideRead(&m)
+		return p.decideRead(m)
 	case OpWrite, OpCreate:
-		return p.decideWrite(&m, op)
+		return p.decideWrite(m, op)
 	case OpExec:
-		return p.decideExec(&m)
+		return p.decideExec(m)
 	case OpConnect:
 		if m.socket != nil {
 			return m.socket.verdict(Allowed)
@@ -135,8 +184,8 @@ func (p *Policy) match(t Target) (m matchedRules) {
 		if len(hits) > 0 {
 			m.addHits(hits)
 		}
-		if m.deny == nil && len(ix.linked) > 0 {
-			m.deny = ix.linked[here]
+		if linked := ix.linked[here]; linked != nil {
+			m.addRestriction(linked)
 		}
 		start = end + 1
 	}
@@ -158,6 +207,8 @@ func (m *matchedRules) addHits(hits []*compiledRule) {
 			listed[g.List] = g.Rule
 		case g.Verb.Narrows():
 			m.addRestriction(g.Rule)
+		case g.Verb == VerbCancel:
+			m.addPublic(g.Rule)
 		default:
 			m.addGrant(g)
 		}
@@ -178,9 +229,24 @@ func (m *matchedRules) addRestriction(r *Rule) {
 	case r.Soft:
 		m.softDeny = r
 	case r.UnlessTracked:
-		m.unlessTracked = r
-	case m.deny == nil:
+		if m.unlessTracked == nil || r.StandIn != "" { // a type that knows the file's format knows better than the backstop
+			m.unlessTracked = r
+		}
+	case r.isCredential() && (m.credential == nil || m.credential.StandIn != ""):
+		m.credential = r
+	case r.isCredential() && (r.StandIn != "" || r.Source == m.credential.Source):
+	case m.deny == nil || m.deny.Floating() && !r.Floating():
 		m.deny = r
+	}
+}
+
+// addPublic takes back the denies of a public file's own credential type.
+func (m *matchedRules) addPublic(r *Rule) {
+	if m.credential != nil && m.credential.Source == r.Source {
+		m.credential = nil
+	}
+	if m.unlessTracked != nil && m.unlessTracked.Source == r.Source {
+		m.unlessTracked = nil
 	}
 }
 
@@ -225,6 +291,8 @@ func (p *Policy) isDependencySetting(g *compiledRule, path string) bool {
 func (p *Policy) inDependency(path string) bool {
 	if tree.Within(path, p.Root) {
 		path = path[len(p.Root):]
+	} else if slices.ContainsFunc(PackageStores(), func(store string) bool { return strings.Contains(path, store) }) {
+		return true
 	}
 	for name := range strings.SplitSeq(path, "/") {
 		if IsDependencyDir(name) {
@@ -241,6 +309,11 @@ func IsDependencyDir(name string) bool { return slices.Contains(DependencyDirs()
 // DependencyDirs lists the names that IsDependencyDir knows.
 func DependencyDirs() []string {
 	return []string{"node_modules", "bower_components", "vendor", "site-packages", "dist-packages", "Pods", ".pnpm-store", ".git"}
+}
+
+// PackageStores lists what is in the paths of the packages that tools download outside a project. Those are dependencies too.
+func PackageStores() []string {
+	return []string{"/pkg/mod/", "/.cargo/registry/", "/.cargo/git/", "/.m2/repository/", "/.gradle/caches/", "/.nuget/packages/", "/.bun/install/", "/gems/"}
 }
 
 // Risk says why the host would later run or obey t, or returns "".

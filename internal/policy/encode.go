@@ -73,6 +73,8 @@ func (p *Policy) fields(c *wire.Codec) {
 	c.Record(18, p.Env.fields)
 	c.Record(19, p.Net.fields)
 	wire.Map(c, 20, &p.MCP, func(server *Server, c *wire.Codec) { c.Record(2, server.fields) })
+	c.String(21, &p.Neighbours.Dir)
+	c.Strings(22, &p.Neighbours.Spared)
 }
 
 func (r *Rule) fields(c *wire.Codec) {
@@ -88,6 +90,7 @@ func (r *Rule) fields(c *wire.Codec) {
 	wire.Int(c, 10, &r.List)
 	c.Require(r.List < listCount)
 	c.String(11, &r.Reading)
+	c.String(12, &r.StandIn)
 }
 
 func (a *Audit) fields(c *wire.Codec) {

@@ -3,6 +3,7 @@ package policy
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -16,6 +17,8 @@ type index struct {
 	others      []*compiledRule
 	top         []*compiledRule // rules on / itself
 	writes      []*compiledRule
+	denies      []*compiledRule
+	guarded     func() []string // see Guards
 
 	exempt      map[string]bool
 	linked      map[string]*Rule
@@ -45,6 +48,7 @@ func newIndex(p *Policy) *index {
 		g.order, g.risky = i, i >= len(p.Rules)
 		ix.add(g)
 	}
+	ix.guarded = sync.OnceValue(func() []string { return append(p.SearchRoots(), p.Home) })
 	ix.setFindings(p)
 	return ix
 }
@@ -52,6 +56,9 @@ func newIndex(p *Policy) *index {
 func (ix *index) add(g *compiledRule) {
 	if g.Verb.Writes() {
 		ix.writes = append(ix.writes, g)
+	}
+	if g.Verb == VerbDeny {
+		ix.denies = append(ix.denies, g)
 	}
 	name, wild := splitGlob(g.last)
 	switch {
@@ -92,7 +99,8 @@ func (ix *index) candidates(name string) [4][]*compiledRule {
 
 // WithFindings returns a copy of p with what a search of the host found. exempt
 // lists the files that UnlessTracked rules skip, because git tracks their exact
-// content. linked has a deny for the target of each symlink that a deny matched.
+// content. linked has a deny for the target of each symlink that a deny matched, and for each
+// path that is hidden for what it holds, such as another project's conversation.
 func (p *Policy) WithFindings(exempt []string, linked []Rule) *Policy {
 	found, ix := *p, *p.indexed()
 	found.Exempt, found.Linked, found.index = exempt, linked, &ix
@@ -103,6 +111,14 @@ func (p *Policy) WithFindings(exempt []string, linked []Rule) *Policy {
 // Interesting reports whether a deny, a protect or any glob might match the
 // entry name in dir itself. It errs towards true.
 func (p *Policy) Interesting(dir, name string, isDir bool) bool {
+	if p.mayMatch(dir, name, isDir) {
+		return true
+	}
+	isCopy := !isDir && (strings.HasPrefix(name, "%") || len(withoutCopyEnding(name)) > 0)
+	return isCopy && p.Decide(OpRead, Target{Path: tree.Join(dir, name)}).Verb == VerbDeny
+}
+
+func (p *Policy) mayMatch(dir, name string, isDir bool) bool {
 	ix := p.indexed()
 	for _, bucket := range ix.candidates(name) {
 		for _, g := range bucket {
@@ -157,6 +173,48 @@ func (p *Policy) SearchRoots() []string {
 
 // Searched reports whether path lies in one of the SearchRoots.
 func (p *Policy) Searched(path string) bool { return withinAny(path, p.SearchRoots()) }
+
+// Guards reports whether a deny that starts with **/ is meant to hold at path: in the SearchRoots and in the home.
+// Elsewhere `deny:**/*.pem` would hide the system's certificates.
+func (p *Policy) Guards(path string) bool { return withinAny(path, p.indexed().guarded()) }
+
+// MayHideBelow reports whether a deny could hold for anything below dir. It errs towards true.
+func (p *Policy) MayHideBelow(dir string) bool {
+	ix := p.indexed()
+	overlaps := func(other string) bool { return tree.Within(dir, other) || tree.Within(other, dir) }
+	isGuarded, inGit := slices.ContainsFunc(ix.guarded(), overlaps), strings.Contains(dir+"/", "/.git/")
+	leadsToGuarded := slices.ContainsFunc(ix.guarded(), func(guarded string) bool { return tree.Within(guarded, dir) })
+	if leadsToGuarded || isGuarded && !p.inDependency(dir+"/") || p.NeighbourAbove(dir) != "" {
+		return true
+	}
+	for _, g := range ix.denies {
+		switch {
+		case g.UnlessTracked:
+		case g.Floating():
+			if isGuarded {
+				return true
+			}
+		case overlaps(g.prefix) && !(g.SkipsGit && inGit):
+			return true
+		}
+	}
+	return slices.ContainsFunc(p.Linked, func(r Rule) bool { return overlaps(r.Prefix()) })
+}
+
+// LeadsToGrant reports whether something below a denied directory can be read: a public file that the host has, or what a grant names.
+func (p *Policy) LeadsToGrant(dir string) bool {
+	return slices.ContainsFunc(p.Rules, func(r Rule) bool {
+		if r.Verb.Narrows() || r.List != NoList || r.Floating() || !tree.Within(r.Prefix(), dir) {
+			return false
+		}
+		if r.IsPublic() {
+			return p.Decide(OpRead, Target{dir, true}).Source == r.Source && len(r.Expand()) > 0
+		}
+		verdict := p.Decide(OpRead, Target{r.Prefix(), true})
+		_, isLiteral := r.Literal()
+		return verdict.Verb != VerbDeny || verdict.Soft && !isLiteral
+	})
+}
 
 func withinAny(path string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return tree.Within(path, dir) })

@@ -27,6 +27,8 @@ type layer struct {
 	audit       Audit
 	autoWiden   []string
 
+	neighbours Neighbours // only the default has them
+
 	// redirected are the grants in rules whose path goes through a symlink in the project.
 	redirected []Rule
 	// complete is set on a file that replaces the default policy instead of adding to it.

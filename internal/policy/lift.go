@@ -12,7 +12,7 @@ import (
 func (v Verdict) Lift() string {
 	kind, inCatalogue := strings.CutPrefix(v.Source, sourceCatalogue+":")
 	switch {
-	case v.Decision != Denied || v.Source == sourceState:
+	case v.Decision != Denied && v.Decision != Masked || v.Source == sourceState:
 		return ""
 	case inCatalogue:
 		return "--allow-cred " + kind

@@ -114,7 +114,8 @@ func (l *loader) readDefaults() error {
 		rootContainsHome := tree.Within(l.home, l.root) && flags.Root == ""
 		return r.Verb == VerbReadWrite && rootContainsHome || r.Verb == VerbScratch && flags.Whitelist != ""
 	})
-	others := l.otherProjects()
+	var others []Rule
+	others, defaults.neighbours = l.otherProjects()
 	defaults.rules = slices.Concat(others, l.borrowedObjects(others), defaults.rules)
 	if dir := l.sharedGitDir(); dir != "" {
 		defaults.rules = append(defaults.rules, Rule{Verb: VerbReadWrite, Pattern: Quote(dir), Text: "readwrite:" + dir, Source: sourceBuiltin})

@@ -125,6 +125,9 @@ func (p *Policy) add(y *layer) {
 	if y.auditLevel != "" {
 		p.Audit.Full = y.auditLevel == auditFull
 	}
+	if y.neighbours.Dir != "" {
+		p.Neighbours = y.neighbours
+	}
 	p.AllowSpawn = p.AllowSpawn || y.allowSpawn
 	p.Net.add(y.net)
 	p.Env.Mode = cmp.Or(y.env.Mode, p.Env.Mode)

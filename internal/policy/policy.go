@@ -32,7 +32,8 @@ const (
 	VerbExec        Verb = "exec"
 	VerbSocket      Verb = "socket"
 
-	// VerbCancel is a `!` line of an ignore list. It grants nothing.
+	// VerbCancel is a `!` line of an ignore list, or a public file of the catalogue. It grants nothing,
+	// and only takes back the denies of its own list or credential type.
 	VerbCancel Verb = "cancel"
 )
 
@@ -88,6 +89,9 @@ type Policy struct {
 	// Lifted matches the files of the types in AllowCredentials, which UnlessTracked rules skip.
 	Lifted []Rule `json:"-"`
 
+	// Neighbours says where a repository that appears later is to be denied: see WithNeighbour.
+	Neighbours Neighbours `json:"-"`
+
 	// Exempt and Linked are what a search of the host found: see WithFindings.
 	Exempt []string `json:"exempt,omitempty"`
 	Linked []Rule   `json:"linked,omitempty"`
@@ -141,11 +145,12 @@ type Target struct {
 // Decision is the answer part of a Verdict.
 type Decision string
 
-// The three decisions.
+// The decisions. Decide never gives Masked, so that code which knows nothing of stand-ins hides the file: see Verdict.Outcome.
 const (
 	Allowed Decision = "allowed"
 	Staged  Decision = "staged"
 	Denied  Decision = "denied"
+	Masked  Decision = "masked"
 )
 
 // Verdict is a decision and the rule behind it. Verb is empty when no rule matched.
@@ -161,7 +166,22 @@ type Verdict struct {
 	UnlessTracked bool `json:"-"`
 	// Soft marks a deny that a grant at or below its path would lift.
 	Soft bool `json:"-"`
-	// Floating marks a rule that starts with **/, which Linux enforces only
-	// within SearchRoots.
+	// Floating marks a rule that starts with **/, which Linux enforces only where the policy Guards.
 	Floating bool `json:"-"`
+	// StandIn is the format of a denied file, if the operation can be done to a stand-in for it.
+	StandIn string `json:"-"`
+	// Scratch says that a file which the sandbox makes at a denied path is scratch.
+	Scratch bool `json:"-"`
+}
+
+// Outcome is the verdict on op as people are told it: a stand-in is masked when it is read, and staged when it is written.
+func (v Verdict) Outcome(op Op) Verdict {
+	switch {
+	case v.StandIn == "":
+	case op == OpRead:
+		v.Decision = Masked
+	default:
+		v.Decision = Staged
+	}
+	return v
 }

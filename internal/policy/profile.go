@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -39,6 +41,21 @@ func (p *Policy) ProfileSplitsDir(dir string) bool {
 		_, literal := r.Literal()
 		return !literal && r.Verb != VerbScratch && r.Profile() != "" && tree.Within(dir, r.Prefix())
 	})
+}
+
+// ProjectWord stands for the ProjectName in a profile's paths.
+const ProjectWord = "PROJECT-NAME"
+
+// ProjectName names a directory that is kept for one project.
+func ProjectName(root string) string {
+	plain := func(char rune) rune {
+		if char < utf8.RuneSelf && (unicode.IsLetter(char) || unicode.IsDigit(char)) {
+			return char
+		}
+		return '-'
+	}
+	name := strings.Map(plain, filepath.Base(root))
+	return name[:min(len(name), 40)] + "-" + digest([]byte(root))[:12]
 }
 
 // relocate rewrites the usual places of agents' files in text, where a variable has moved them.

@@ -11,30 +11,64 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
+// Neighbours is the directory that holds the project, and the repositories in it that the user's tools live in.
+// The others are denied. Dir is empty if the policy denies none.
+type Neighbours struct {
+	Dir    string
+	Spared []string
+}
+
 // otherProjects denies the repositories beside the project, apart from those
 // that the user's tools live in.
-func (pc *pathContext) otherProjects() (rules []Rule) {
+func (pc *pathContext) otherProjects() (rules []Rule, neighbours Neighbours) {
 	if tree.Within(pc.home, pc.root) {
-		return nil
+		return nil, neighbours
 	}
-	parent := filepath.Dir(pc.root)
-	entries, _ := os.ReadDir(parent) // the sandbox cannot list it either
+	neighbours.Dir = filepath.Dir(pc.root)
+	entries, _ := os.ReadDir(neighbours.Dir) // the sandbox cannot list it either
 	var inUse []string
 	for _, entry := range entries {
-		dir := tree.Join(parent, entry.Name())
+		dir := tree.Join(neighbours.Dir, entry.Name())
 		if !entry.IsDir() || entry.Name()[0] == '.' || dir == pc.root || !exists(dir+"/.git") {
 			continue
 		}
 		if inUse == nil {
 			inUse = slices.Concat([]string{pc.home, pc.cwd}, pc.pathDirs(), pc.dotfileTargets())
 		}
-		if !slices.ContainsFunc(inUse, func(path string) bool { return tree.Within(path, dir) }) {
-			rules = append(rules, Rule{
-				Verb: VerbDeny, Pattern: Quote(dir), Text: "deny:" + text.ShellJoin(dir), Source: sourceOtherProjects, Soft: true,
-			})
+		if slices.ContainsFunc(inUse, func(path string) bool { return tree.Within(path, dir) }) {
+			neighbours.Spared = append(neighbours.Spared, dir)
+		} else {
+			rules = append(rules, denyNeighbour(dir))
 		}
 	}
-	return rules
+	return rules, neighbours
+}
+
+func denyNeighbour(dir string) Rule {
+	return Rule{Verb: VerbDeny, Pattern: Quote(dir), Text: "deny:" + text.ShellJoin(dir), Source: sourceOtherProjects, Soft: true}
+}
+
+// NeighbourAbove returns the directory beside the project that path is or lies in, if
+// WithNeighbour would deny it on finding a repository there. Otherwise it returns "".
+func (p *Policy) NeighbourAbove(path string) string {
+	parent := p.Neighbours.Dir
+	if parent == "" || path == parent || !tree.Within(path, parent) || tree.Within(path, p.Root) {
+		return ""
+	}
+	name, _, _ := strings.Cut(strings.TrimPrefix(path[len(parent):], "/"), "/")
+	dir := tree.Join(parent, name)
+	isDenied := slices.ContainsFunc(p.indexed().byName[name], func(g *compiledRule) bool { return g.Source == sourceOtherProjects })
+	if name[0] == '.' || isDenied || tree.Within(p.Home, dir) || slices.Contains(p.Neighbours.Spared, dir) {
+		return ""
+	}
+	return dir
+}
+
+// WithNeighbour returns a copy of p that denies a repository which has appeared beside the project.
+func (p *Policy) WithNeighbour(dir string) *Policy {
+	out := *p
+	out.Rules = slices.Concat([]Rule{denyNeighbour(dir)}, p.Rules) // first, so that any grant lifts it
+	return out.Reindexed()
 }
 
 func (pc *pathContext) pathDirs() (dirs []string) {

@@ -35,6 +35,8 @@ type Rule struct {
 	DirsOnly      bool `json:"dirs_only,omitempty"`
 	// SkipsGit rules match nothing inside a .git directory.
 	SkipsGit bool `json:"skips_git,omitempty"`
+	// StandIn is the format of the file that a deny hides, if the sandbox gets a stand-in for it.
+	StandIn string `json:"stand_in,omitempty"`
 	// List is set on the lines of ignore lists. A later line may cancel such a
 	// deny, so only Decide can tell whether it applies.
 	List List `json:"list,omitempty"`
@@ -63,6 +65,11 @@ func (r Rule) Floating() bool { return strings.HasPrefix(r.Pattern, "**/") }
 
 // Builtin reports whether r is part of escrow and not of the user's policy.
 func (r Rule) Builtin() bool { return strings.HasPrefix(r.Source, builtinPrefix) }
+
+func (r Rule) isCredential() bool { return strings.HasPrefix(r.Source, sourceCatalogue) }
+
+// IsPublic reports whether r names files that are readable although they lie among credentials.
+func (r Rule) IsPublic() bool { return r.Verb == VerbCancel && r.List == NoList }
 
 // Matches reports whether r matches t or a directory above it.
 func (r Rule) Matches(t Target) bool {

@@ -4,15 +4,17 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 )
 
 // Tightened returns p with the parts of next that can apply to running processes:
-// its network and audit rules, and its new denies and protects, which are also
-// returned as added. changed says whether next differs in anything else.
+// its network and audit rules, the credential types that it allows, and its new denies and
+// protects, which are also returned as added. changed says whether next differs in anything else.
 func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, changed bool) {
 	has := func(rules []Rule, rule Rule) bool {
 		return slices.ContainsFunc(rules, func(r Rule) bool { r.Source = rule.Source; return r == rule })
 	}
+	p = p.withCredentialsOf(next)
 	out := *p
 	out.Net, out.Audit = next.Net, next.Audit
 	// Order counts in an ignore list, so the lines that stay take their places from next.
@@ -21,6 +23,8 @@ func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, chang
 	})
 	for _, rule := range next.Rules {
 		switch isNew := !has(p.Rules, rule); {
+		case isNew && rule.IsPublic():
+			out.Rules = append(out.Rules, rule)
 		case isNew && !rule.Verb.Narrows():
 			changed = true
 		case isNew:
@@ -36,6 +40,19 @@ func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, chang
 	sameSettings := sameModes && reflect.DeepEqual(p.Env, next.Env) && maps.EqualFunc(p.MCP, next.MCP, sameServer)
 	changed = changed || droppedRule || !sameSettings
 	return out.Reindexed(), added, changed
+}
+
+// withCredentialsOf returns p without the denies of the credential types that next allows.
+func (p *Policy) withCredentialsOf(next *Policy) *Policy {
+	if slices.Equal(p.AllowCredentials, next.AllowCredentials) {
+		return p
+	}
+	out := *p
+	out.AllowCredentials, out.Lifted, out.Env = next.AllowCredentials, next.Lifted, next.Env
+	out.Rules = slices.DeleteFunc(slices.Clone(p.Rules), func(rule Rule) bool {
+		return slices.Contains(next.AllowCredentials, strings.TrimPrefix(rule.Source, sourceCatalogue+":"))
+	})
+	return &out
 }
 
 // Reindexed returns a copy of p with a new index. Call it after changing p's rules.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
@@ -191,6 +192,9 @@ func (b baseFinder) storeBase() error {
 	// A step this small also stores the files that it deletes, so that the host may touch them without a conflict.
 	const smallStep = 1000
 	base, path, contents := &b.s.change.Base, b.s.path, b.Ledger.Store
+	if b.s.change.StandIn != "" {
+		return b.storeStandIn()
+	}
 	isInLedger := b.track != nil && b.track.Base.Version == base.Version && base.IsStored()
 	if isInLedger || contents.Retain(base.Version) {
 		return nil
@@ -211,6 +215,28 @@ func (b baseFinder) storeBase() error {
 	if after, _ := b.host.Stat(path); err == nil && after.Stamp == b.onHost.Stamp {
 		base.Version = stored
 	}
+	return err
+}
+
+// storeStandIn stores the base of a stand-in, which must never be read from the host.
+func (b baseFinder) storeStandIn() (err error) {
+	base := &b.s.change.Base
+	if base.Type != tree.File || b.Ledger.Store.Retain(base.Version) {
+		return nil
+	}
+	data, isKept := b.Views.Contents.Get(base.Digest)
+	switch {
+	case base.SameContents(b.hostVersion.Version) && base.Stamp == b.hostVersion.Stamp:
+		base.Source, data = b.hostVersion.Source, b.shown.Data
+	case isKept:
+	case b.shown.Kind == mask.StandIn:
+		*base, data = b.hostVersion, b.shown.Data
+		base.Unsure = true
+	default:
+		*base = ledger.Base{Unsure: true}
+		return nil
+	}
+	base.Version, err = b.Ledger.Store.AddBytes(base.Version, b.s.path, data)
 	return err
 }
 

@@ -6,7 +6,6 @@ import (
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/tree"
-	"github.com/escrow/escrow/internal/versions"
 	"github.com/escrow/escrow/internal/workspace"
 )
 
@@ -48,17 +47,4 @@ func (r copyReader) afterChange(s *scanEntry) {
 	if target, _ := r.c.Stage.Files().Readlink(s.path); r.c.HasHostLink(target) {
 		r.c.Notify(fmt.Sprintf("warning: %s is only a link to %s, which the sandbox's copy does not hold; keep the original, or use `cp -L`", s.path, target))
 	}
-}
-
-// afterGuardedChange has the change undone once the stage is idle. In a copy, the kernel cannot refuse such a change.
-func (r copyReader) afterGuardedChange(s *scanEntry) {
-	entry := r.c.Manifest.Get(s.path)
-	if s.stat.Type == tree.Dir && (entry == nil || entry.MatchesStage(s.stat)) {
-		return
-	}
-	if entry == nil || !entry.Stale {
-		r.c.Notify("the change to " + s.path + " is dropped: the policy guards the host's")
-	}
-	equalsNothing := versions.Version{Type: tree.Special}
-	r.c.Manifest.Set(s.path, manifest.Entry{Held: manifest.Held{Version: equalsNothing}, Stale: true})
 }

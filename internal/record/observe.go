@@ -7,9 +7,10 @@ import (
 
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
-	"github.com/escrow/escrow/internal/store"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // observer reads the paths that a scan has found, on one goroutine. It changes nothing but their entries and the store.
@@ -54,13 +55,12 @@ func (o *observer) observe(s *scanEntry) error {
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
+	p := o.begin(s, onHost)
 	change := ledger.Track{Path: s.path}
-	s.route = chooseRoute(o.Workspace, &change, s.stat, onHost)
-	if s.route == nowhere {
-		s.guarded = change.Risk != ""
+	if s.route = p.chooseRoute(&change); s.route == nowhere {
 		return nil
 	}
-	err = o.compare(s, change, onHost)
+	err = p.compare(change)
 	if tree.Missing(err) {
 		// The file is being replaced right now, and the next recording sees the outcome.
 		s.route, s.change, s.vanished = nowhere, nil, true
@@ -81,23 +81,39 @@ type observation struct {
 	write    Write
 
 	onHost      tree.Stat
-	hostVersion ledger.Base // read only as far as a comparison needs
+	shown       mask.Shown
+	hostVersion ledger.Base // as the sandbox is shown it, and read only as far as a comparison needs
 
 	seen       versions.Version // the stage's, likewise
 	translated []byte           // unless nil, it stands for the staged contents
 }
 
-// compare finds out what the stage now holds at a path. If that is a change, it completes change and gives it to s.
-func (o *observer) compare(s *scanEntry, change ledger.Track, onHost tree.Stat) error {
-	p := observation{observer: o, s: s, previous: o.Manifest.Get(s.path), track: o.Ledger.Tracks[s.path], onHost: onHost}
+func (o *observer) begin(s *scanEntry, onHost tree.Stat) *observation {
+	p := &observation{observer: o, s: s, previous: o.Manifest.Get(s.path), track: o.Ledger.Tracks[s.path], onHost: onHost}
 	p.write = o.Write(s.path, p.previous != nil && s.stat.Type == tree.File && p.previous.Staged.Inode == s.stat.Inode)
+	p.shown = o.Judge.Show(s.path, onHost.Type)
+	if s.stat.Type == tree.File {
+		p.translated = o.GitMarks.ForHost(o.staged, s.path)
+	}
+	return p
+}
+
+// compare finds out what the stage now holds at a path. If that is a change, it completes change and gives it to s.
+func (p *observation) compare(change ledger.Track) error {
+	o, s, onHost := p.observer, p.s, p.onHost
 	if onHost.Type == tree.Absent && !p.track.Pending() && p.replacesOrphanedDir() {
 		p.previous = nil
 	}
 	p.hostVersion = ledger.Base{Version: versions.Outline(onHost), Stamp: onHost.Stamp}
+	if p.shown.Kind.HasData() {
+		p.hostVersion = workspace.ShownVersion(s.path, p.shown)
+	}
 	p.seen = versions.Outline(s.stat)
-	if p.translated = o.reader.contentsForHost(o, s); p.translated != nil {
-		p.seen.Size, p.seen.Digest = int64(len(p.translated)), store.DigestOf(p.translated)
+	if p.translated == nil {
+		p.translated = o.reader.contentsForHost(o, s)
+	}
+	if p.translated != nil {
+		p.seen = p.seen.WithContents(s.path, p.translated)
 	}
 	known, err := p.knownVersions()
 	if err != nil {
@@ -124,7 +140,7 @@ func (o *observer) compare(s *scanEntry, change ledger.Track, onHost tree.Stat) 
 	s.entry.Held = manifest.Held{Version: p.seen}
 	s.change = new(change)
 	s.change.Revisions = []ledger.Revision{{Version: p.seen}}
-	return baseFinder{&p}.find()
+	return baseFinder{p}.find()
 }
 
 // replacesOrphanedDir reports whether the sandbox has put something of its own where the stage had a directory that the host has removed.
@@ -172,7 +188,7 @@ func (p *observation) knownVersions() (known []ledger.Base, err error) {
 // readHostIfAlike gives hostVersion its digest if only that can tell it from the stage's version, and the manifest does not know it.
 func (p *observation) readHostIfAlike() {
 	manifestKnows := p.previous != nil && p.previous.Stamp == p.onHost.Stamp && !p.previous.Digest.IsZero()
-	if manifestKnows || !p.seen.HasContents() || !p.seen.CouldEqual(p.hostVersion.Version, p.s.path) {
+	if manifestKnows || p.shown.Kind.HasData() || !p.seen.HasContents() || !p.seen.CouldEqual(p.hostVersion.Version, p.s.path) {
 		return
 	}
 	if version, err := versions.Read(p.host, p.s.path, p.onHost); err == nil {

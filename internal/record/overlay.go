@@ -18,7 +18,6 @@ type overlayReader struct{ w *workspace.Workspace }
 func (overlayReader) isPlainHostCopy(string, *manifest.Entry) bool { return false }
 func (overlayReader) contentsForHost(*observer, *scanEntry) []byte { return nil }
 func (overlayReader) afterChange(*scanEntry)                       {}
-func (overlayReader) afterGuardedChange(*scanEntry)                {}
 
 // widenScope adds all that is in a directory which has come to hide the host's.
 // From its first recording on, only the manifest knows what the sandbox can delete there.

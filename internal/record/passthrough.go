@@ -16,7 +16,7 @@ import (
 // This file hands the changes that need no review to package passthrough, and keeps the manifest in step.
 
 func exporterFor(r *recording) passthrough.Exporter {
-	return passthrough.Exporter{Host: r.Host, Staged: r.Stage.Files(), Policy: r.Policy, Notify: r.Notify}
+	return passthrough.Exporter{Host: r.Host, Staged: r.Stage.Files(), Policy: r.Policy, Conversations: r.Judge.Conversations, Notify: r.Notify}
 }
 
 // PassThrough records just one passthrough file, so that the host gets it before the step ends.

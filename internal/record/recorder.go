@@ -26,6 +26,7 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/versions"
 	"github.com/escrow/escrow/internal/viewlog"
 	"github.com/escrow/escrow/internal/workspace"
 )
@@ -54,9 +55,8 @@ type stageReader interface {
 	// hostMayHaveChanged reports whether the host may have changed a path after the sandbox took it, going by onHost.
 	hostMayHaveChanged(o *observer, s *scanEntry, onHost tree.Stat, write Write) bool
 
-	// afterChange and afterGuardedChange follow the observation of a change to a pending and to a guarded path.
+	// afterChange follows the observation of a change that becomes pending.
 	afterChange(s *scanEntry)
-	afterGuardedChange(s *scanEntry)
 }
 
 // ForOverlay returns the Recorder of an overlay.
@@ -174,7 +174,7 @@ func (r *recording) observeAll(entries []*scanEntry) error {
 
 // collectChanges returns what the step changes in the ledger.
 func (r *recording) collectChanges(entries []*scanEntry) (changed []*ledger.Track, err error) {
-	merger := hostmerge.Merger{Ledger: r.Ledger, Host: r.Host, Policy: r.Policy}
+	merger := hostmerge.Merger{Ledger: r.Ledger, Host: r.Host, Judge: r.Judge}
 	for _, s := range entries {
 		if s.change == nil || s.route == toHost {
 			continue
@@ -239,7 +239,7 @@ func (r *recording) appendStep(changed []*ledger.Track) (int, error) {
 func (r *recording) noteRecorded(s *scanEntry) {
 	if s.route == nowhere {
 		if s.guarded {
-			r.reader.afterGuardedChange(s)
+			r.dropGuardedChange(s)
 		}
 		return
 	}
@@ -253,4 +253,17 @@ func (r *recording) noteRecorded(s *scanEntry) {
 	if s.contested {
 		r.Editor.Postpone(s.path) // so that the host's edit is merged into it
 	}
+}
+
+// dropGuardedChange has a change to a guarded file undone once the stage is idle. The kernel cannot always refuse such a change.
+func (r *recording) dropGuardedChange(s *scanEntry) {
+	entry := r.Manifest.Get(s.path)
+	if s.stat.Type == tree.Dir && (entry == nil || entry.MatchesStage(s.stat)) {
+		return
+	}
+	if entry == nil || !entry.Stale {
+		r.Notify("the change to " + s.path + " is dropped: the policy guards the host's")
+	}
+	equalsNothing := versions.Version{Type: tree.Special}
+	r.Manifest.Set(s.path, manifest.Entry{Held: manifest.Held{Version: equalsNothing}, Stale: true})
 }

@@ -1,12 +1,16 @@
 package record
 
 import (
+	"io"
+	"strings"
+
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
-	"github.com/escrow/escrow/internal/workspace"
 )
 
 // route is where the policy sends a staged change.
@@ -18,28 +22,30 @@ const (
 	toHost                // passthrough
 )
 
-// chooseRoute also gives change its Class and Risk.
-func chooseRoute(w *workspace.Workspace, change *ledger.Track, staged, onHost tree.Stat) route {
-	earlier := w.Ledger.Tracks[change.Path]
+// standInRisk is that of a change to the stand-in for a file which the host has.
+const standInRisk = "holds secrets; a commit changes it key by key"
+
+// chooseRoute also gives change its Class and Risk, and says what kind of file it is a change to.
+func (p *observation) chooseRoute(change *ledger.Track) route {
+	earlier, staged := p.track, p.s.stat
 	target := policy.Target{Path: change.Path, Dir: staged.Type == tree.Dir}
 	if versions.Outline(staged).Type == tree.Absent {
-		target.Dir = onHost.Type == tree.Dir
+		target.Dir = p.onHost.Type == tree.Dir
 	}
-	// The ledger has a split git index whole, and so needs none of the shared files that the sandbox makes for it.
-	if staged.Type == tree.File && onHost.Type == tree.Absent && earlier == nil && gitrepo.IsSharedIndex(change.Path) && w.Manifest.Get(change.Path) == nil {
+	if p.isOwnGitFile() {
 		return nowhere
 	}
-	switch verdict := w.Policy.Decide(policy.OpWrite, target); verdict.Verb {
-	case policy.VerbDeny, policy.VerbProtect:
-		// The rule guards the host's file. A file that is made inside is staged, and never replaces the host's.
-		change.Risk = ledger.GuardedRisk + verdict.Rule
-		if onHost.Type != tree.Absent && earlier == nil {
-			return nowhere
-		}
-		if !tree.Within(change.Path, w.Policy.Root) {
-			change.Class = ledger.Outside
-		}
+	if earlier.Pending() && (earlier.StandIn != "" || earlier.Tracked) {
+		change.Class, change.Risk, change.StandIn, change.Tracked = earlier.Class, earlier.Risk, earlier.StandIn, earlier.Tracked
 		return toLedger
+	}
+	verdict := p.Policy.Decide(policy.OpWrite, target)
+	if verdict.UnlessTracked && p.wasReadable() {
+		verdict, change.Tracked = p.Policy.Beneath(policy.OpWrite, target), true
+	}
+	switch verdict.Verb {
+	case policy.VerbDeny, policy.VerbProtect:
+		return p.routeGuarded(change, verdict)
 	case policy.VerbStage:
 		change.Class = ledger.Outside
 	case policy.VerbReadWrite, policy.VerbModify, policy.VerbPassthrough:
@@ -47,8 +53,13 @@ func chooseRoute(w *workspace.Workspace, change *ledger.Track, staged, onHost tr
 		case verdict.Decision != policy.Allowed:
 		case earlier.Pending(): // a change that builds on a pending version would take that to the host unreviewed
 			change.Class = earlier.Class
-		case verdict.Verb == policy.VerbModify && onHost.Type == tree.Absent:
+		case verdict.Verb == policy.VerbModify && p.onHost.Type == tree.Absent:
 			// The kernel cannot stop the creation of a file under a modify rule with a wildcard, so new files go to review.
+		case p.shown.Kind == mask.Refused || p.shown.Kind == mask.Excerpt && staged.Type != tree.File:
+			p.s.guarded = true
+			return nowhere
+		case p.losesConversation():
+			change.Class = ledger.Outside
 		default:
 			return toHost
 		}
@@ -60,9 +71,77 @@ func chooseRoute(w *workspace.Workspace, change *ledger.Track, staged, onHost tr
 		change.Class, change.Risk = earlier.Class, earlier.Risk
 		return toLedger
 	}
-	change.Risk = w.Policy.Risk(target)
+	change.Risk = p.Policy.Risk(target)
 	if change.Risk == "" && staged.Type == tree.Symlink { // it may stand for a directory
-		change.Risk = w.Policy.Risk(policy.Target{Path: change.Path, Dir: true})
+		change.Risk = p.Policy.Risk(policy.Target{Path: change.Path, Dir: true})
 	}
 	return toLedger
+}
+
+// isOwnGitFile reports whether the path is a new file in a git directory that the host has no use for.
+func (p *observation) isOwnGitFile() bool {
+	if p.s.stat.Type != tree.File || p.track != nil || p.previous != nil {
+		return false
+	}
+	// The ledger has a split git index whole, and so needs none of the shared files that the sandbox makes for it.
+	isSharedIndex := p.onHost.Type == tree.Absent && gitrepo.IsSharedIndex(p.s.path)
+	hasOnlyMarks := p.translated != nil && len(p.translated) == 0 && strings.HasSuffix(p.s.path, "/info/exclude")
+	return isSharedIndex || hasOnlyMarks
+}
+
+// wasReadable reports whether the sandbox was given the host's own file, although that has a secret's name.
+func (p *observation) wasReadable() bool {
+	switch {
+	case p.onHost.Type == tree.Absent || p.shown.Kind == mask.StandIn:
+		return false
+	case p.shown.Kind == mask.Refused: // the host may have edited it since
+		return p.previous != nil && p.previous.FromHost() && p.s.stat.Type == tree.File || p.write.Found != nil && !p.write.Found.Digest.IsZero()
+	}
+	return p.onHost.Type != tree.Symlink
+}
+
+// routeGuarded is for a path that a deny or a protect matches. The rule guards the host's file.
+// A file that is made inside is staged and never replaces the host's, unless it is a stand-in.
+func (p *observation) routeGuarded(change *ledger.Track, verdict policy.Verdict) route {
+	if verdict.Scratch && p.track == nil {
+		return nowhere
+	}
+	change.Risk = ledger.GuardedRisk + verdict.Rule
+	if !tree.Within(change.Path, p.Policy.Root) {
+		change.Class = ledger.Outside
+	}
+	switch {
+	case verdict.StandIn != "" && p.shown.Kind == mask.StandIn && !p.track.Pending():
+		change.StandIn, change.Risk = verdict.StandIn, standInRisk
+	case verdict.StandIn != "" && p.onHost.Type == tree.Absent && !p.track.Pending():
+		change.StandIn = verdict.StandIn
+	case p.onHost.Type != tree.Absent && p.track == nil:
+		p.s.guarded = true
+		return nowhere
+	}
+	return toLedger
+}
+
+// losesConversation reports whether a command has deleted or rewritten one of an agent's conversations.
+// That waits for review. What the agent does itself, and whatever only adds, goes to the host at once.
+func (p *observation) losesConversation() bool {
+	if !p.write.ByCommand || p.onHost.Type == tree.Absent || p.shown.Kind == mask.Excerpt || !p.Judge.Conversations.Holds(p.s.path) {
+		return false
+	}
+	if p.s.stat.Type != p.onHost.Type || p.onHost.Type != tree.File {
+		return p.s.stat.Type != p.onHost.Type
+	}
+	onHost, err := versions.Read(p.host, p.s.path, p.onHost)
+	return err == nil && !startsWith(p.staged, p.s.path, onHost)
+}
+
+// startsWith reports whether a file is a version with more added to it.
+func startsWith(files tree.Reader, path string, version versions.Version) bool {
+	file, _, err := files.OpenFile(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	beginning, err := io.ReadAll(io.LimitReader(file, version.Size))
+	return err == nil && store.DigestOf(beginning) == version.Digest
 }

@@ -24,6 +24,8 @@ type Write struct {
 	KeptMode bool
 	// KeptContents says that the sandbox has only added to the file, moved it or set its attributes.
 	KeptContents bool
+	// ByCommand says that something other than an agent's own process may have overwritten or removed the path.
+	ByCommand bool
 	// Found is the host's file as an overlay showed it just before the first write, or nil.
 	Found *ledger.Base
 }
@@ -57,7 +59,11 @@ func (r *Recorder) BeforeWrite(path string, fresh int64) *ledger.Base {
 	if versions.Outline(seen) == versions.Outline(onHost) {
 		seen = onHost // an overlay may number its inodes otherwise
 	}
-	return &ledger.Base{Version: w.Views.Contents.Read(view, path, seen), Stamp: seen.Stamp}
+	found := &ledger.Base{Version: w.Views.Contents.Read(view, path, seen), Stamp: seen.Stamp}
+	if seen.StatusChange == onHost.StatusChange && w.Judge.Concerns(path, onHost.Type) {
+		found.Stamp = onHost.Stamp // a stand-in has a size of its own
+	}
+	return found
 }
 
 // RememberGitIndex is called before the view moves on from a git index, which is open as file. A git that is running may have read it.

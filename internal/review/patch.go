@@ -92,6 +92,9 @@ func (r *Review) Patch(w io.Writer, change *Change, binary bool) error {
 func (r *Review) PatchHost(w io.Writer, track *ledger.Track, version versions.Version, data []byte) error {
 	stat, _ := r.Host.Stat(track.Path)
 	file := textdiff.File{Old: r.side(track, versions.Outline(stat)), New: r.side(track, version)}
+	if track.StandIn != "" { // a patch shows no secret
+		file.Old, data = r.side(track, track.Base.Version), nil
+	}
 	if data != nil {
 		file.New.Size, file.New.Open = int64(len(data)), func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
 	}

@@ -11,7 +11,9 @@ import (
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
 )
@@ -117,7 +119,7 @@ func (r *Review) Ignored(path string, isDir bool) bool {
 }
 
 // OnHost returns the host's version of a track's path, read as far as it takes
-// to compare it with the track's base and with want.
+// to compare it with the track's base and with want. For a stand-in whose file is unchanged, that is the base.
 func (r *Review) OnHost(track *ledger.Track, want versions.Version) (versions.Version, tree.Stat, error) {
 	stat, err := r.Host.Stat(track.Path)
 	version := versions.Outline(stat)
@@ -126,6 +128,11 @@ func (r *Review) OnHost(track *ledger.Track, want versions.Version) (versions.Ve
 	}
 	if stat.Stamp == track.Base.Stamp && (!track.Base.Digest.IsZero() || !version.CouldEqual(want, track.Path)) {
 		return track.Base.Version, stat, nil
+	}
+	if track.Base.IsStandIn() {
+		if real, err := tree.ReadFile(r.Host, track.Path, standin.MaxSize); err == nil && mask.Digest(real) == track.Base.Source && stat.Mode == track.Base.Mode {
+			return track.Base.Version, stat, nil
+		}
 	}
 	if version.CouldEqual(want, track.Path) || version.CouldEqual(track.Base.Version, track.Path) {
 		if read, err := versions.Read(r.Host, track.Path, stat); err == nil {

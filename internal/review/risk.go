@@ -40,8 +40,12 @@ func (r *Review) Risk(track *ledger.Track, version versions.Version) string {
 		return r.configuredRisk(track.Path, version)
 	}
 	switch configured := r.configuredRisk(track.Path, version); {
+	case track.Base.IsStandIn() && version.Type != tree.File:
+		return "removes a file with secrets that the sandbox has not seen"
 	case track.Risk != "":
 		return track.Risk
+	case version.HasPlaceholder && !track.Base.HasPlaceholder:
+		return "has a placeholder where a secret was meant to be"
 	case version.Type == tree.File && version.Mode&setID != 0:
 		return "a setuid or setgid program"
 	case configured != "":

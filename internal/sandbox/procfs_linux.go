@@ -90,7 +90,8 @@ func (s ProcFS) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 	}
 	stat, _ := tree.StatAt(parent, name)
 	path = filepath.Join(dir, name)
-	return Place{path, path, stat.Type, st.Mnt_id}, true
+	ownUID, ownGID := uint32(unix.Geteuid()), uint32(unix.Getegid())
+	return Place{path, path, stat.Type, st.Mnt_id, stat.UID != ownUID || stat.GID != ownGID}, true
 }
 
 // absolutePath makes a path argument absolute, using the thread's working directory or descriptor.

@@ -64,4 +64,6 @@ type Place struct {
 	Seen  string // as the sandbox names it, which differs in a copy
 	Type  tree.Type
 	Mount uint64 // the ID of the mount that its directory is on
+	// Foreign says that its owner or its group is not the caller's.
+	Foreign bool
 }

@@ -54,6 +54,7 @@ type compiler struct {
 	Layout
 	policy   *policy.Policy
 	rules    []policy.Rule // where restrictions are read from: the policy's rules, less any redundant ones
+	public   []policy.Rule // those among rules that name the public files of the catalogue
 	writeOps string        // the operations that change a file
 	limits   Limits
 	err      error
@@ -79,6 +80,7 @@ func Compile(p *policy.Policy, layout Layout) (string, Limits, error) {
 
 func compile(p *policy.Policy, layout Layout, rules []policy.Rule) *compiler {
 	c := &compiler{writer: writer{tag: layout.Tag}, Layout: layout, policy: p, rules: rules, writeOps: "file-write* file-link"}
+	c.public = slices.DeleteFunc(slices.Clone(rules), func(r policy.Rule) bool { return !r.IsPublic() })
 	if slices.ContainsFunc(p.Rules, hasVerb(policy.VerbModify)) {
 		c.writeOps += " file-write-create"
 	}
@@ -132,13 +134,14 @@ func (c *compiler) restrictions() {
 	c.protects(in)
 	c.risks()
 	plain := func(r policy.Rule) bool {
-		return r.Verb == policy.VerbDeny && r.List == policy.NoList && !r.Soft && !r.UnlessTracked
+		return r.Verb == policy.VerbDeny && r.List == policy.NoList && !r.Soft && !r.UnlessTracked && !c.hasPublic(r)
 	}
 	c.section("Denied.")
 	c.deny(denied, anyOf(
 		in.covering(slices.Concat(c.rules, p.Linked), overMatch, func(r policy.Rule) bool { return plain(r) && !r.Floating() }),
 		without(in.covering(c.rules, overMatch, func(r policy.Rule) bool { return plain(r) && r.Floating() }), anyString("literal", Certificates()...)),
 		c.softFilter(in, policy.VerbDeny, grantsRead),
+		c.withoutPublic(func(r policy.Rule) bool { return !r.UnlessTracked }),
 	))
 	c.section("Denied by name, as credentials.")
 	c.deny(denied, c.credentialFilter())
@@ -150,6 +153,25 @@ func (c *compiler) restrictions() {
 	c.deny(denied, anyString("subpath", c.Hidden...))
 }
 
+// hasPublic reports whether the credential type of a deny has public files.
+func (c *compiler) hasPublic(deny policy.Rule) bool {
+	return deny.Builtin() && slices.ContainsFunc(c.public, func(r policy.Rule) bool { return r.Source == deny.Source })
+}
+
+// withoutPublic covers the chosen denies of the types that have public files, less those files.
+func (c *compiler) withoutPublic(chosen func(policy.Rule) bool) filter {
+	var types []filter
+	for i, first := range c.public {
+		if i == 0 || c.public[i-1].Source != first.Source {
+			types = append(types, without(
+				onHost.covering(c.rules, overMatch, func(r policy.Rule) bool { return r.Source == first.Source && r.Verb == policy.VerbDeny && chosen(r) }),
+				onHost.covering(c.public, underMatch, func(r policy.Rule) bool { return r.Source == first.Source }),
+			))
+		}
+	}
+	return anyOf(types...)
+}
+
 func (c *compiler) credentialFilter() filter {
 	p, in := c.policy, onHost
 	var names []string
@@ -159,7 +181,16 @@ func (c *compiler) credentialFilter() filter {
 	dependency := "/(" + strings.Join(names, "|") + ")/"
 	// In the project, the directories above it do not count.
 	inProject := "^" + strings.Repeat(anyName, depthOf(p.Root)) + "(" + anyName + ")*" + dependency
-	return without(in.covering(c.rules, overMatch, func(r policy.Rule) bool { return r.UnlessTracked }), anyOf(
+	byName := anyOf(
+		in.covering(c.rules, overMatch, func(r policy.Rule) bool { return r.UnlessTracked && !c.hasPublic(r) }),
+		c.withoutPublic(func(r policy.Rule) bool { return r.UnlessTracked }),
+	)
+	var stores []string
+	for _, store := range policy.PackageStores() {
+		stores = append(stores, escape(store))
+	}
+	return without(byName, anyOf(
+		without(stringFilter("regex", "("+strings.Join(stores, "|")+")"), subpath(p.Root)),
 		allOf(subpath(p.Root), stringFilter("regex", inProject)),
 		without(stringFilter("regex", dependency), subpath(p.Root)),
 		anyString("literal", p.Exempt...),

@@ -39,7 +39,8 @@ func cachedFixture(t *testing.T) (*fixture, string) {
 
 func TestAnUnchangedTreeIsNotReadAgain(t *testing.T) {
 	f, _ := cachedFixture(t)
-	result := searchCached(&walk{classifier: newClassifier(f.load(policy.Flags{}))}, f.path("~/state/cache"))
+	c := newClassifier(f.load(policy.Flags{}))
+	result := searchCached(&walk{classifier: c}, c.roots, f.path("~/state/cache"))
 	if result.scanned != 0 || len(result.matches) != 1 {
 		t.Errorf("read %d entries and saw %v", result.scanned, result.matches)
 	}

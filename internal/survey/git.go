@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -31,6 +33,16 @@ func (r repositories) locate(path string) (repo *gitrepo.Repo, relPath string, o
 	}
 	relPath, ok = strings.CutPrefix(path, tree.Join(repo.WorkTree, ""))
 	return repo, relPath, ok
+}
+
+// indexSize is that of the index of the repository around path, or 0.
+func (r repositories) indexSize(path string) int64 {
+	repo, _, ok := r.locate(path)
+	if !ok {
+		return 0
+	}
+	stat, _ := tree.StatAt(unix.AT_FDCWD, repo.GitDir+"/index")
+	return stat.Size
 }
 
 // tracksPath reports whether git tracks path or anything below it.

@@ -20,6 +20,8 @@ func (s *surveyor) addNamed() {
 	for _, rules := range [][]policy.Rule{s.policy.Rules, s.policy.Linked} {
 		for _, rule := range rules {
 			switch path, literal := rule.Literal(); {
+			case rule.IsPublic():
+				s.addPublic(rule)
 			case rule.Verb == policy.VerbCancel, literal && isRedundant(rule, path):
 			case literal:
 				s.addLiteral(rule, path)
@@ -59,6 +61,15 @@ func (s *surveyor) addLiteral(rule policy.Rule, path string) {
 		return
 	}
 	s.addResolved(rule, path)
+}
+
+// addPublic finds the readable files in a denied directory. They need what a grant there needs.
+func (s *surveyor) addPublic(rule policy.Rule) {
+	for _, path := range rule.Expand() {
+		if seen, err := s.classifier.examine(path, true); err == nil && seen.link == "" && seen.Path != "" && seen.verdict.Verb != policy.VerbDeny {
+			s.points = append(s.points, seen.Point)
+		}
+	}
 }
 
 func (s *surveyor) addExpansion(rule policy.Rule) {
@@ -146,11 +157,11 @@ func (s *surveyor) addSocketsBelow(dir string) {
 	})
 }
 
-// addDeniedAncestors handles each grant inside a softly denied directory. The directories down to
+// addDeniedAncestors handles each grant or public file inside a denied directory. The directories down to
 // the grant stay visible, so their other entries are masked one by one. Call it once all grants are found.
 func (s *surveyor) addDeniedAncestors() {
 	for _, rule := range s.policy.Rules {
-		if !rule.Soft || rule.Verb != policy.VerbDeny {
+		if !rule.Soft && (!rule.Builtin() || rule.Floating()) || rule.Verb != policy.VerbDeny {
 			continue
 		}
 		top := rule.Prefix()
@@ -159,7 +170,7 @@ func (s *surveyor) addDeniedAncestors() {
 				continue
 			}
 			for dir := filepath.Dir(point.Path); tree.Within(dir, top) && !slices.Contains(s.deniedAncestors, dir); dir = filepath.Dir(dir) {
-				if s.classifier.restriction(policy.Target{Path: dir, Dir: true}).Soft {
+				if s.classifier.restriction(policy.Target{Path: dir, Dir: true}).Verb == policy.VerbDeny {
 					s.addDeniedAncestor(dir)
 				}
 			}

@@ -4,7 +4,8 @@
 // Mounts and Landlock rules need paths that exist, but a policy has patterns.
 // [Find] bridges the two. It examines the paths that rules name, walks the search
 // roots once for all the ** patterns, and returns the [Findings] for plan.Compile.
-// It caches the listings of large trees between runs.
+// It caches the listings of large trees between runs. Where the mask layer will judge
+// each name, it walks nothing, and only glances at the top of the project.
 //
 // [Watch] reports the mounts that are needed for files that appear during a run,
 // and collects the host's edits. It uses inotify, and polls where it cannot.
@@ -38,10 +39,16 @@ func Find(p *policy.Policy, cacheDir string) (*Findings, error) {
 func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
 	p = p.WithFindings(nil, nil)
 	s := newSurveyor(p, newClassifier(p))
+	s.glancing = h.MaskLayer && s.isLayered(p.Root)
 	s.addNamed()
+	roots := s.classifier.roots
+	if h.MaskLayer {
+		roots = s.glanceWhereLayered()
+	}
+	s.addUnlayered(h.MaskLayer)
 	// Owners are not checked when the project contains the home, which is too large to examine file by file.
-	owners := os.Geteuid() != 0 && !tree.Within(p.Home, p.Root)
-	result := searchCached(&walk{classifier: s.classifier, checkOwners: owners}, cacheDir)
+	owners := os.Geteuid() != 0 && !tree.Within(p.Home, p.Root) && !h.MaskLayer
+	result := searchCached(&walk{classifier: s.classifier, checkOwners: owners}, roots, cacheDir)
 	for _, seen := range result.matches {
 		if seen.Path == p.Root && seen.Has(plan.Unsearched) {
 			return nil, fmt.Errorf("cannot list the project %s to look for denied files", p.Root)
@@ -56,19 +63,20 @@ func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) 
 		s.addListeningSockets()
 	}
 	f := s.finish()
+	f.Searched, f.ForeignFiles = roots, h.MaskLayer && os.Geteuid() != 0 // nobody has looked
 	if owners {
 		f.ForeignDirs, f.ForeignFiles = append(foreignAncestors(p.Root), result.foreignDirs...), result.foreignFiles
 	}
 	return f, nil
 }
 
-func searchCached(w *walk, cacheDir string) walkResult {
-	if cacheDir == "" {
-		return w.run(w.classifier.roots)
+func searchCached(w *walk, roots []string, cacheDir string) walkResult {
+	if cacheDir == "" || len(roots) == 0 {
+		return w.run(roots)
 	}
 	saved := cacheFor(cacheDir, w.classifier.policy)
 	w.known = saved.load()
-	result := w.run(w.classifier.roots)
+	result := w.run(roots)
 	if result.scanned >= worthCaching {
 		_ = saved.save(result.listings) // Without it the next run is only slower.
 	}
@@ -92,12 +100,14 @@ type surveyor struct {
 	policy       *policy.Policy
 	classifier   *classifier
 	repos        repositories
+	glancing     bool // it reads no large git index
 	resolveAgain bool // the policy was loaded some time ago
 
 	points          []plan.Point
 	missing         []plan.Missing
 	exempt          []string
 	linked          map[string]policy.Rule // by the path that each denies
+	linkTargets     []string
 	protectedLinks  []string
 	deniedAncestors []string // the denied directories above a grant
 }
@@ -132,13 +142,15 @@ func (s *surveyor) addMatch(seen ruleMatch) {
 	case verdict.Verb == policy.VerbDeny:
 		// Of several links to one target, the same must win whatever the order of the walk.
 		if old, ok := s.linked[seen.Path]; !ok || verdict.Source+verdict.Rule < old.Source+old.Text {
-			s.linked[seen.Path] = policy.Rule{Verb: policy.VerbDeny, Pattern: policy.Quote(seen.Path), Text: verdict.Rule, Source: verdict.Source}
+			format := s.policy.Decide(policy.OpRead, policy.Target{Path: seen.link, Dir: seen.Has(plan.IsDir)}).StandIn
+			s.linked[seen.Path] = policy.Rule{Verb: policy.VerbDeny, Pattern: policy.Quote(seen.Path), Text: verdict.Rule, Source: verdict.Source, StandIn: format}
 		}
+		s.linkTargets = append(s.linkTargets, seen.Path)
 	default:
 		seen.Facts |= plan.BehindProtectedLink
 		s.protectedLinks = append(s.protectedLinks, seen.link)
 	}
-	if verdict.Verb == policy.VerbDeny && tree.Within(seen.Path, s.policy.Root) && s.repos.tracksPath(seen.Path) {
+	if verdict.Verb == policy.VerbDeny && tree.Within(seen.Path, s.policy.Root) && !s.leavesIndex(seen.Path) && s.repos.tracksPath(seen.Path) {
 		seen.Facts |= plan.Tracked
 	}
 	s.points = append(s.points, seen.Point)
@@ -151,6 +163,7 @@ func (s *surveyor) finish() *Findings {
 		Points:         s.points,
 		Missing:        s.missing,
 		Searched:       s.classifier.roots,
+		LinkTargets:    s.linkTargets,
 		ProtectedLinks: s.protectedLinks,
 	}
 }

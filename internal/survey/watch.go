@@ -2,6 +2,7 @@ package survey
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -45,6 +46,7 @@ type Watcher struct {
 	grants        []ruleMatch          // what `**` grants matched
 	pendingMounts []plan.Mount         // to be handed to onDenied
 	exempt        map[string]bool      // files that were exempt when last examined
+	hidden        map[string]bool      // every path that a deny has matched, exempt or not
 	deferred      map[string]time.Time // when to examine the files that wait for checkoutPause
 	changed       map[string]Change
 	lost          bool // changed is incomplete
@@ -64,6 +66,7 @@ func Watch(p *policy.Policy, extraDirs []string, onDenied func([]plan.Mount), mo
 		policy: unexempted, classifier: newClassifier(unexempted), extraDirs: extraDirs, onDenied: onDenied,
 		wake: make(chan struct{}, 1), news: make(chan struct{}, 1), stop: make(chan struct{}),
 		deferred: map[string]time.Time{}, changed: map[string]Change{}, exempt: map[string]bool{}, protected: map[string]bool{},
+		hidden: map[string]bool{},
 	}
 	for _, path := range p.Exempt {
 		w.exempt[path] = true
@@ -97,6 +100,21 @@ func (w *Watcher) Changed() (changes map[string]Change, lost bool) {
 	changes, lost = w.changed, w.lost || w.degraded != nil
 	w.changed, w.lost = map[string]Change{}, false
 	return changes, lost
+}
+
+// Hidden returns the paths that a deny has matched so far, in no order. The host may have removed some, and git may track others.
+func (w *Watcher) Hidden() []string {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.drain()
+	return slices.Collect(maps.Keys(w.hidden))
+}
+
+// Linked returns the policy's Linked, with the targets of the links that have been found since.
+func (w *Watcher) Linked() []policy.Rule {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.policy.Linked
 }
 
 // News receives a value when Changed has something to return.
@@ -221,6 +239,7 @@ func (w *Watcher) rescan() {
 		w.notifier.add(dir, watchExtra)
 	}
 	w.watchNamedPaths()
+	w.watchNeighbours()
 	seen := w.search(w.classifier.roots)
 	w.grants = grantsAmong(seen)
 	if len(w.grants) > 0 {
@@ -321,6 +340,9 @@ func (w *Watcher) recordEvent(e event, b *batch) {
 		}
 		w.announce()
 	}
+	if e.change == arrived {
+		w.checkNeighbour(path)
+	}
 	if e.change == arrived && w.watchedNames.match(e.dir, e.name) {
 		b.namedPathChanged = true
 		for _, root := range w.classifier.roots {
@@ -390,7 +412,7 @@ func (w *Watcher) mountsFor(seen []ruleMatch) []plan.Mount {
 		}
 	}
 	for _, path := range s.exempt {
-		w.exempt[path] = true
+		w.exempt[path], w.hidden[path] = true, true
 	}
 	f := s.finish()
 	if len(f.Policy.Linked) > len(w.policy.Linked) {
@@ -401,6 +423,11 @@ func (w *Watcher) mountsFor(seen []ruleMatch) []plan.Mount {
 		}
 	}
 	compiled, _ := plan.Compile(f, host.Host{LandlockABI: plan.SocketsABI})
+	for _, mount := range compiled.Mounts {
+		if mount.Kind == plan.Mask {
+			w.hidden[mount.Path] = true
+		}
+	}
 	return slices.DeleteFunc(compiled.Mounts, func(m plan.Mount) bool {
 		return !m.Kind.Covers()
 	})

@@ -15,6 +15,7 @@ func (v *Version) Fields(c *wire.Codec) {
 	c.Bool(6, &v.InStore)
 	c.String(7, &v.SameAs)
 	wire.Int(c, 8, &v.GitIndexHash)
+	c.Bool(9, &v.HasPlaceholder)
 }
 
 // StampField is a field that is a stamp.

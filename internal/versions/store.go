@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -59,7 +60,8 @@ func (s *Store) addFile(outline Version, file *os.File) (_ Version, err error) {
 		return Version{}, err
 	}
 	outline.InStore = true
-	return outline, nil
+	outline.HasPlaceholder, err = standin.ReaderHasPlaceholder(io.NewSectionReader(file, 0, outline.Size))
+	return outline, err
 }
 
 // Retain is IsStored for a version that no ledger refers to yet, whose contents may have been collected since it was made.

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -29,6 +30,8 @@ type Version struct {
 	SameAs string
 	// GitIndexHash is set for a git index. It is the same for two that differ only by a refresh.
 	GitIndexHash uint64
+	// HasPlaceholder says that the contents have a placeholder from a stand-in.
+	HasPlaceholder bool
 	// InStore says that the contents have been stored. They stay so while a ledger or an operation refers to the version.
 	InStore bool
 }
@@ -69,6 +72,7 @@ func (v Version) WithContents(path string, data []byte) Version {
 	v.Size = int64(len(data))
 	v.Digest = store.DigestOf(data)
 	v.GitIndexHash = gitIndexHash(path, data)
+	v.HasPlaceholder = standin.HasPlaceholder(data)
 	return v
 }
 

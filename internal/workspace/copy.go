@@ -9,6 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/copypaths"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
@@ -79,10 +80,17 @@ func (*Copy) exposesDeleted(*ledger.Track) bool { return false }
 
 func (*Copy) bypasses(string) bool { return false }
 
-// withholds lets through a denied directory that leads to something which the copy must have.
+// showInCopy is show, but lets through a denied directory that leads to something which the copy must have.
+func (c *Copy) showInCopy(path string, onHost tree.Stat) mask.Shown {
+	if onHost.Type == tree.Dir && c.layout != nil && c.layout.required[path] {
+		return mask.Shown{}
+	}
+	return c.show(path, onHost)
+}
+
+// withholds reports whether the policy keeps one of the host's paths out of the copy.
 func (c *Copy) withholds(path string, onHost tree.Stat) bool {
-	isRequired := onHost.Type == tree.Dir && c.layout != nil && c.layout.required[path]
-	return !isRequired && c.deniesReading(path, onHost)
+	return c.showInCopy(path, onHost).Kind == mask.Refused
 }
 
 func (c *Copy) pendingNode(path string, version versions.Version) (tree.Node, error) {

@@ -1,6 +1,8 @@
 package workspace
 
 import (
+	"slices"
+
 	"github.com/escrow/escrow/internal/agent"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
@@ -12,6 +14,8 @@ type Layout struct {
 	Passed []string // paths that the sandbox writes on the host
 	// Granted are paths with a grant of their own, which may lie in a directory that has none.
 	Granted []string
+	// StandIns are the files that have one, which a host link would lead past.
+	StandIns []string
 	// Afresh says that another policy chose the host links, so that the first Mirror chooses again.
 	Afresh bool
 	// Progress, unless nil, hears how many files were copied. An error stops the copying.
@@ -49,6 +53,11 @@ func newCopyLayout(c *Copy, layout *Layout) *copyLayout {
 	for _, path := range l.Granted {
 		if l.stages(path) {
 			l.require(tree.Parent(path))
+		}
+	}
+	for _, path := range slices.Concat(l.StandIns, c.Judge.Conversations.PromptLogs()) {
+		if l.stages(path) {
+			l.require(path)
 		}
 	}
 	if l.stages(rules.Root) && !tree.Within(rules.Home, rules.Root) {
@@ -89,6 +98,11 @@ func (l *copyLayout) isInWhole(path string) bool { return deepest(l.whole, path)
 
 // addConversations copies only the conversations that an agent has had in this copy. It writes to no others.
 func (l *copyLayout) addConversations(c *Copy) {
+	for _, dir := range c.Judge.Conversations.Dirs() {
+		if l.stages(dir) {
+			l.requireWhole(dir) // the agent adds to the folder of the day, and the other projects' files are withheld
+		}
+	}
 	for _, root := range agent.ConversationRoots(c.Policy) {
 		if !l.stages(root) {
 			continue

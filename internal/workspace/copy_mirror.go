@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/registry"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -82,7 +83,7 @@ func (m *mirror) only(paths []string) error {
 		entry := m.Manifest.Get(path)
 		staged, whole := m.layout.stages(path), m.layout.isInWhole(path)
 		switch {
-		case entry != nil && !entry.MatchesHost(onHost) || m.isPending(path):
+		case entry != nil && (!entry.MatchesHost(onHost) || entry.IsStandIn()) || m.isPending(path):
 			m.addBehind(path)
 		case entry == nil && onHost.Type != tree.Absent && staged && (whole || m.layout.required[path]):
 			m.visitInWhole(path, onHost)
@@ -132,7 +133,7 @@ func (m *mirror) list(dir string) {
 			if !m.isPending(path) {
 				m.addHostLink(path)
 			}
-		case !m.visit(path, onHost):
+		case !m.visit(path, onHost, m.showInCopy(path, onHost).Kind):
 		case m.layout.isInWhole(path):
 			m.walkWhole(path)
 		default:
@@ -202,18 +203,19 @@ func (m *mirror) walkWhole(dir string) {
 
 // visitInWhole may be called from several goroutines.
 func (m *mirror) visitInWhole(path string, onHost tree.Stat) (enter bool) {
+	kind := m.showInCopy(path, onHost).Kind
 	switch {
-	case onHost.Type == tree.Special || m.withholds(path, onHost):
+	case onHost.Type == tree.Special || kind == mask.Refused:
 		return false
 	case slices.Contains(m.layout.Passed, path):
 		m.addHostLink(path)
 		return false
 	}
-	return m.visit(path, onHost)
+	return m.visit(path, onHost, kind)
 }
 
 // visit notes a path that the copy should have, and reports whether to look below it.
-func (m *mirror) visit(path string, onHost tree.Stat) (enter bool) {
+func (m *mirror) visit(path string, onHost tree.Stat, kind mask.Kind) (enter bool) {
 	isDir := onHost.Type == tree.Dir
 	if track := m.Ledger.Tracks[path]; track.Pending() {
 		return isDir && track.Head().Type == tree.Dir
@@ -222,7 +224,8 @@ func (m *mirror) visit(path string, onHost tree.Stat) (enter bool) {
 	switch {
 	case entry != nil:
 		m.Manifest.MarkSeen(entry)
-		if !entry.Stale && entry.MatchesHost(onHost) {
+		// What is shown of a secret also depends on the policy and on git, so the host's stamp does not vouch for it.
+		if !entry.Stale && entry.MatchesHost(onHost) && !kind.HasData() && !entry.IsStandIn() {
 			return isDir
 		}
 	case m.Scratch.Covers(path, onHost):

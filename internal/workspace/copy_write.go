@@ -13,6 +13,7 @@ import (
 	"github.com/escrow/escrow/internal/copypaths"
 	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/sqlite"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
@@ -101,24 +102,28 @@ func (c copyWriter) plan(path string) *copyEdit {
 		c.Editor.Postpone(path)
 		return nil
 	case !recorded || entry == nil || e.want.Type == tree.Absent:
+	case e.shown.Kind.HasData():
+		if c.Editor.holdsShown(e.edit, entry) {
+			return nil
+		}
+	case entry.IsStandIn(): // the policy no longer hides the file
 	case entry.MatchesHost(e.onHost) || e.want.CouldEqual(entry.Version, path) && entry.IsAt(c.Host, path, e.onHost):
 		entry.Stamp, entry.Stale = e.onHost.Stamp, false
 		c.Manifest.Touch(path)
 		c.Views.ForgetDiscarded(path)
 		return nil
-	case live && slices.Contains(c.Policy.Exempt, path):
-		return nil // it was readable only because git tracks its contents, and the new ones may be a secret
 	}
 	return e
 }
 
 // visibleOnHost describes the host's path, or gives an absent one if the copy is not to have it.
-func (c copyWriter) visibleOnHost(path string) tree.Stat {
+func (c copyWriter) visibleOnHost(path string) (tree.Stat, mask.Shown) {
 	onHost, _ := c.Host.Stat(path)
-	if c.unwanted[path] || c.withholds(path, onHost) || c.Ledger.RemovesDirAbove(path) || gitmerge.IsLock(path) && c.Stage.Live() {
-		return tree.Stat{}
+	shown := c.showInCopy(path, onHost)
+	if c.unwanted[path] || shown.Kind == mask.Refused || c.Ledger.RemovesDirAbove(path) || gitmerge.IsLock(path) && c.Stage.Live() {
+		return tree.Stat{}, mask.Shown{}
 	}
-	return onHost
+	return onHost, shown
 }
 
 // isLogOfBusyDatabase reports whether path is a log of a SQLite database that the sandbox has its own version of, or has open.
@@ -241,6 +246,9 @@ func (c copyWriter) copyNewFile(host, files *tree.Tree, e *copyEdit) error {
 // hostNode gives what copies the host's version, and gives e.want its digest. A large
 // file is not read for its digest, which would undo the gain of sharing its blocks.
 func (c copyWriter) hostNode(host *tree.Tree, e *copyEdit) (tree.Node, error) {
+	if e.shown.Kind.HasData() {
+		return c.Editor.shownNode(e.edit), nil
+	}
 	if e.want.Type == tree.File {
 		tree.AwaitClock(e.onHost.StatusChange + 1) // a later write must change the host's stamp
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
 	"github.com/escrow/escrow/internal/viewlog"
@@ -34,16 +35,39 @@ func newEditor(w *Workspace) *Editor {
 type edit struct {
 	path     string
 	want     ledger.Base
-	fromHost bool      // want is the host's version, and not a pending one
-	onHost   tree.Stat // if fromHost
-	staged   tree.Stat // what the stage has there
-	cleared  bool      // what the stage had there has been removed to make room
+	fromHost bool       // want is the host's version, and not a pending one
+	onHost   tree.Stat  // if fromHost
+	shown    mask.Shown // likewise
+	staged   tree.Stat  // what the stage has there
+	cleared  bool       // what the stage had there has been removed to make room
 }
 
-// wantHost makes the edit one that shows what the host has, as onHost describes it.
-func (e *edit) wantHost(onHost tree.Stat) {
-	e.fromHost, e.onHost = true, onHost
+// wantHost makes the edit one that shows what the host has, as onHost describes it and as the sandbox may see it.
+func (e *edit) wantHost(onHost tree.Stat, shown mask.Shown) {
+	e.fromHost, e.onHost, e.shown = true, onHost, shown
 	e.want = ledger.Base{Version: versions.Outline(onHost), Stamp: onHost.Stamp}
+	if shown.Kind.HasData() {
+		e.want = ShownVersion(e.path, shown)
+	}
+}
+
+// shownNode gives what creates the file that the sandbox gets in place of the host's, and keeps its contents for a later base.
+func (ed *Editor) shownNode(e edit) tree.Node {
+	ed.w.Views.Contents.Add(e.want.Digest, e.shown.Data)
+	return tree.FileOf(e.shown.Data, e.want.Mode, e.want.Modified)
+}
+
+// holdsShown reports whether entry is what an edit with data wants. If so, it is brought up to date.
+func (ed *Editor) holdsShown(e edit, entry *manifest.Entry) bool {
+	if !entry.Equal(e.want.Version) {
+		return false
+	}
+	if entry.Stamp != e.want.Stamp || entry.Source != e.want.Source || entry.Stale {
+		entry.Stamp, entry.Source, entry.Stale = e.want.Stamp, e.want.Source, false
+		ed.w.Manifest.Touch(e.path)
+		ed.w.Views.ForgetDiscarded(e.path)
+	}
+	return true
 }
 
 // errInUse reports an entry of a live stage that must stay, because a write to it would be lost.

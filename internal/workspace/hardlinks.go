@@ -61,7 +61,7 @@ func (h *hardLinker) isHostsName(path string, version versions.Version) bool {
 	if onHost.Type != tree.File || w.isPending(path) || w.Ledger.RemovesDirAbove(path) {
 		return false
 	}
-	return !w.backend.withholds(path, onHost) && version.IsAt(w.Host, path, onHost)
+	return !w.show(path, onHost).Kind.Hides() && version.IsAt(w.Host, path, onHost)
 }
 
 // link makes all of paths names of the file at the first, which has version.

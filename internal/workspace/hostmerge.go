@@ -38,7 +38,7 @@ func (m hostMerge) run() (err error) {
 		}
 	}
 	m.mergeRefs() // first, since a git index follows the host only if HEAD does
-	merger := hostmerge.Merger{Ledger: m.Ledger, Host: m.Host, Policy: m.Policy}
+	merger := hostmerge.Merger{Ledger: m.Ledger, Host: m.Host, Judge: m.Judge}
 	for _, track := range m.candidates() {
 		onHost, edited := m.editedOnHost(track)
 		if !edited || !merger.TakesHostEdits(track) {

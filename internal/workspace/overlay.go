@@ -53,9 +53,12 @@ func (o *Overlay) materializePaths(paths []string) error { return overlayWriter{
 
 func (o *Overlay) follow(news *digestedNews) error {
 	paths := o.Follower.pathsToCompare(news)
+	if len(news.named) == 0 {
+		return o.materializePaths(paths)
+	}
 	// A directory that arrives on the host is one change, and may bring back files whose deletion is pending.
-	for path, track := range o.tracks(news.onlyOutside()) {
-		if len(news.named) > 0 && track.PendingAs(tree.Absent) && news.namesDirAbove(path) && o.exposesDeleted(track) {
+	for path, track := range o.Ledger.Tracks {
+		if track.PendingAs(tree.Absent) && news.namesDirAbove(path) && o.exposesDeleted(track) {
 			paths = append(paths, path)
 		}
 	}
@@ -84,8 +87,6 @@ func (o *Overlay) exposesDeleted(track *ledger.Track) bool {
 }
 
 func (o *Overlay) bypasses(path string) bool { return o.Stage.Live() && o.Layer.Bypassed(path) }
-
-func (o *Overlay) withholds(path string, onHost tree.Stat) bool { return o.deniesReading(path, onHost) }
 
 func (o *Overlay) pendingNode(_ string, version versions.Version) (tree.Node, error) {
 	return o.Ledger.Store.Node(version)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/textdiff"
@@ -85,7 +86,7 @@ func (o overlayWriter) wanted(path string) edit {
 		return e
 	}
 	onHost, _ := o.Host.Stat(path)
-	e.wantHost(onHost)
+	e.wantHost(onHost, o.show(path, onHost))
 	return e
 }
 
@@ -111,7 +112,7 @@ func (o overlayWriter) planLive(path string) (e edit, needed bool) {
 	e = o.wanted(path)
 	entry := o.Manifest.Get(path)
 	if e.fromHost && entry != nil && o.Ledger.RemovesDirAbove(path) {
-		e.wantHost(tree.Stat{}) // the copy must go, since its directory does
+		e.wantHost(tree.Stat{}, mask.Shown{}) // the copy must go, since its directory does
 	}
 	e.staged, _ = o.Stage.Stat(path)
 	switch {
@@ -129,8 +130,15 @@ func (o overlayWriter) planLive(path string) (e edit, needed bool) {
 // isBehindHost reports whether a live stage shows something other than the host's version. entry may be nil.
 func (o overlayWriter) isBehindHost(e edit, entry *manifest.Entry) bool {
 	target := policy.Target{Path: e.path, Dir: e.onHost.Type == tree.Dir}
-	if e.onHost.Type != tree.Absent && (o.Policy.Decide(policy.OpRead, target).Verb == policy.VerbDeny || o.Ledger.RemovesDirAbove(e.path)) {
+	switch {
+	case e.shown.Kind == mask.Refused || e.onHost.Type != tree.Absent && o.Ledger.RemovesDirAbove(e.path):
 		return false
+	case e.shown.Kind.HasData() && entry != nil:
+		return !o.Editor.holdsShown(e, entry)
+	case e.shown.Kind.HasData():
+		return o.Judge.CanStage(e.path, e.shown.Kind) && (o.mustAnnounce(e) || o.showsOther(e))
+	case entry != nil && entry.IsStandIn():
+		return true // the policy no longer hides the file
 	}
 	if entry == nil {
 		// The overlay shows the host's own file, unless it has cached an older one or hides it.
@@ -158,7 +166,14 @@ func (o overlayWriter) isBehindHost(e edit, entry *manifest.Entry) bool {
 // mustAnnounce reports whether a path is to be staged only so that a file watcher inside hears of the host's change.
 // The kernel reports what is done through an overlay, and nothing of what happens below it.
 func (o overlayWriter) mustAnnounce(e edit) bool {
-	return o.Editor.watched[e.path] && e.onHost.Size <= textdiff.MaxText && !gitmerge.IsLock(e.path) && !slices.Contains(o.Policy.Exempt, e.path)
+	return o.Editor.watched[e.path] && e.onHost.Size <= textdiff.MaxText && !gitmerge.IsLock(e.path)
+}
+
+// showsOther reports whether the view has something else than an edit's data, where the stage has no entry.
+func (o overlayWriter) showsOther(e edit) bool {
+	seen, _ := o.Layer.Seen(e.path)
+	isMask := seen.Type == tree.File && seen.Mode == 0
+	return !isMask && !e.want.IsAt(o.Stage.View(), e.path, seen)
 }
 
 func (o overlayWriter) removeLive(e edit) error {
@@ -240,6 +255,9 @@ func (o overlayWriter) create(e edit) error {
 func (o overlayWriter) node(e *edit) (_ tree.Node, err error) {
 	if !e.fromHost {
 		return o.pendingNode(e.path, e.want.Version)
+	}
+	if e.shown.Kind.HasData() {
+		return o.Editor.shownNode(*e), nil
 	}
 	if e.onHost.Type == tree.File && e.onHost.Size <= textdiff.MaxText {
 		// The file is read once, so that the manifest describes the very bytes that are staged.

@@ -50,7 +50,7 @@ func (r Repair) MarkAllStale() (err error) {
 		path, isDir := string(name), stat.Type == tree.Dir
 		verdict := w.Policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: isDir})
 		// Scratch and passthrough files are not in the ledger, so they must stay.
-		if (verdict.Verb == policy.VerbScratch || verdict.Decision == policy.Allowed) && w.Ledger.Tracks[path] == nil {
+		if (verdict.Verb == policy.VerbScratch || verdict.Scratch || verdict.Decision == policy.Allowed) && w.Ledger.Tracks[path] == nil {
 			return isDir && !isWholeScratch(path)
 		}
 		mutex.Lock()

@@ -19,7 +19,8 @@ type Scratch struct{ w *Workspace }
 
 // Covers reports whether the policy makes path, which stat describes, scratch.
 func (s Scratch) Covers(path string, stat tree.Stat) bool {
-	return s.w.Policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: stat.Type == tree.Dir}).Verb == policy.VerbScratch
+	verdict := s.w.Policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: stat.Type == tree.Dir})
+	return verdict.Verb == policy.VerbScratch || verdict.Scratch
 }
 
 func (s Scratch) coversDir(dir string) bool { return s.Covers(dir, tree.Stat{Type: tree.Dir}) }

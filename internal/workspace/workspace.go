@@ -18,10 +18,12 @@ package workspace
 import (
 	"errors"
 
+	"github.com/escrow/escrow/internal/githide"
 	"github.com/escrow/escrow/internal/gitmerge"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/tree"
@@ -34,8 +36,11 @@ type Workspace struct {
 	Ledger   *ledger.Ledger
 	Stage    stage.Stage
 	Manifest *manifest.Manifest
+	// Judge says how each of the host's files is shown, and Policy is the one that it had when it was last asked.
+	Judge    *mask.Judge
 	Policy   *policy.Policy
 	Host     *tree.Tree
+	GitMarks *githide.Marks
 	// Notify hears what the user should know but is no failure.
 	Notify func(message string)
 
@@ -69,8 +74,6 @@ type backend interface {
 	exposesDeleted(track *ledger.Track) bool
 	// bypasses reports whether a live sandbox has the host's own file at path, so that an edit would be made on the host.
 	bypasses(path string) bool
-	// withholds reports whether the policy keeps one of the host's files out of the stage.
-	withholds(path string, onHost tree.Stat) bool
 
 	// pendingNode gives what creates a pending version in the stage, and put creates it.
 	pendingNode(path string, version versions.Version) (tree.Node, error)
@@ -92,11 +95,16 @@ func open(dirs ledger.Dirs, rules *policy.Policy) (*Workspace, error) {
 		host.Close()
 		return nil, err
 	}
-	w := &Workspace{Ledger: history, Manifest: manifest.Open(dirs.Session), Policy: rules, Host: host, Notify: func(string) {}, Views: viewlog.New(&history.History)}
+	w := &Workspace{Ledger: history, Manifest: manifest.Open(dirs.Session), Host: host, Notify: func(string) {}, Views: viewlog.New(&history.History)}
+	w.GitMarks = githide.Open(dirs.Session)
+	w.SetJudge(mask.NewJudge(rules))
 	w.Editor = newEditor(w)
 	w.Follower, w.Scratch, w.Repair, w.hardLinks = Follower{w}, Scratch{w}, Repair{w}, hardLinker{w: w}
 	return w, nil
 }
+
+// SetJudge also takes the policy that the judge has now.
+func (w *Workspace) SetJudge(judge *mask.Judge) { w.Judge, w.Policy = judge, judge.Policy() }
 
 // Close releases the ledger and the stage.
 func (w *Workspace) Close() {
@@ -264,10 +272,24 @@ func (w *Workspace) stagesDir(path string) bool {
 	return w.Policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: true}).Decision == policy.Staged
 }
 
-// deniesReading judges a symbolic link by its target, and so never denies the link itself.
-func (w *Workspace) deniesReading(path string, stat tree.Stat) bool {
-	return stat.Type != tree.Symlink && w.Policy.Decide(policy.OpRead, policy.Target{Path: path, Dir: stat.Type == tree.Dir}).Decision == policy.Denied
+// show says what the sandbox gets of one of the host's paths. Nothing of it may enter the stage in any other way.
+func (w *Workspace) show(path string, onHost tree.Stat) mask.Shown {
+	shown := w.Judge.Show(path, onHost.Type)
+	// A symbolic link is judged by its target.
+	if shown.Kind == mask.Plain && w.Policy.Unveil && onHost.Type != tree.Symlink && onHost.Type != tree.Absent &&
+		w.Policy.Beneath(policy.OpRead, policy.Target{Path: path, Dir: onHost.Type == tree.Dir}).Decision == policy.Denied {
+		shown.Kind = mask.Refused
+	}
+	return shown
 }
+
+// ShownVersion is the version that the sandbox has of a file which has data in place of the host's. It is not stored.
+func ShownVersion(path string, shown mask.Shown) ledger.Base {
+	return ledger.Base{Version: versions.Outline(shown.Stat).WithContents(path, shown.Data), Stamp: shown.Stat.Stamp, Source: shown.Source}
+}
+
+// StageStandIns puts the stand-ins for some of the host's files into a live stage that has no mask layer to show them.
+func (w *Workspace) StageStandIns(paths []string) error { return w.backend.materializePaths(paths) }
 
 // walkFrom visits the stage's entry at top, if it has one, and then all that is below it. visit may run on several goroutines.
 func (w *Workspace) walkFrom(top string, visit func(path string, stat tree.Stat) (enter bool)) error {

@@ -29,6 +29,8 @@ type Contents struct {
 	Files func() map[string][]byte
 	// RuntimeDir, if it is below /run, is made empty and writable.
 	RuntimeDir string
+	// MayHideBelow says which overlays need the mask layer, if the sandbox has one.
+	MayHideBelow func(dir string) bool
 	// Listen binds the socket that will be StepSocket.
 	Listen func(path string) error
 }
@@ -105,7 +107,7 @@ func (s *Sandbox) keepGrantedFilesOpen() {
 func (s *Sandbox) prepareMounts(contents Contents) (pending []pendingMount, err error) {
 	// Deepest first, or the kernel logs that each upper layer lies in one that is in use.
 	for _, overlay := range slices.Backward(contents.Overlays) {
-		p, err := s.overlaySource(overlay)
+		p, err := s.overlaySource(overlay, s.masks.layer != nil && contents.MayHideBelow(overlay.Path))
 		if err != nil {
 			return nil, err
 		}
@@ -133,11 +135,10 @@ func (s *Sandbox) prepareMounts(contents Contents) (pending []pendingMount, err 
 	return pending, nil
 }
 
-func (s *Sandbox) overlaySource(overlay Overlay) (p pendingMount, err error) {
+func (s *Sandbox) overlaySource(overlay Overlay, masked bool) (p pendingMount, err error) {
 	p.Mount = plan.Mount{Kind: plan.Stage, Path: overlay.Path, Dir: true}
 	if overlay.Upper != "" {
-		p.source, err = newOverlay(overlay)
-		if err == nil {
+		if p.source, err = s.newOverlay(overlay, masked); err == nil {
 			s.overlays[overlay.Path] = p.source
 			return p, nil
 		}
@@ -150,18 +151,32 @@ func (s *Sandbox) overlaySource(overlay Overlay) (p pendingMount, err error) {
 	return p, err
 }
 
-func newOverlay(overlay Overlay) (int, error) {
-	// Unmounting any but a volatile overlay would sync the whole disk.
-	options := []string{"userxattr", "volatile", "index=off", "metacopy=off"}
-	for _, dir := range [][2]string{{"lowerdir", overlay.Lower}, {"upperdir", overlay.Upper}, {"workdir", overlay.Work}} {
-		// By descriptor, since a path may be long or hold commas and colons.
-		fd, err := unix.Open(dir[1], unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+func (s *Sandbox) newOverlay(overlay Overlay, masked bool) (int, error) {
+	// Layers go by descriptor, since a path may be long or hold commas and colons.
+	var dirs [3]string
+	for i, dir := range []string{overlay.Lower, overlay.Upper, overlay.Work} {
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return -1, mountError("open", dir[1], err)
+			return -1, mountError("open", dir, err)
 		}
 		defer unix.Close(fd)
-		options = append(options, dir[0]+"=/proc/thread-self/fd/"+strconv.Itoa(fd))
+		dirs[i] = descriptorPath(fd)
 	}
+	// Unmounting any but a volatile overlay would sync the whole disk.
+	options := []string{"userxattr", "volatile", "index=off", "metacopy=off", "upperdir=" + dirs[1], "workdir=" + dirs[2]}
+	if masked {
+		masks, err := s.masks.open(overlay.Path)
+		if err != nil {
+			return -1, mountError("open the masks of", overlay.Path, err)
+		}
+		defer unix.Close(masks)
+		// With a layer on another file system, a file would have another device than its directory.
+		if isSameFileSystem(dirs[0], dirs[1]) {
+			options = append(options, "xino=on")
+		}
+		dirs[0] = descriptorPath(masks) + ":" + dirs[0]
+	}
+	options = append(options, "lowerdir="+dirs[0])
 	mount, err := newMount("overlay", noSuidNoDev, options...)
 	if err != nil {
 		return -1, err
@@ -171,7 +186,17 @@ func newOverlay(overlay Overlay) (int, error) {
 	if err := unix.Fstatfs(mount, &fs); err != nil || fs.Flags&unix.ST_RDONLY != 0 {
 		return -1, mountError("write to", overlay.Work, errors.Join(err, unix.ENOSPC))
 	}
+	if masked {
+		s.masks.layered[mountID(mount)] = true
+	}
 	return mount, nil
+}
+
+func descriptorPath(fd int) string { return "/proc/thread-self/fd/" + strconv.Itoa(fd) }
+
+func isSameFileSystem(a, b string) bool {
+	var first, second unix.Stat_t
+	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
 }
 
 // grantOwnSockets lets one command connect to the sockets of another in staged directories. No host socket is
@@ -190,7 +215,9 @@ func (s *Sandbox) grantOwnSockets(pending []pendingMount) {
 
 // attachOrCover attaches a mount at its path, or covers the path if the mount has no source.
 func (s *Sandbox) attachOrCover(p pendingMount) error {
-	if p.source < 0 {
+	if p.source < 0 && p.Kind == plan.Mask {
+		return s.hide(p.Mount)
+	} else if p.source < 0 {
 		return s.cover(p.Mount)
 	}
 	if p.Kind != plan.Stage {
@@ -199,118 +226,6 @@ func (s *Sandbox) attachOrCover(p pendingMount) error {
 	// Where the sandbox has removed the path, it sees nothing of the host's anyway.
 	if err := s.attach(p.source, p.Path); !tree.Missing(err) {
 		return err
-	}
-	return nil
-}
-
-// Cover adds masks, protections and pins to a running sandbox.
-func (s *Sandbox) Cover(mounts []plan.Mount) error {
-	return s.inMountNamespace(func() error {
-		// The overlay may remember that a name did not exist.
-		failures := s.refresh()
-		for _, mount := range mounts {
-			if mount.Kind.Covers() {
-				failures = errors.Join(failures, s.cover(mount))
-			}
-		}
-		return failures
-	})
-}
-
-// cover applies one mask, protection or pin, unless it is already in place.
-func (s *Sandbox) cover(mount plan.Mount) error {
-	target, err := s.open(mount.Path, unix.O_PATH)
-	if tree.Missing(err) {
-		return nil // the sandbox has its own entry there, which hides the host's
-	} else if err != nil {
-		return mountError("open", mount.Path, err)
-	}
-	defer unix.Close(target)
-	var st unix.Statx_t
-	if err := unix.Statx(target, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_MODE, &st); err != nil {
-		return mountError("examine", mount.Path, err)
-	}
-	isMountPoint := st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
-	protectsAfterBuild := mount.Kind == plan.Protect && s.View != nil
-	hasMaskMode := st.Mode&0o7777 == 0
-	var source int
-	switch {
-	case isMountPoint && mount.Kind == plan.Pin:
-		return nil
-	case isMountPoint && isReadOnly(target) && (protectsAfterBuild || hasMaskMode):
-		return nil
-	case mount.Kind == plan.Pin:
-		return mountError("pin", mount.Path, s.pin(target))
-	case mount.Kind == plan.Protect:
-		source, err = clone(target, "", readOnly)
-	case st.Mode&unix.S_IFMT == unix.S_IFDIR:
-		source, err = clone(s.run, deniedDir, 0)
-	default:
-		source, err = clone(s.run, deniedFile, 0)
-	}
-	if err == nil {
-		defer unix.Close(source)
-		err = moveMount(source, target)
-	}
-	if errors.Is(err, unix.ENOENT) {
-		return nil // removed meanwhile; the watcher reports what replaces it
-	}
-	return mountError(string(mount.Kind), mount.Path, err)
-}
-
-// pin makes a directory a mount point, which cannot be renamed. A mount on the
-// directory's own path would stop files from being moved in and out, so it is
-// made on a second view of the directory, where no command can look.
-func (s *Sandbox) pin(dir int) error {
-	for _, source := range []struct {
-		dir  int
-		path string
-	}{{dir, ""}, {s.run, deniedDir}} {
-		mount, err := clone(source.dir, source.path, readOnly)
-		if err != nil {
-			return err
-		}
-		err = s.attach(mount, "/run/"+pinStack)
-		_ = unix.Close(mount)
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func isReadOnly(fd int) bool {
-	var fs unix.Statfs_t
-	return unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
-}
-
-// Detach takes away the overlay at path, so that the directory under it can be removed.
-func (s *Sandbox) Detach(path string) error {
-	return s.inMountNamespace(func() error {
-		overlay, ok := s.overlays[path]
-		if !ok {
-			return nil
-		}
-		delete(s.overlays, path)
-		defer unix.Close(overlay)
-		return mountError("detach", path, unix.Unmount("/proc/self/fd/"+strconv.Itoa(overlay), unix.MNT_DETACH))
-	})
-}
-
-// Refresh makes the sandbox look up the host's names again.
-func (s *Sandbox) Refresh() error { return s.inMountNamespace(s.refresh) }
-
-// refresh reconfigures each overlay. Even with no change, that drops the names that the overlay has cached.
-func (s *Sandbox) refresh() error {
-	for _, overlay := range s.overlays {
-		context, err := unix.Fspick(overlay, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
-		if err == nil {
-			err = unix.FsconfigReconfigure(context)
-			_ = unix.Close(context)
-		}
-		if err != nil {
-			return mountError("refresh", "an overlay", err)
-		}
 	}
 	return nil
 }

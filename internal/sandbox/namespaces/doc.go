@@ -5,7 +5,7 @@
 // threads enter the sandbox's own, so the rest of the process sees the host.
 //
 // The launcher starts that process with the attributes from Launch. The process
-// calls New to create the mount and network namespaces, Build to mount the
-// plan and the stage's overlays, and then Start for each command. While commands
-// run, Cover, Detach and Refresh keep the mounts in step with the host.
+// calls New to create the mount and network namespaces, AddMaskLayer, Build to mount
+// the plan and the stage's overlays, and then Start for each command. While commands
+// run, Cover, Reveal, Detach and Refresh keep the mounts in step with the host.
 package namespaces

@@ -12,6 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/sandbox/masklayer"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -29,7 +30,8 @@ type Sandbox struct {
 	proc          int            // its /proc mount
 	run           int            // its /run mount
 	overlays      map[string]int // the overlay mounts, by path
-	builtinGrants []plan.Grant   // the grants that the sandbox needs beside the plan's
+	masks         masks
+	builtinGrants []plan.Grant // the grants that the sandbox needs beside the plan's
 
 	sandbox.Starter
 }
@@ -46,6 +48,8 @@ func New(args []string) (*Sandbox, error) {
 	}
 	sandbox.ClaimPIDNamespace()
 	s := &Sandbox{overlays: map[string]int{}, requests: make(chan func())}
+	s.masks = masks{layered: map[uint64]bool{}, mounted: map[string]bool{}}
+	s.masks.server, s.masks.serverErr = masklayer.Open()
 	s.network = sync.OnceValues(func() (fd int, err error) {
 		err = host.OnSpareThread(func() error {
 			fd, err = unshare(unix.CLONE_NEWNET, "net")

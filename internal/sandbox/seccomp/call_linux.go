@@ -28,6 +28,7 @@ type Call struct {
 	convention convention
 	memory     memory
 	refusal    unix.Errno
+	answered   bool
 }
 
 // A Path is a path argument.
@@ -46,7 +47,7 @@ const maxArgv = 256 << 10
 // identify prepares the Call for a new notification, and reports whether it is
 // one that the trap is meant to catch.
 func (c *Call) identify() bool {
-	c.PID, c.refusal = int(c.raw.pid), 0
+	c.PID, c.refusal, c.answered = int(c.raw.pid), 0, false
 	c.memory.reset(c.PID)
 	for i := range conventions {
 		if conventions[i].auditArch == c.raw.arch {
@@ -135,6 +136,12 @@ func (c *Call) arg(i int) uint64 {
 // Refuse makes the call fail instead of going on. A racing thread can get past the check that led to this, so
 // the mounts or Landlock must still keep that call from changing the host.
 func (c *Call) Refuse(errno unix.Errno) { c.refusal = errno }
+
+// ReturnFile ends an open with a new descriptor for the handler's fd.
+func (c *Call) ReturnFile(fd int) {
+	c.answered = true
+	Reply{c.listener, c.raw.id}.ReturnFile(fd, c.OpenFlags()&unix.O_CLOEXEC != 0)
+}
 
 // Valid reports whether the thread is still waiting in this call, and so
 // whether what was read by its PID came from it.

@@ -94,7 +94,7 @@ func (l *Listener) answer(call *Call, handle func(*Call)) error {
 	reply := response{id: call.raw.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 	if call.refusal != 0 {
 		reply = response{id: call.raw.id, errno: -int32(call.refusal)}
-	} else if l.delegate(call) {
+	} else if call.answered || l.delegate(call) {
 		return nil
 	}
 	return ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))

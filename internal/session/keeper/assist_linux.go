@@ -41,8 +41,11 @@ func (t *trapper) rename(call *seccomp.Call) {
 		return
 	}
 	from, to := places[0], places[1]
+	if t.refuses(call, from) || t.refuses(call, to) {
+		return
+	}
 	exchanges := call.RenameFlags()&unix.RENAME_EXCHANGE != 0
-	t.noteWrite(call.PID, from, write{subtree: from.Type == tree.Dir || exchanges, arrives: exchanges})
+	t.noteWrite(call.PID, from, write{subtree: from.Type == tree.Dir || exchanges, arrives: exchanges, leaves: true})
 	t.noteWrite(call.PID, to, write{overwrites: !exchanges, subtree: from.Type == tree.Dir || exchanges, arrives: true})
 	t.adopt(from)
 	if exchanges {
@@ -60,7 +63,7 @@ func (t *trapper) write(call *seccomp.Call) {
 	}
 	place, kind := places[0], call.Write()
 	creates := kind == seccomp.Overwrites || kind == seccomp.Updates || kind == seccomp.Appends
-	if place.Type == tree.Absent && !creates {
+	if place.Type == tree.Absent && !creates || t.refuses(call, place) {
 		return
 	}
 	keepsContents := kind == seccomp.Appends && place.Type != tree.Absent || kind == seccomp.SetsMode || kind == seccomp.SetsTime || kind == seccomp.AddsName
@@ -90,14 +93,25 @@ func (t *trapper) removeDir(place sandbox.Place) {
 
 // stages reports whether writes to a place go to an overlay.
 func (k *keeper) stages(place sandbox.Place) bool {
-	return k.overlay != nil && k.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir}).Decision == policy.Staged
+	if k.overlay == nil {
+		return false
+	}
+	rules, target := k.policy.Load(), policy.Target{Path: place.Path, Dir: place.Type == tree.Dir}
+	verdict := rules.Decide(policy.OpWrite, target)
+	if verdict.UnlessTracked || verdict.StandIn != "" {
+		verdict = rules.Beneath(policy.OpWrite, target) // what is refused cannot be copied anyway
+	}
+	return verdict.Decision == policy.Staged
 }
 
 // adopt does for the kernel the copying up that it would refuse. If that fails, so will the call.
 func (k *keeper) adopt(place sandbox.Place) {
 	isDir := place.Type == tree.Dir
-	if place.Type == tree.Absent || !isDir && !k.plan.ForeignFiles || !k.stages(place) {
+	if place.Type == tree.Absent || !isDir && (!k.plan.ForeignFiles || !place.Foreign) || !k.stages(place) {
 		return
+	}
+	if isDir && !k.plan.MaskLayer {
+		k.hideBelow(place.Path) // or its secrets would be copied up as they are
 	}
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
@@ -113,17 +127,6 @@ func (k *keeper) adopt(place sandbox.Place) {
 	default:
 		_ = k.overlay.AdoptFile(place.Path)
 	}
-}
-
-// noteAdopted logs that a file is about to be copied up, which is no change if the rename then fails.
-func (k *keeper) noteAdopted(path string) {
-	k.writes.add(path, func(first bool) write {
-		w := write{since: noEarlierRead}
-		if first {
-			w.found = k.recorder.BeforeWrite(path, k.view.fresh.Load())
-		}
-		return w
-	})
 }
 
 // passThrough copies out a login that was just saved, without waiting for the step to end.

@@ -37,5 +37,8 @@ func (k *keeper) synchronize(owner *command, isCheckpoint bool, then func() erro
 		err = then()
 	}
 	k.report(k.workspace.SaveProgress())
+	if k.writes.untrapped.Load() && c.began != 0 { // the host's git files may have replaced the marked ones
+		k.markHidden(k.hiddenInSearchRoots(), nil)
+	}
 	return err
 }

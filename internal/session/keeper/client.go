@@ -180,7 +180,7 @@ func (c *Client) Begin(label string) error {
 	return err
 }
 
-// Reload puts a tightened policy into force. Of the spec's plan, only the masks and protections count.
+// Reload puts a policy from policy.Tightened into force. Of the spec's plan, only the masks and protections count.
 func (c *Client) Reload(spec Spec) error {
 	_, err := c.call(kindReload, spec.encode)
 	return err

@@ -53,6 +53,10 @@ func (k *keeper) openCopy(spec Spec) error {
 			layout.Staged = append(layout.Staged, mount.Path)
 		case plan.Pass:
 			layout.Passed = append(layout.Passed, mount.Path)
+		case plan.Mask:
+			if mount.StandIn {
+				layout.StandIns = append(layout.StandIns, mount.Path)
+			}
 		default:
 		}
 	}
@@ -94,7 +98,7 @@ func (c *copied) open(dirs ledger.Dirs, rules *policy.Policy) (_ *record.Recorde
 func (c *copied) mirrorWithout(mounts []plan.Mount) error {
 	var denied []string
 	for _, mount := range mounts {
-		if mount.Kind == plan.Mask {
+		if mount.Kind == plan.Mask && !mount.StandIn {
 			denied = append(denied, mount.Path)
 		}
 	}
@@ -151,6 +155,9 @@ func (c *copied) SetPolicy(encoded []byte) error {
 // Cover has nothing to do: a denied file is never copied, and checkReload refuses the rest.
 func (*copied) Cover([]plan.Mount) error { return nil }
 
+// Reveal has nothing to do: the next Mirror copies what is no longer hidden.
+func (*copied) Reveal(func(string) bool) error { return nil }
+
 // Refresh has nothing to do: a copy follows the host only when it is told to.
 func (*copied) Refresh() error { return nil }
 
@@ -168,7 +175,7 @@ func (c *copied) checkReload(next *plan.Plan) error {
 				return tree.Within(mount.Path, grant.Path) && slices.ContainsFunc(c.plan.Holes, func(hole plan.Hole) bool { return tree.Within(grant.Path, hole.Path) })
 			})
 		passed := c.plan.Above(mount.Path).Kind == plan.Pass
-		if !slices.Contains(c.plan.Mounts, plan.Mount{Kind: mount.Kind, Path: mount.Path, Dir: mount.Dir}) &&
+		if !slices.Contains(c.plan.Mounts, plan.Mount{Kind: mount.Kind, Path: mount.Path, Dir: mount.Dir, StandIn: mount.StandIn}) &&
 			(mount.Kind == plan.Mask && (!walled || passed) || mount.Kind == plan.Protect && passed) {
 			return hint.Wrap(fmt.Errorf("the %s isolation cannot take %s away from running commands, so the session keeps its old policy", c.plan.Isolation, mount.Path),
 				"end the session's runs, and start them again with the new rule")

@@ -18,7 +18,7 @@ import (
 // auditTraps are the calls that the audit log needs, besides exec and connect.
 func (k *keeper) auditTraps() seccomp.Traps {
 	switch rules := k.policy.Load(); {
-	case rules.Audit.Full && slices.ContainsFunc(k.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask }):
+	case rules.Audit.Full && (k.plan.MaskLayer || slices.ContainsFunc(k.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask })):
 		return seccomp.TrapFiles | seccomp.TrapLookups
 	case rules.Audit.Full:
 		return seccomp.TrapFiles
@@ -33,6 +33,10 @@ func (k *keeper) auditTraps() seccomp.Traps {
 func (t *trapper) logFiles(call *seccomp.Call) {
 	if call.Effect == seccomp.Opens && call.OpenFlags()&unix.O_PATH != 0 {
 		return // it gives no access
+	}
+	onlyReads := call.Effect == seccomp.Opens && call.OpenFlags()&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
+	if !t.policy.Load().Audit.Full && (onlyReads || t.auditTraps() == 0 && t.lentTraps() == 0) {
+		return // it was trapped for the sake of hidden files
 	}
 	args, err := call.Paths()
 	if call.Effect == seccomp.Links {
@@ -58,7 +62,7 @@ func (t *trapper) logFiles(call *seccomp.Call) {
 			return
 		}
 		verdict := t.predict(rules, asks, file)
-		if (!possible || op == audit.OpStat) && verdict.Verb != policy.VerbDeny {
+		if (!possible || op == audit.OpStat) && (verdict.Verb != policy.VerbDeny || verdict.Decision != policy.Denied) {
 			return
 		}
 		if rules.Audit.Full || verdict.Decision == policy.Allowed && verdict.Verb.Writes() && asks != policy.OpRead {

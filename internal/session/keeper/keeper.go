@@ -16,6 +16,7 @@ import (
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
@@ -45,6 +46,8 @@ type isolation interface {
 	// Cover adds masks and protections, and Refresh drops what is cached of the host.
 	Cover([]plan.Mount) error
 	Refresh() error
+	// Reveal takes away the masks on the chosen paths.
+	Reveal(chosen func(path string) bool) error
 	SetPolicy(encoded []byte) error
 }
 
@@ -59,6 +62,7 @@ type keeper struct {
 	dir      state.Dir
 	plan     *plan.Plan
 	policy   atomic.Pointer[policy.Policy]
+	judge    *mask.Judge // has the policy too, and the denies that are found during the run
 	live     *os.File
 	launcher *wire.Conn
 	sandbox  walls
@@ -67,6 +71,7 @@ type keeper struct {
 	log      *audit.Log
 	listener *net.UnixListener
 	done     chan struct{}
+	isOpen   atomic.Bool // the sandbox has been built
 	platform
 
 	// mutex guards the recorder and all below it. It is taken before the session's lock.
@@ -130,6 +135,8 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 		return err
 	}
 	k.log = audit.Open(k.dir.AuditPath(), k.dir.Name)
+	k.judge = mask.NewJudge(rules)
+	k.judge.OnNeighbour = func() { go k.hideFound(nil) }
 	if err := k.setPolicy(rules); err != nil {
 		return err
 	}
@@ -145,6 +152,10 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	}
 	k.workspace.GoLive()
 	k.view.settle()
+	if err := k.hideAtStart(); err != nil {
+		return explainFull(k.dir, err)
+	}
+	k.isOpen.Store(true)
 	time.AfterFunc(settleDelay, k.settleIn)
 	return explainFull(k.dir, k.dir.BeginRunning(state.Run{Boot: tree.BootID(), Mounted: k.view.mounted, Label: spec.Label}))
 }
@@ -154,6 +165,7 @@ func (k *keeper) setPolicy(rules *policy.Policy) error {
 	if err == nil {
 		k.log.SetRules(alerts)
 		k.policy.Store(rules)
+		k.judge.SetPolicy(rules)
 		k.view.watchedTrees, k.view.watchedDirs = rules.SearchRoots(), watchedDirs(rules)
 	}
 	return err
@@ -175,6 +187,7 @@ func (k *keeper) openStage(kind stage.Kind, open func(dirs ledger.Dirs, rules *p
 	}
 	w := k.recorder.Workspace
 	k.workspace, w.Notify, w.Editor.PauseWrites = w, k.notices.add, k.writes.pause
+	w.SetJudge(k.judge)
 	if retired {
 		// The scratch files come first, or a copy would be given the host's in their place.
 		if err := w.Scratch.Restore(); err != nil {

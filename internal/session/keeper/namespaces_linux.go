@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -12,12 +13,17 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/sandbox/masklayer"
 	"github.com/escrow/escrow/internal/sandbox/namespaces"
+	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/survey"
+	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/workspace"
 )
 
@@ -30,6 +36,9 @@ func (k *keeper) buildNamespaces(spec Spec) error {
 		k.reaper = sandbox.NewReaper()
 		network <- err
 	}()
+	if err := k.addMaskLayer(); err != nil {
+		return err
+	}
 	overlays, err := k.prepareOverlays()
 	if err != nil {
 		return err
@@ -44,6 +53,35 @@ func (k *keeper) buildNamespaces(spec Spec) error {
 		}
 	})
 	return <-network
+}
+
+// addMaskLayer mounts the mask layer, if the plan has one. If that fails, it makes up for the search that the launcher left out.
+func (k *keeper) addMaskLayer() error {
+	if !k.plan.MaskLayer {
+		return nil
+	}
+	rules, dir := k.policy.Load(), k.dir.Path("mounts/masks")
+	watched := rules.SearchRoots()
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = k.mounts.AddMaskLayer(masklayer.Config{
+			Judge: k.judge, OnRead: k.logHiddenRead,
+			IsUsers: func(dir string) bool { return tree.Within(dir, rules.Root) || tree.Within(rules.Root, dir) },
+			IsWatched: func(dir string) bool {
+				return slices.ContainsFunc(watched, func(top string) bool { return tree.Within(dir, top) })
+			},
+		}, dir)
+	}
+	if err == nil || state.Full(err) != nil {
+		return explainFull(k.dir, err)
+	}
+	k.notices.add(fmt.Sprintf("this run had no mask layer (%v), so escrow and not the kernel refused the secrets that appeared during it", err))
+	findings, err := survey.FindFor(rules, "", host.Host{OS: "linux", LandlockABI: k.plan.LandlockABI})
+	if err != nil {
+		return err
+	}
+	k.plan, _ = plan.Compile(findings, host.Host{OS: "linux", LandlockABI: k.plan.LandlockABI})
+	return k.setPolicy(findings.Policy)
 }
 
 func (k *keeper) openOverlay(dirs ledger.Dirs, rules *policy.Policy) (*record.Recorder, error) {
@@ -61,7 +99,10 @@ func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
 		return nil, err
 	}
 	covered := map[string]bool{"/dev": true, "/proc": true, "/run": true, "/sys": true}
-	layout := stage.Layout{ForeignDirs: k.plan.ForeignDirs, Covered: func(path string) bool { return covered[path] }}
+	layout := stage.Layout{ForeignDirs: k.plan.ForeignDirs, Covered: func(path string) bool {
+		shown := k.show(path) // a secret is never copied into a skeleton, nor shown by a mount of its own
+		return covered[path] || shown.Kind != mask.Plain && !shown.LeadsOn && (k.plan.MaskLayer || shown.Kind == mask.Refused)
+	}}
 	for _, mount := range k.plan.Mounts {
 		if mount.Kind == plan.Stage {
 			layout.Dirs = append(layout.Dirs, mount.Path)
@@ -98,8 +139,12 @@ func ownFiles(encodedPolicy []byte) map[string][]byte {
 }
 
 func (k *keeper) mount(spec Spec, overlays []namespaces.Overlay) error {
+	built := *k.plan
+	built.Mounts = slices.DeleteFunc(slices.Clone(built.Mounts), func(m plan.Mount) bool {
+		return m.StandIn && k.stagesStandIn(m.Path, k.show(m.Path)) // see hideAtStart
+	})
 	err := k.mounts.Build(namespaces.Contents{
-		Plan: k.plan, Overlays: overlays, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
+		Plan: &built, Overlays: overlays, MayHideBelow: k.judge.MayHideBelow, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
 		Files:  func() map[string][]byte { return ownFiles(spec.Policy) },
 		Listen: k.listenForSteps,
 	})

@@ -40,6 +40,7 @@ type platform struct {
 	reaper       *sandbox.Reaper
 	reads        readLog
 	innerWatches innerWatches
+	recentReads  recentReads
 
 	// These are set in the namespaces isolation.
 	mounts  *namespaces.Sandbox

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox"
@@ -85,12 +86,29 @@ func (t *trapper) predict(rules *policy.Policy, op policy.Op, f namedFile) polic
 	if sandboxOwn(f.path) {
 		return policy.Verdict{Decision: policy.Allowed, Rule: plan.OwnRule}
 	}
-	verdict := decideWalled(rules, op, f)
+	verdict := t.decideShown(rules, op, f)
 	if f.uncopied && verdict.Decision != policy.Denied &&
 		(verdict.Decision == policy.Staged || tree.Within(f.path, rules.Root) && t.copied.closed(rules.Root)) {
 		return policy.Verdict{Decision: policy.Denied, Rule: "this isolation works in a copy, and that is the host's own file"}
 	}
 	return verdict
+}
+
+// decideShown is decideWalled, with what only the host's file can tell.
+func (t *trapper) decideShown(rules *policy.Policy, op policy.Op, f namedFile) policy.Verdict {
+	target := policy.Target{Path: f.path, Dir: f.kind == tree.Dir}
+	if !t.judge.Concerns(f.path, f.kind) {
+		return decideWalled(rules, op, f)
+	}
+	switch shown := t.show(f.path); {
+	case shown.Kind == mask.Tracked:
+		return rules.Beneath(op, target)
+	case shown.Kind == mask.StandIn:
+		return t.judge.Policy().Decide(op, target).Outcome(op)
+	case shown.Kind == mask.Refused && !shown.LeadsOn:
+		return shown.Verdict
+	}
+	return decideWalled(rules, op, f)
 }
 
 // decideWalled is Decide, less the denies and protections that have no wall at f.
@@ -108,7 +126,7 @@ func decideWalled(rules *policy.Policy, op policy.Op, f namedFile) policy.Verdic
 // walled reports whether a deny or a protection holds at path itself. It guards
 // the host's files, where they were looked for, and leaves the way to a grant open.
 func walled(rules *policy.Policy, verdict policy.Verdict, path string) bool {
-	if _, err := os.Lstat(path); tree.Missing(err) || verdict.Floating && !rules.Searched(path) {
+	if _, err := os.Lstat(path); tree.Missing(err) || verdict.Floating && !rules.Guards(path) {
 		return false
 	}
 	return !verdict.Soft || !slices.ContainsFunc(rules.Rules, func(r policy.Rule) bool {

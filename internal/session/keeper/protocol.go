@@ -164,11 +164,13 @@ func (s Spec) encode(w *wire.Writer) {
 	w.String(s.Plan.Isolation)
 	w.Bool(s.Plan.Unsupervised)
 	w.Bool(s.Plan.UDP)
+	w.Bool(s.Plan.MaskLayer)
 	w.Len(len(s.Plan.Mounts))
 	for _, mount := range s.Plan.Mounts {
 		w.String(string(mount.Kind))
 		w.String(mount.Path)
 		w.Bool(mount.Dir)
+		w.Bool(mount.StandIn)
 	}
 	for _, grants := range [][]plan.Grant{s.Plan.Grants, s.Plan.CopyGrants} {
 		w.Len(len(grants))
@@ -190,9 +192,9 @@ func (s Spec) encode(w *wire.Writer) {
 
 func decodeSpec(r *wire.Reader) Spec {
 	s := Spec{Dir: state.Dir{State: r.String(), Name: r.String(), Root: r.String()}, Policy: r.Bytes(), Launch: decodeLaunch(r), Label: r.String(), NewPolicy: r.Bool()}
-	s.Plan = &plan.Plan{LandlockABI: int(r.Int()), ForeignDirs: r.Strings(), ForeignFiles: r.Bool(), Isolation: r.String(), Unsupervised: r.Bool(), UDP: r.Bool()}
+	s.Plan = &plan.Plan{LandlockABI: int(r.Int()), ForeignDirs: r.Strings(), ForeignFiles: r.Bool(), Isolation: r.String(), Unsupervised: r.Bool(), UDP: r.Bool(), MaskLayer: r.Bool()}
 	for range r.Len() {
-		s.Plan.Mounts = append(s.Plan.Mounts, plan.Mount{Kind: plan.MountKind(r.String()), Path: r.String(), Dir: r.Bool()})
+		s.Plan.Mounts = append(s.Plan.Mounts, plan.Mount{Kind: plan.MountKind(r.String()), Path: r.String(), Dir: r.Bool(), StandIn: r.Bool()})
 	}
 	for _, grants := range []*[]plan.Grant{&s.Plan.Grants, &s.Plan.CopyGrants} {
 		for range r.Len() {

@@ -50,6 +50,10 @@ func (c *client) start(spec Command, files []*os.File) {
 	c.steps.beginRun(r.own)
 	c.mutex.Unlock()
 
+	// The trap on a run's first exec cannot wait for anything.
+	if filepath.Base(spec.Argv[0]) == "git" || c.writes.untrapped.Load() {
+		c.markGitFiles(spec.Argv)
+	}
 	files, returnStreams := c.sandbox.GuardStreams(files)
 	pid, status, err := c.reaper.Adopt(func() (int, error) { return c.spawn(r, files) })
 	r.pid, c.run = pid, r

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/wire"
 )
@@ -119,7 +120,7 @@ func (c *client) answer(request wire.Message) (func(*wire.Writer), error) {
 	return nil, fmt.Errorf("the session's keeper does not know request %d", request.Kind)
 }
 
-func (k *keeper) reload(spec Spec) (err error) {
+func (k *keeper) reload(spec Spec) error {
 	rules, err := policy.Decode(spec.Policy)
 	if err != nil {
 		return err
@@ -130,23 +131,30 @@ func (k *keeper) reload(spec Spec) (err error) {
 	} else if err := k.reloadProfile(rules, spec.Plan); err != nil {
 		return err
 	}
-	if k.copied != nil {
-		k.report(k.checkpoint(k.steps.current(), nil))
-		defer func() {
-			if err == nil {
-				err = k.checkpoint(k.steps.current(), func() error { return k.copied.mirrorWithout(spec.Plan.Mounts) })
-			}
-		}()
-	}
+	k.report(k.checkpoint(k.steps.current(), nil)) // what was done under the old policy is judged by it
 	if err := k.relay.Update(rules.Net); err != nil {
 		return err
 	}
-	k.launch, k.workspace.Policy = spec.Launch, rules
 	k.host.stop()
-	covered := errors.Join(k.setPolicy(rules), k.sandbox.Cover(spec.Plan.Mounts))
-	k.watch()
-	_, err = k.dir.SetPolicy(spec.Policy)
-	return errors.Join(covered, k.sandbox.SetPolicy(spec.Policy), err)
+	defer k.watch()
+	before := k.judge.Policy()
+	if err := k.setPolicy(rules); err != nil {
+		return err
+	}
+	k.launch = spec.Launch
+	k.workspace.SetJudge(k.judge)
+	var masks, others []plan.Mount
+	for _, mount := range spec.Plan.Mounts {
+		if mount.Kind == plan.Mask {
+			masks = append(masks, mount)
+		} else {
+			others = append(others, mount)
+		}
+	}
+	err = errors.Join(k.sandbox.Reveal(k.isLifted(before)), k.sandbox.Cover(others), k.hideLive(masks, true), k.publishPolicy(spec.Policy))
+	// The stage may have stand-ins for files that are no longer hidden.
+	k.news.lost = true
+	return errors.Join(err, k.checkpoint(k.steps.current(), nil))
 }
 
 // leave records the client's run, and ends the sandbox after its last member.

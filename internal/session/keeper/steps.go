@@ -12,6 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/text"
@@ -34,6 +35,11 @@ type command struct {
 	began atomic.Int64
 	// rereads says that it waits between steps, as an agent does, and reads a file again before it edits it.
 	rereads atomic.Bool
+}
+
+// isAgent reports whether the command is an agent that a run has started by its own name.
+func (c *command) isAgent() bool {
+	return c.pid == 0 && c.run != nil && policy.AgentFor(c.run.Argv) != ""
 }
 
 // stepState says whose the next changes are: the command that started last,
@@ -206,6 +212,7 @@ func (k *keeper) recording(owner *command) record.Options {
 	found := k.view.checkout()
 	return record.Options{Mounted: k.view.mounted, Checkout: found.state, GitIndex: found.index, Write: func(path string, inPlace bool) record.Write {
 		write := k.writes.describe(path, inPlace, since)
+		write.ByCommand = write.ByCommand || k.writes.untrapped.Load() && !owner.isAgent()
 		write.Fresh = k.view.freshAt(path, write.Since)
 		return write
 	}}

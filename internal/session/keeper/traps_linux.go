@@ -17,7 +17,7 @@ import (
 )
 
 // trapper answers one run's trapped calls. It observes and helps, and
-// the walls judge the call. The one exception is in lent_linux.go.
+// the walls judge the call. The exceptions are in lent_linux.go and the hidden*_linux.go files.
 type trapper struct {
 	*keeper
 	run *run
@@ -32,7 +32,7 @@ func (k *keeper) traps(r *run) seccomp.Traps {
 	if r.ShellSteps {
 		traps |= seccomp.TrapPtrace
 	}
-	return traps | k.auditTraps() | k.lentTraps()
+	return traps | k.auditTraps() | k.lentTraps() | k.hidingTraps()
 }
 
 func (t *trapper) handle(call *seccomp.Call) {
@@ -43,9 +43,13 @@ func (t *trapper) handle(call *seccomp.Call) {
 		call.Refuse(unix.EACCES)
 		return
 	}
+	if call.Trap != seccomp.TrapExec && t.keepsHidden(call) {
+		return
+	}
 	switch call.Trap {
 	case seccomp.TrapExec:
 		t.exec(call)
+		t.keepsHidden(call)
 	case seccomp.TrapRename:
 		t.rename(call)
 	case seccomp.TrapWrite:
@@ -97,6 +101,9 @@ func (t *trapper) exec(call *seccomp.Call) {
 	isGit := filepath.Base(program) == "git"
 	if !first {
 		t.followBeforeExec(isGit)
+	}
+	if isGit && !first {
+		t.markGitFiles(argv)
 	}
 	if isGit {
 		t.beforeGit(call.PID, argv)

@@ -77,11 +77,6 @@ func (k *keeper) settleIn() {
 	_ = stage.EmptyTrash(k.dir.Path()) // what is left goes next time
 }
 
-func (k *keeper) deny(mounts []plan.Mount) {
-	<-k.host.settled
-	k.failClosed(k.sandbox.Cover(mounts))
-}
-
 // failClosed ends every command if a wall could not go up.
 func (k *keeper) failClosed(err error) {
 	if err != nil {

@@ -19,6 +19,8 @@ type writer struct {
 	executed int64
 	// rereads says that its command waits between steps, as an agent does, and looks at a file again before it edits it.
 	rereads bool
+	// isAgent says that it is the agent that the run started, or a part of it, and none of its commands.
+	isAgent bool
 }
 
 // writerOf follows a process's ancestors up to its command.
@@ -34,6 +36,7 @@ func (t *trapper) writerOf(pid int) writer {
 	}
 	if owner != nil {
 		w.began, w.rereads = owner.began.Load(), owner.rereads.Load()
+		w.isAgent = owner.isAgent()
 	}
 	// What an agent or an interactive shell starts is a command of its own, and so is what outlives its command.
 	if top != 0 && (owner == nil || owner.waitsForShells) {
@@ -66,6 +69,12 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 		return
 	}
 	verdict := t.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir})
+	if verdict.StandIn != "" || verdict.UnlessTracked && !verdict.Scratch {
+		verdict.Decision = policy.Staged // the sandbox may have a stand-in, or a file that git tracks
+	}
+	if verdict.Decision == policy.Allowed && (w.overwrites || w.leaves) {
+		w.byCommand = !t.callers.writer(t, thread).isAgent
+	}
 	if verdict.Verb == policy.VerbScratch && !w.subtree || verdict.Decision == policy.Denied && place.Type != tree.Absent {
 		return
 	}

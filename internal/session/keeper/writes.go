@@ -21,7 +21,9 @@ type write struct {
 	overwrites, updates bool
 	subtree             bool // it concerns all that is below the path too
 	arrives             bool // by a rename
+	leaves              bool // likewise
 	setMode             bool
+	byCommand           bool // it drops contents that pass through, and no agent's own process made it
 	found               *ledger.Base
 }
 
@@ -68,7 +70,7 @@ func (l *writeLog) add(path string, describe func(first bool) write) {
 	}
 	if earlier, again := l.recent.byPath[path]; again {
 		w.since, w.found = min(w.since, earlier.since), earlier.found
-		w.overwrites = w.overwrites || earlier.overwrites
+		w.overwrites, w.byCommand = w.overwrites || earlier.overwrites, w.byCommand || earlier.byCommand
 		w.subtree, w.arrives, w.setMode = w.subtree || earlier.subtree, w.arrives || earlier.arrives, w.setMode || earlier.setMode
 	} else if len(l.recent.byPath) >= most {
 		l.recent.addUnplaced(w.since)
@@ -105,6 +107,7 @@ func (l *writeLog) describe(path string, inPlace bool, defaultSince int64) recor
 	own, _ := l.latest(path)
 	complete := !l.untrapped.Load() && l.recent.unplaced == 0
 	described := record.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
+	described.ByCommand = own.byCommand
 	described.Untouched = complete && own.since == 0
 	described.KeptContents = complete && own.since != 0 && !own.overwrites
 	if described.Since == 0 && inPlace {
@@ -113,7 +116,7 @@ func (l *writeLog) describe(path string, inPlace bool, defaultSince int64) recor
 	}
 	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
 		if above, _ := l.latest(dir); above.subtree {
-			described.Since = cmp.Or(described.Since, above.since)
+			described.Since, described.ByCommand = cmp.Or(described.Since, above.since), described.ByCommand || above.byCommand
 			if above.arrives {
 				described.Since, described.Renamed, described.KeptContents = min(described.Since, above.since), true, false
 			}
@@ -153,4 +156,15 @@ func (l *writeLog) pause(path string) (resume func()) {
 	l.mutex.Unlock()
 	time.Sleep(inFlight - time.Since(w.trapped))
 	return l.gate.Unlock
+}
+
+// noteAdopted logs that escrow is about to stage a file for the sandbox, which is no change in itself.
+func (k *keeper) noteAdopted(path string) {
+	k.writes.add(path, func(first bool) write {
+		w := write{since: noEarlierRead}
+		if first {
+			w.found = k.recorder.BeforeWrite(path, k.view.fresh.Load())
+		}
+		return w
+	})
 }
