@@ -75,11 +75,11 @@ func TestAVirtualEnvironmentWorksOnBothSidesOfACopy(t *testing.T) {
 func TestACopyCountsOnlyTheScratchFilesThatWereWritten(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
-	m.Write("~/.bash_history", "ls\n")
-	likeDocker(m, "cat ~/.bash_history").Want(0).WantStdout("ls\n")
+	m.Write("~/.lesshst", "ls\n")
+	likeDocker(m, "cat ~/.lesshst").Want(0).WantStdout("ls\n")
 	m.Escrow("status").WantStdout("Nothing is pending.\n")
-	likeDocker(m, "echo pwd >>~/.bash_history").Want(0)
-	m.Escrow("status").WantStdoutPart("1 file in ~/.bash_history")
+	likeDocker(m, "echo pwd >>~/.lesshst").Want(0)
+	m.Escrow("status").WantStdoutPart("1 file in ~/.lesshst")
 }
 
 func TestACopyIsBroughtUpToDate(t *testing.T) {
@@ -139,11 +139,11 @@ func TestACopyLeavesOutWhatCannotBeRead(t *testing.T) {
 func TestACopyKeepsNothingThatItShouldNot(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
-	m.Sh("mkdir build; echo secret | tee build/key removed >~/.bash_history").Want(0)
-	const read = "cat build/key removed ~/.bash_history"
+	m.Sh("mkdir build; echo secret | tee build/key removed >~/.lesshst").Want(0)
+	const read = "cat build/key removed ~/.lesshst"
 	likeDocker(m, read, "--rule", "scratch:$ROOT/build").Want(0).WantStdout("secret\nsecret\nsecret\n")
 	m.Sh("rm removed; truncate -s 10 ~/.local/state/escrow/sessions/*/manifest").Want(0)
-	likeDocker(m, read, "--rule", "scratch:$ROOT/build", "-d", "key", "-d", "~/.bash_history").Want(1).WantStdout("")
+	likeDocker(m, read, "--rule", "scratch:$ROOT/build", "-d", "key", "-d", "~/.lesshst").Want(1).WantStdout("")
 	m.Escrow("diff").Want(0).WantStdout("")
 }
 

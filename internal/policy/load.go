@@ -79,7 +79,7 @@ func newLoader(options Options) (*loader, error) {
 	if !filepath.IsAbs(options.Cwd) {
 		return nil, fmt.Errorf("the current directory %q is not absolute", options.Cwd)
 	}
-	r := make(resolver, 256)
+	r := make(resolver, 896) // room for the built-in lists
 	l := &loader{options: options, pathContext: &pathContext{
 		cwd: r.resolve(options.Cwd), home: r.resolve(options.Home), environ: options.Environ, resolver: r,
 	}}

@@ -77,7 +77,7 @@ func (y *layer) withoutGrants() *layer {
 func (l *loader) merge(share projectShare) (*Policy, error) {
 	p := &Policy{
 		Root: l.root, Cwd: l.cwd, Home: l.home, Direct: l.options.Direct, Agent: l.agent,
-		Rules:  make([]Rule, 0, 256),
+		Rules:  make([]Rule, 0, 640),
 		Files:  append([]string{}, l.files...),
 		Unveil: true,
 		Net:    Net{Mode: NetDeny, ModeSource: sourceDefault},

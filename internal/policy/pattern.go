@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,10 +23,39 @@ func badPattern(at origin, pattern string, cause error) error {
 	return at.errorf("bad pattern %s: %w", quoted(pattern), cause)
 }
 
-// patterns turns a pattern as written into values for Rule.Pattern. There is usually
-// one. There is none for a builtin whose variable is not set, and a second when a
-// file exists whose own name looks like the glob.
+// patterns turns a pattern as written into values for Rule.Pattern.
 func (pc *pathContext) patterns(at origin, written string) ([]string, error) {
+	if at.name == sourceCatalogue {
+		return pc.cataloguePatterns(at, written)
+	}
+	return pc.patternsAsWritten(at, written)
+}
+
+var xdgBases = [...]struct{ usual, variable string }{
+	{"~/.config/", "XDG_CONFIG_HOME"},
+	{"~/.local/share/", "XDG_DATA_HOME"},
+	{"~/.local/state/", "XDG_STATE_HOME"},
+	{"~/.cache/", "XDG_CACHE_HOME"},
+}
+
+// cataloguePatterns also covers the place to which an XDG variable moves a path.
+// The usual place stays, since not every tool obeys the variable.
+func (pc *pathContext) cataloguePatterns(at origin, written string) ([]string, error) {
+	patterns, err := pc.patternsAsWritten(at, written)
+	for _, base := range xdgBases {
+		if rest, ok := strings.CutPrefix(written, base.usual); ok && err == nil && getenv(pc.environ, base.variable) != "" {
+			var moved []string
+			moved, err = pc.patternsAsWritten(at, "$"+base.variable+"/"+rest)
+			patterns = appendNew(patterns, moved...)
+		}
+	}
+	// A link to /dev/null is how a history is turned off.
+	return slices.DeleteFunc(patterns, func(pattern string) bool { return pattern == os.DevNull }), err
+}
+
+// patternsAsWritten usually returns one pattern. There is none for a builtin whose variable
+// is not set, and a second when a file exists whose own name looks like the glob.
+func (pc *pathContext) patternsAsWritten(at origin, written string) ([]string, error) {
 	written = strings.TrimSpace(written)
 	pattern, err := pc.expand(at, written)
 	if err != nil || pattern == "" {
