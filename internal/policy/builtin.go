@@ -33,9 +33,12 @@ const (
 	riskIgnoreFile = "ignore file"
 	riskOnPath     = "program on PATH"
 
-	riskWorkflow    = "CI workflow"
-	riskEditor      = "editor task or setting"
-	riskHookManager = "git hook configuration"
+	riskWorkflow       = "CI workflow"
+	riskEditor         = "editor task or setting"
+	riskHookManager    = "git hook configuration"
+	riskPackageManager = "package or version manager setting"
+	riskAgent          = "agent setting or hook"
+	riskMCP            = "MCP configuration"
 )
 
 var agents = []string{"claude", "codex", "opencode", "gemini", "aider"}

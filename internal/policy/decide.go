@@ -282,10 +282,13 @@ func (p *Policy) isCredentialException(t Target) bool {
 	return p.inDependency(t.Path) || slices.ContainsFunc(p.Lifted, func(r Rule) bool { return r.Matches(t) })
 }
 
-// isDependencySetting reports whether g matched a dependency's own CI, editor or hook settings, which this project never obeys.
+// isDependencySetting reports whether g matched a dependency's own settings for a tool, which this project never obeys.
 func (p *Policy) isDependencySetting(g *compiledRule, path string) bool {
-	isSetting := g.Text == riskWorkflow || g.Text == riskEditor || g.Text == riskHookManager
-	return g.risky && isSetting && g.Floating() && p.inDependency(path)
+	switch g.Text {
+	case riskWorkflow, riskEditor, riskHookManager, riskPackageManager, riskAgent, riskMCP:
+		return g.risky && g.Floating() && p.inDependency(path)
+	}
+	return false
 }
 
 func (p *Policy) inDependency(path string) bool {
