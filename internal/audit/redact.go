@@ -1,31 +1,39 @@
 package audit
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
 
 const redacted = "[redacted]"
 
+// maxNesting bounds how many layers of quoting are taken off, and so the work for one line.
+const maxNesting = 8
+
+// An extent is the bytes from one offset up to another.
+type extent struct{ from, to int }
+
 // Redact hides the secret-looking values in a command line or a JSON text:
-// whatever follows a secret-like name, a URL's password, a private key, and
-// tokens with a well-known prefix. It errs towards hiding.
+// whatever follows a secret-like name or a program's password flag, a URL's password,
+// a private key, and tokens with a well-known prefix. It errs towards hiding.
+//
+// Only the quoting tells where a secret ends. So the line is split into arguments as a shell
+// would split it, each argument is searched without its quotes, and so is a script in an argument.
 func Redact(line string) string {
+	secrets := append(secretsByShape(line), secretsInScript(line, 0)...)
+	slices.SortFunc(secrets, func(a, b extent) int { return cmp.Compare(a.from, b.from) })
 	var out strings.Builder
 	kept := 0
-	for i := 0; i < len(line); {
-		if !isWordByte(line[i]) {
-			i++
+	for _, secret := range secrets {
+		if secret.from >= secret.to {
 			continue
 		}
-		end := i + countLeading(line[i:], isWordByte)
-		from, to := secretNear(line, i, end)
-		if from < to {
-			out.WriteString(line[kept:from])
+		if secret.from > kept || kept == 0 {
+			out.WriteString(line[kept:secret.from])
 			out.WriteString(redacted)
-			kept = to
 		}
-		i = max(end, kept)
+		kept = max(kept, secret.to)
 	}
 	if kept == 0 {
 		return line
@@ -33,160 +41,73 @@ func Redact(line string) string {
 	return out.String() + line[kept:]
 }
 
-// secretNear returns the extent of the secret that the word line[start:end] is, or is the name of. It is empty if there is none.
-func secretNear(line string, start, end int) (from, to int) {
-	word, rest := line[start:end], line[end:]
-	switch {
-	case looksLikeToken(word):
-		return start, end + countLeading(rest, func(c byte) bool { return isWordByte(c) || c == '.' })
-	case strings.HasPrefix(rest, "://"):
-		return urlPassword(line, end+len("://"))
-	case word == "-----BEGIN" && strings.Contains(rest[:min(len(rest), 32)], "PRIVATE KEY"):
-		if body := strings.Index(rest, "-----END"); body >= 0 {
-			return end, end + body
-		}
-		return end, len(line)
-	case word == "-u" || word == "--user" || word == "--proxy-user":
-		from, to = valueAfter(line, end, true)
-		user, password, found := strings.Cut(line[from:to], ":")
-		numericID := strings.Trim(password, "0123456789") == "" && strings.Trim(user, "0123456789") == "" // as in `docker run -u 1000:1000`
-		if !found || numericID {
-			return 0, 0
-		}
-		return to - len(password), to
-	case strings.EqualFold(word, "bearer"):
-		return valueAfter(line, end, true)
-	case rest != "" && (word[0] == '-' || strings.IndexByte(`=:"\`, rest[0]) >= 0) && isSecretName(word):
-		return valueAfter(line, end, word[0] == '-')
-	}
-	return 0, 0
-}
-
-// valueAfter finds the value in `=v`, `: v`, `": "v"` and, for a flag, ` v`.
-func valueAfter(line string, at int, flag bool) (from, to int) {
-	from = at + countLeading(line[at:], func(c byte) bool { return c == '"' || c == '\\' })
-	if from == len(line) {
-		return 0, 0
-	}
-	separator := line[from]
-	if separator != '=' && separator != ':' && (separator != ' ' || !flag) {
-		return 0, 0
-	}
-	from++
-	if separator != '=' {
-		from += countLeading(line[from:], func(c byte) bool { return c == ' ' })
-	}
-	if separator == ' ' && strings.HasPrefix(line[from:], "-") {
-		return 0, 0
-	}
-	const wordEnds = " \t\n'\""
-	stops := wordEnds
-	before := strings.TrimRightFunc(line[:at], func(r rune) bool { return r < 0x80 && isWordByte(byte(r)) })
-	if quotes := countLeading(line[from:], func(c byte) bool { return c == '"' || c == '\'' || c == '\\' }); quotes > 0 {
-		// In `grep "password:" file`, the quote ends the name's own word.
-		endsWord := from == at+1 && (from+quotes == len(line) || strings.IndexByte(" ;|", line[from+quotes]) >= 0)
-		from += quotes
-		stops = line[from-1 : from]
-		if endsWord && strings.HasSuffix(before, stops) {
-			return 0, 0
-		}
-	} else if separator == ':' {
-		stops = "\n'\",}" // a header's value has spaces
-	} else if separator == '=' && strings.HasSuffix(before, "'") && !opensScript(before) {
-		stops = "'" // the whole argument is quoted
-	}
-	mayBeQuery := stops == wordEnds
-	if len(stops) > 1 && endsOutsideQuotes(before) {
-		stops += ";|&" // the next command is no secret
-	}
-	for to = from; to < len(line) && strings.IndexByte(stops, line[to]) < 0; to++ {
-		if line[to] == '\\' && stops != "'" {
-			to++
-		} else if mayBeQuery && startsParameter(line[to:]) {
-			break
-		}
-	}
-	return from, from + len(strings.TrimRight(line[from:min(to, len(line))], " "))
-}
-
-// startsParameter reports whether rest begins with a query's `&name=` or a shell's `&&`. Any other & may be part of a password.
-func startsParameter(rest string) bool {
-	rest, ok := strings.CutPrefix(rest, "&")
-	name := countLeading(rest, isWordByte)
-	return ok && (strings.HasPrefix(rest, "&") || name > 0 && strings.HasPrefix(rest[name:], "="))
-}
-
-// endsOutsideQuotes reports whether before, read as a shell's command line, surely ends outside quotes.
-// It does not parse here-documents, substitutions or comments, and returns false if there are any.
-func endsOutsideQuotes(before string) bool {
-	const limit = 2048 // each secret reads it again
-	if len(before) > limit || strings.Contains(before, "<<") || strings.Contains(before, "$(") || strings.ContainsAny(before, "#`") {
-		return false
-	}
-	for i := len(before) - 1; i >= 0; i-- {
-		if before[i] == '\'' && opensScript(before[:i+1]) {
-			parts := strings.Split(before[i+1:], `'\''`)
-			if slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(part, "'") }) {
-				return false // the script has ended
+func secretsInScript(script string, depth int) (secrets []extent) {
+	for _, command := range splitScript(script) {
+		var flags flagReader
+		for _, arg := range command {
+			found, role := flags.next(arg)
+			for _, secret := range append(secretsInArgument(arg.text, role, depth), found) {
+				if secret.from < secret.to {
+					secrets = append(secrets, arg.inSource(secret))
+				}
 			}
-			before = strings.Join(parts, "'")
-			break
 		}
 	}
-	var quote byte
-	for i := 0; i < len(before); i++ {
-		switch c := before[i]; {
-		case c == '\\' && quote != '\'':
-			i++
-		case c == quote:
-			quote = 0
-		case quote == 0 && (c == '"' || c == '\''):
-			quote = c
+	return secrets
+}
+
+func secretsInArgument(text string, role role, depth int) []extent {
+	if role == roleSecret {
+		return []extent{{0, len(text)}}
+	}
+	canNest := depth < maxNesting
+	if canNest && (role == roleScript || startsJSON(text)) {
+		return secretsInScript(text, depth+1)
+	}
+	secrets := secretsByName(text, role != roleProse)
+	// Any argument may be a script for a program that is not known to run one, as for ssh.
+	if canNest && strings.ContainsAny(text, " \t\n") {
+		secrets = append(secrets, secretsInScript(text, depth+1)...)
+	}
+	return secrets
+}
+
+// secretsByShape finds the tokens and private keys, which look the same under any quoting.
+func secretsByShape(line string) (secrets []extent) {
+	for start, end := nextName(line, 0); start < end; start, end = nextName(line, end) {
+		if start > 0 && line[start-1] == '\\' && strings.IndexByte("nrt", line[start]) >= 0 {
+			start++
+		}
+		name, rest := line[start:end], line[end:]
+		switch {
+		case looksLikeToken(name):
+			end += countLeading(rest, func(c byte) bool { return isWordByte(c) || strings.IndexByte(".+/=~", c) >= 0 })
+			secrets = append(secrets, extent{start, end})
+		case strings.HasSuffix(name, "-----BEGIN") && strings.Contains(rest[:min(len(rest), 32)], "PRIVATE KEY"):
+			body, _, _ := strings.Cut(rest, "-----END")
+			secrets = append(secrets, extent{end, end + len(body)})
+			end += len(body)
 		}
 	}
-	return quote == 0
-}
-
-// opensScript reports whether before ends with the quote that opens a script, as in `sh -c '` or `eval '`.
-// In a script, more commands can follow an assignment within the same quotes.
-func opensScript(before string) bool {
-	const maxOpening = 32
-	words := strings.Fields(strings.TrimRight(before[max(len(before)-maxOpening, 0):], `'\`))
-	if len(words) < 2 {
-		return false
-	}
-	program, flag := words[len(words)-2], words[len(words)-1]
-	return flag == "eval" || strings.HasSuffix(program, "sh") && flag[0] == '-' && strings.HasSuffix(flag, "c")
-}
-
-func urlPassword(line string, authority int) (from, to int) {
-	rest := line[authority:]
-	rest = rest[:countLeading(rest, func(c byte) bool { return strings.IndexByte("/ \t\n'\"", c) < 0 })]
-	at := strings.LastIndexByte(rest, '@')
-	if at < 0 {
-		return 0, 0
-	}
-	const maxUserName = 20
-	if colon := strings.IndexByte(rest[:at], ':'); colon >= 0 && colon <= maxUserName {
-		return authority + colon + 1, authority + at
-	}
-	if at > maxUserName {
-		return authority, authority + at
-	}
-	return 0, 0
+	return secrets
 }
 
 func isSecretName(name string) bool {
+	if name == "PWD" || strings.HasPrefix(name, "--no-") {
+		return false
+	}
 	name = strings.ToLower(name)
-	if slices.ContainsFunc([]string{"password", "passwd", "passphrase", "secret", "token", "apikey", "credentials", "authorization", "cookie"},
-		func(ending string) bool { return strings.HasSuffix(name, ending) }) {
+	if slices.ContainsFunc([]string{
+		"password", "passwd", "passphrase", "secret", "token", "apikey", "credentials", "authorization", "cookie",
+		"accesskey", "secretkey", "privatekey", "storepass", "keypass", "requirepass", "sshpass",
+	}, func(ending string) bool { return strings.HasSuffix(name, ending) }) {
 		return true
 	}
 	last := name[strings.LastIndexAny(name, "-_")+1:]
 	if last == "key" {
 		return len(strings.TrimLeft(name, "-")) > len(last)
 	}
-	return slices.Contains([]string{"pass", "auth", "pat", "sig", "signature"}, last)
+	return slices.Contains([]string{"pass", "pwd", "auth", "pat", "sig", "signature"}, last)
 }
 
 func looksLikeToken(word string) bool {
@@ -198,6 +119,21 @@ func looksLikeToken(word string) bool {
 		"sk-", "sk_live_", "sk_test_", "rk_live_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-",
 		"xoxb-", "xoxp-", "xoxa-", "xapp-", "AKIA", "ASIA", "AIza", "pypi-Ag", "hf_", "eyJ",
 	}, func(prefix string) bool { return strings.HasPrefix(word, prefix) })
+}
+
+// nextName returns the first run of word bytes at or after from. It is empty if there is none.
+func nextName(text string, from int) (start, end int) {
+	start = from + countLeading(text[from:], func(c byte) bool { return !isWordByte(c) })
+	return start, start + countLeading(text[start:], isWordByte)
+}
+
+// lastName returns the run of word bytes that text ends with.
+func lastName(text string) string {
+	start := len(text)
+	for start > 0 && isWordByte(text[start-1]) {
+		start--
+	}
+	return text[start:]
 }
 
 func isWordByte(c byte) bool {
@@ -213,3 +149,18 @@ func countLeading(s string, pass func(byte) bool) int {
 	}
 	return len(s)
 }
+
+// skipAny returns the offset of the first byte at or after from that is not one of chars.
+func skipAny(text string, from int, chars string) int {
+	return len(text) - len(strings.TrimLeft(text[from:], chars))
+}
+
+// skipTo returns the offset of the first of chars at or after from, or the length of text.
+func skipTo(text string, from int, chars string) int {
+	if i := strings.IndexAny(text[from:], chars); i >= 0 {
+		return from + i
+	}
+	return len(text)
+}
+
+func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
