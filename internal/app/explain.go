@@ -118,6 +118,10 @@ func (a *App) explainPath(p *policy.Policy, path string) (Explanation, error) {
 		}
 	}
 	e.Notes = append(readings(e.Read, e.Write), caveats(p, target, *e.Write, absent)...)
+	if line, ok := p.UnenforcedDeny(target); ok {
+		e.Notes = append(e.Notes, fmt.Sprintf("%s (%s) is not enforced, since builds need it: see `escrow builtin build-files`; .escrowignore or -d would hide it",
+			line.Source, line.Rule))
+	}
 	if prefix := a.Getenv(keeper.CopyVariable); prefix != "" && e.Write.Decision == policy.Staged && !strings.HasPrefix(path, prefix) && policy.Resolve(path) == target.Path {
 		e.Notes = append(e.Notes, "this sandbox works in a copy, so this path cannot be written, nor read in the project: use "+prefix+target.Path)
 	}

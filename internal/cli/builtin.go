@@ -13,7 +13,7 @@ func builtinCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:       "builtin [NAME]",
-		Short:     "Print a built-in policy, the credential catalogue or the list of risky files",
+		Short:     "Print a built-in policy, the credential catalogue or a built-in list of files",
 		GroupID:   groupPolicy,
 		Example:   "  escrow builtin default",
 		Args:      usageArgs(cobra.MaximumNArgs(1)),

@@ -106,6 +106,9 @@ func printRules(out io.Writer, p *policy.Policy) {
 		}
 		previous = r
 	}
+	for _, r := range p.UnenforcedLines() {
+		fmt.Fprintf(out, "  not enforced: ignore %s\t(%s)\n", text.Escape(r.Text), text.Escape(r.Source))
+	}
 	for _, group := range slices.Sorted(maps.Keys(counts)) {
 		fmt.Fprintf(out, "  %d %s\n", counts[group], group)
 	}

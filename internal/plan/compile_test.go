@@ -175,6 +175,23 @@ func TestLandlockAloneClaimsToHideNothingThatIsExposed(t *testing.T) {
 	}
 }
 
+func TestNoticeOfUnenforcedLines(t *testing.T) {
+	var p policy.Policy
+	for i, line := range []string{"node_modules/", "dist", "!dist/a", "dist", "*.lock", ".git"} {
+		rule := policy.Rule{Verb: policy.VerbDeny, Text: line, Source: fmt.Sprintf("/home/me/app/%s:%d", []string{".aiignore", ".cursorignore"}[i/3], i)}
+		if line[0] == '!' {
+			rule.Verb = policy.VerbCancel
+		}
+		p.Unenforced = append(p.Unenforced, rule)
+	}
+	f := findingsFor(p)
+	_, report := Compile(f, linux(9))
+	const want = "not hiding node_modules/, dist, *.lock and 1 more, which builds need (.aiignore, .cursorignore; to hide: .escrowignore or -d)"
+	if lines := Notices(f, report); len(lines) != 2 || lines[1] != want {
+		t.Errorf("got  %q\nwant %q", lines, want)
+	}
+}
+
 func TestNotices(t *testing.T) {
 	notices := func(f *Findings) []string {
 		_, report := Compile(f, linux(9))

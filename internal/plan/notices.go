@@ -10,8 +10,8 @@ import (
 	"github.com/escrow/escrow/internal/text"
 )
 
-// Notices are the few lines that a run starts with: the policy files, what is hidden in the
-// project, the grants that a deny overrules, and where enforcement falls short. They are not escaped.
+// Notices are the few lines that a run starts with: the policy files, what is hidden in the project and what
+// is not, the grants that a deny overrules, and where enforcement falls short. They are not escaped.
 func Notices(f *Findings, report Report) []string {
 	const mostHidden, mostOverruled, mostShortfalls = 2, 1, 2
 	p := f.Policy
@@ -36,6 +36,7 @@ func Notices(f *Findings, report Report) []string {
 	}
 	lines = append(lines, summary)
 	lines = append(lines, atMost(mostHidden, describeHidden(p, report.Hidden), "and %d more rules hide files: `escrow run -n` lists them")...)
+	lines = append(lines, describeUnenforced(p)...)
 	lines = append(lines, atMost(mostOverruled, describeOverruled(f), "and %d more grants are overruled")...)
 	return append(lines, atMost(mostShortfalls, shortfalls, "and %d more gaps: `escrow run -n` lists them")...)
 }
@@ -86,6 +87,23 @@ func describeHidden(p *policy.Policy, hidden []Hidden) []string {
 		lines[i] = fmt.Sprintf("%s %s (%s)", cause[0], listSome(names[cause]), cause[1])
 	}
 	return lines
+}
+
+// describeUnenforced gives one line for all the lines of ignore files that are not enforced, if there are any.
+func describeUnenforced(p *policy.Policy) []string {
+	const longestLine = 40
+	var files, written []string
+	for _, rule := range p.UnenforcedLines() {
+		file := shortPath(p, rule.Source[:strings.LastIndexByte(rule.Source, ':')])
+		files = append(files, file)
+		if line := text.Shorten(rule.Text, longestLine); !slices.Contains(written, line) {
+			written = append(written, line)
+		}
+	}
+	if len(written) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("not hiding %s, which builds need (%s; to hide: .escrowignore or -d)", listSome(written), listSome(slices.Compact(files)))}
 }
 
 // describeOverruled gives a line for each path that the user granted in vain.

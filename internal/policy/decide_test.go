@@ -164,13 +164,13 @@ func TestSearching(t *testing.T) {
 
 func TestLift(t *testing.T) {
 	w := newWorld(t)
-	w.write(".cursorignore", "node_modules\n")
+	w.write(".cursorignore", "private\n")
 	w.write("escrow.toml", "\nrules = ['deny:$ROOT/data']")
 	w.write("../lib/.git/HEAD", "")
 	w.Flags.Deny = []string{"*.key"}
 	p := w.load()
 	for name, want := range map[string]string{
-		".env": "--allow-cred dotenv", "node_modules/x": "--no-auto-ignore", "data": "edit " + w.path("escrow.toml") + ":2",
+		".env": "--allow-cred dotenv", "private/x": "--no-auto-ignore", "data": "edit " + w.path("escrow.toml") + ":2",
 		"../lib/x": "--read " + w.path("../lib"), "a.key": "drop -d", "/usr/x": "--write PATH", "~/state": "", "main.go": "",
 	} {
 		if got := p.Decide(OpWrite, w.target(name)).Lift(); got != want {

@@ -75,6 +75,7 @@ func (p *Policy) fields(c *wire.Codec) {
 	wire.Map(c, 20, &p.MCP, func(server *Server, c *wire.Codec) { c.Record(2, server.fields) })
 	c.String(21, &p.Neighbours.Dir)
 	c.Strings(22, &p.Neighbours.Spared)
+	wire.List(c, 23, &p.Unenforced, (*Rule).fields)
 }
 
 func (r *Rule) fields(c *wire.Codec) {

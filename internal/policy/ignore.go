@@ -10,10 +10,13 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
+// ownIgnoreFile is the only one that was surely written for a sandbox.
+const ownIgnoreFile = ".escrowignore"
+
 // ignoreFiles are read from each directory, in this order.
 var ignoreFiles = []string{
 	".aiderignore", ".aiexclude", ".aiignore", ".augmentignore", ".claudeignore", ".clineignore",
-	".codeiumignore", ".continueignore", ".cursorignore", ".geminiignore", ".rooignore", ".escrowignore",
+	".codeiumignore", ".continueignore", ".cursorignore", ".geminiignore", ".rooignore", ownIgnoreFile,
 }
 
 func isAutoIgnoreSource(source string) bool {

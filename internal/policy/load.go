@@ -39,6 +39,7 @@ type loader struct {
 	defaults, profile, user, enclosing, project, blueprint, learned, flags []*layer
 
 	ignored      []Rule
+	unenforced   []Rule
 	risks        []Rule
 	files        []string
 	projectFiles []hashedFile
@@ -217,29 +218,34 @@ func (l *loader) readIgnoreFilesIn(dir string, list List) error {
 			if l.resolve(path) != path {
 				l.linkedIgnores = append(l.linkedIgnores, path)
 			}
-			if err := l.readIgnoreFile(path, dir, list); err != nil {
+			rules, err := l.readIgnoreFile(path, dir, list)
+			if err == nil && name != ownIgnoreFile {
+				rules, err = l.setAsideBuildFiles(rules, dir)
+			}
+			if err != nil {
 				return err
 			}
+			l.ignored = append(l.ignored, rules...)
 		}
 	}
 	return nil
 }
 
-func (l *loader) readIgnoreFile(path, dir string, list List) error {
+func (l *loader) readIgnoreFile(path, dir string, list List) ([]Rule, error) {
 	content, _, err := l.readInput(path, riskIgnoreFile)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	rules, err := parseIgnore(path, content, dir, list)
-	l.ignored = append(l.ignored, rules...)
-	return err
+	return parseIgnore(path, content, dir, list)
 }
 
 func (l *loader) readIgnoreFlags() error {
 	for _, name := range l.options.Flags.IgnoreFiles {
-		if err := l.readIgnoreFile(l.resolveFile(l.cwd, name), l.root, ProjectList); err != nil {
+		rules, err := l.readIgnoreFile(l.resolveFile(l.cwd, name), l.root, ProjectList)
+		if err != nil {
 			return err
 		}
+		l.ignored = append(l.ignored, rules...)
 	}
 	for _, pattern := range l.options.Flags.Deny {
 		rules, err := parseVariants(pattern, "", l.denyFlagRule)

@@ -105,8 +105,9 @@ func (l *loader) merge(share projectShare) (*Policy, error) {
 	}
 	l.denyState(p)
 	p.Rules = append(p.Rules, l.ignored...)
-	if len(p.Rules) > maxRules {
-		return nil, fmt.Errorf("the policy has %d rules, more than the limit of %d", len(p.Rules), maxRules)
+	p.Unenforced = l.stillUnenforced()
+	if count := len(p.Rules) + len(p.Unenforced); count > maxRules {
+		return nil, fmt.Errorf("the policy has %d rules, more than the limit of %d", count, maxRules)
 	}
 	p.Risky = slices.Clip(l.risks)
 	l.addGitRisks(p)

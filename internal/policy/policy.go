@@ -83,6 +83,10 @@ type Policy struct {
 	Audit            Audit             `json:"audit"`
 	AutoWiden        []string          `json:"auto_widen,omitempty"`
 
+	// Unenforced has the lines of other tools' ignore files that name what builds need, and the `!` lines
+	// that follow them there. They decide nothing, and are kept to tell the user.
+	Unenforced []Rule `json:"-"`
+
 	// Risky has the protect rules that apply only where a write would go straight
 	// to the host. Each rule's Text is the reason.
 	Risky []Rule `json:"-"`
