@@ -56,7 +56,7 @@ func AgentFor(command []string) string {
 
 // Builtins lists the names that Builtin knows.
 func Builtins() []string {
-	return slices.Concat([]string{"default"}, agents, []string{"catalogue", "risky", "startup"})
+	return slices.Concat([]string{"default"}, agents, []string{"build-files", "catalogue", "risky", "startup"})
 }
 
 // Builtin returns the text of a built-in file.
@@ -163,8 +163,7 @@ func (pc *pathContext) credentialRules(kind *tomlValue) (rules []Rule, _ error) 
 			if err != nil {
 				return err
 			}
-			// /dev/null is how a variable turns such a file off.
-			for _, pattern := range slices.DeleteFunc(patterns, func(pattern string) bool { return tree.Within(pattern, "/dev") }) {
+			for _, pattern := range patterns {
 				add(verb, pattern, path.text, format)
 			}
 		}

@@ -64,7 +64,7 @@ func (p *Policy) denied(m *matchedRules, deny *Rule, op Op) Verdict {
 		return verdict
 	}
 	beneath := p.decideVisible(m, op)
-	if op == OpRead && beneath.Decision == Allowed || beneath.Decision == Staged && !verdict.Scratch {
+	if op == OpRead && beneath.Decision == Allowed || beneath.Decision == Staged {
 		verdict.StandIn = deny.StandIn
 	}
 	return verdict

@@ -18,7 +18,7 @@ const encodingHeader = "escrow policy 2\n"
 // Encode returns p as bytes for Decode. JSON would be slower, and would lose the names that are not UTF-8.
 func (p *Policy) Encode() []byte {
 	// As one field of an outer record, a policy that is cut short cannot pass for one with fewer rules.
-	return wire.AppendRecord(append(make([]byte, 0, 64<<10), encodingHeader...), func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) })
+	return wire.AppendRecord(append(make([]byte, 0, 128<<10), encodingHeader...), func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) })
 }
 
 // Decode is the inverse of Encode.

@@ -49,7 +49,7 @@ func (pc *pathContext) cataloguePatterns(at origin, written string) ([]string, e
 			patterns = appendNew(patterns, moved...)
 		}
 	}
-	// A link to /dev/null is how a history is turned off.
+	// A link to /dev/null, or a variable that names it, is how such a file is turned off.
 	return slices.DeleteFunc(patterns, func(pattern string) bool { return pattern == os.DevNull }), err
 }
 

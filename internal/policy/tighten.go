@@ -16,7 +16,7 @@ func (p *Policy) Tightened(next *Policy) (tightened *Policy, added []Rule, chang
 	}
 	p = p.withCredentialsOf(next)
 	out := *p
-	out.Net, out.Audit = next.Net, next.Audit
+	out.Net, out.Audit, out.Unenforced = next.Net, next.Audit, next.Unenforced
 	// Order counts in an ignore list, so the lines that stay take their places from next.
 	out.Rules = slices.DeleteFunc(slices.Clone(p.Rules), func(rule Rule) bool {
 		return rule.List != NoList && (rule.Verb == VerbCancel || has(next.Rules, rule))

@@ -65,7 +65,7 @@ func TestApplyEdits(t *testing.T) {
 		{name: "add with a comment", real: "KEY=madeup", staged: "KEY=★1\n\n# new\nB=2 # two\n", want: "KEY=madeup\n\n# new\nB=2 # two\n"},
 		{name: "add in the middle", real: "A=1\n# about C\nC=3\n", staged: "A=1\nB=2\nC=3\n", want: "A=1\nB=2\n# about C\nC=3\n"},
 		{name: "remove", real: "A=1\n# kept\nKEY=\"made\nup\"\nC=3\n", staged: "A=1\nC=3\n", want: "A=1\n# kept\nC=3\n"},
-		{name: "fill in", real: "A= # needed\nB\n", staged: "A=1\nB=2\n", want: "A=1 # needed\nB=2\n"},
+		{name: "fill in", real: "A= # needed\nB=\n", staged: "A=1\nB=2\n", want: "A=1 # needed\nB=2\n"},
 		{name: "rename", real: "# why\nKEY='made$up'\nA=1\n", staged: "NEW_KEY=\"★1\"\nA=1\n", want: "# why\nNEW_KEY='made$up'\nA=1\n"},
 		{name: "swap", real: "A=madeup1\nB=madeup2\n", staged: "A=★2\nB=★1\n", want: "A=madeup2\nB=madeup1\n"},
 		{name: "edit a port", real: "DB=x://app:made%40up@h:1/db\n", staged: "DB=x://★1:★2@h:2/★3\n", want: "DB=x://app:made%40up@h:2/db\n"},

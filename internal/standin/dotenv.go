@@ -4,6 +4,7 @@ import "strings"
 
 func parseDotenv(d *document) bool {
 	return d.parseLines("#", func(pos int) (*node, int) {
+		start := pos
 		if strings.HasPrefix(d.text[pos:], "export") && at(d.text, pos+len("export"), blanks) {
 			pos = skip(d.text, pos+len("export"), blanks)
 		}
@@ -11,12 +12,15 @@ func parseDotenv(d *document) bool {
 		if !at(key.text, 0, lowers+uppers+"_") {
 			return nil, 0
 		}
+		// A name by itself cannot be told from a password that was pasted on a line of its own, so it goes the way of a comment.
+		if d.endsLine(key.end, "#") && !at(d.text, key.end, "#") && couldBeBareVariable(key.text) {
+			d.comments = append(d.comments, span{start, lineEnd(d.text, start)})
+			return &node{}, lineEnd(d.text, start)
+		}
 		n := d.root.add(&node{key: key})
 		separator := skip(d.text, key.end, blanks)
 		isColon := at(d.text, separator, ":")
 		switch {
-		case d.endsLine(key.end, "#") && !at(d.text, key.end, "#") && couldBeBareVariable(key.text):
-			return n, key.end
 		case isColon && d.endsLine(separator+1, "#") && !at(d.text, separator+1, "#") && couldBeEmptyKey(key.text):
 			return n, separator + 1
 		case !at(d.text, separator, "=") && (!isColon || !at(d.text, separator+1, blanks)):
@@ -31,7 +35,7 @@ func parseDotenv(d *document) bool {
 	})
 }
 
-// couldBeBareVariable tells the name of a variable from a password that was pasted on a line of its own.
+// couldBeBareVariable tells the name of a variable from a line of a value that has several lines and no quotes.
 func couldBeBareVariable(name string) bool {
 	return only(name, uppers+decimals+"_") && isWordy(name) || listed("http_proxy https_proxy no_proxy all_proxy", name)
 }

@@ -189,3 +189,15 @@ func TestTokensInPathsAreToldFromNames(t *testing.T) {
 		}
 	}
 }
+
+func TestAWordOnALineOfItsOwnIsNotShownAndNotLost(t *testing.T) {
+	file, real := fileOf(Dotenv), []byte("PORT=1\nHUNTER2 # the old one\n")
+	base := file.Mask(real)
+	if string(base) != "PORT=1\n" {
+		t.Fatalf("the stand-in is %q", base)
+	}
+	got, err := file.Apply(Change{Base: base, Staged: []byte("PORT=2\n")}, real, Secrets{})
+	if err != nil || string(got) != "PORT=2\nHUNTER2 # the old one\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

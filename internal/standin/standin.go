@@ -35,6 +35,8 @@ const (
 	Maven      Format = "maven"      // settings.xml
 	Gradle     Format = "gradle"     // gradle.properties
 	Netrc      Format = "netrc"
+	// Empty has no parser, so every file of it has an empty stand-in.
+	Empty Format = "empty"
 )
 
 // Formats lists the formats that have stand-ins.

@@ -123,6 +123,8 @@ func (o overlayWriter) planLive(path string) (e edit, needed bool) {
 		return e, true
 	case entry == nil && e.staged.Type != tree.Absent && e.staged.Type != tree.Dir && !o.Scratch.Covers(path, e.staged):
 		return e, false // the sandbox has just written it, and the next recording takes that
+	case e.staged.Type == tree.File && o.Scratch.IsOwnHistory(path):
+		return e, false
 	}
 	return e, o.isBehindHost(e, entry)
 }

@@ -23,6 +23,12 @@ func (s Scratch) Covers(path string, stat tree.Stat) bool {
 	return verdict.Verb == policy.VerbScratch || verdict.Scratch
 }
 
+// IsOwnHistory reports whether path is a scratch file that starts as a stand-in, as a shell's history does.
+func (s Scratch) IsOwnHistory(path string) bool {
+	verdict := s.w.Policy.Decide(policy.OpWrite, policy.Target{Path: path})
+	return verdict.Scratch && verdict.StandIn != ""
+}
+
 func (s Scratch) coversDir(dir string) bool { return s.Covers(dir, tree.Stat{Type: tree.Dir}) }
 
 // WholeDirs returns a test for the directories in which everything is scratch, and
@@ -105,7 +111,7 @@ func (s Scratch) Count() (places []string, files int, err error) {
 	for _, top := range tops {
 		place := ""
 		err = errors.Join(err, s.w.walkFrom(top.Path, func(path string, stat tree.Stat) bool {
-			if stat.Type == tree.Dir || !s.w.backend.showsHost() && looksLikeHosts(path, stat) {
+			if stat.Type == tree.Dir || !s.w.backend.showsHost() && looksLikeHosts(path, stat) || stat.Size == 0 && s.IsOwnHistory(path) {
 				return stat.Type == tree.Dir
 			}
 			mutex.Lock()

@@ -92,7 +92,7 @@ func (t *trapper) answerHidden(call *seccomp.Call, file namedFile) (answered boo
 	onlyReads, isHosts := flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY, t.copied == nil || file.uncopied
 	shown, errno := t.showNearest(file.path), unix.EACCES
 	switch {
-	case !shown.Kind.Hides() || shown.LeadsOn || file.absent() && !file.stranded && t.copied == nil:
+	case !shown.Kind.Hides() || shown.LeadsOn || file.absent() && shown.Kind != mask.Refused && t.copied == nil:
 		// The host could make the file between now and the call.
 		if !onlyReads || !file.absent() || !isHosts {
 			return false

@@ -65,7 +65,7 @@ func (k *keeper) hasEarlierFile(path string) bool {
 		return track.StandIn == "" && !track.Tracked
 	}
 	entry := k.workspace.Manifest.Get(path)
-	return !k.judge.Conversations.IsPromptLog(path) && (entry == nil || !entry.IsStandIn())
+	return !k.judge.Conversations.IsPromptLog(path) && !k.workspace.Scratch.IsOwnHistory(path) && (entry == nil || !entry.IsStandIn())
 }
 
 // hide puts up the masks of an overlay. afresh says that the deny is new, so that the stage may have taken the host's file before.

@@ -69,7 +69,7 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 		return
 	}
 	verdict := t.policy.Load().Decide(policy.OpWrite, policy.Target{Path: place.Path, Dir: place.Type == tree.Dir})
-	if verdict.StandIn != "" || verdict.UnlessTracked && !verdict.Scratch {
+	if (verdict.StandIn != "" || verdict.UnlessTracked) && !verdict.Scratch {
 		verdict.Decision = policy.Staged // the sandbox may have a stand-in, or a file that git tracks
 	}
 	if verdict.Decision == policy.Allowed && (w.overwrites || w.leaves) {
