@@ -42,15 +42,5 @@ func (f File) appendTo(real []byte, change Change, others Secrets) ([]byte, erro
 
 // mentions reports whether text has name, other than as a part of a longer name.
 func mentions(text, name string) bool {
-	for pos := 0; pos < len(text); pos++ {
-		i := strings.Index(text[pos:], name)
-		if i < 0 {
-			break
-		}
-		pos += i
-		if !at(text, pos-1, nameBytes) && !at(text, pos+len(name), nameBytes) {
-			return true
-		}
-	}
-	return false
+	return hasDelimited(text, name, func(pos int) bool { return !at(text, pos, nameBytes) })
 }

@@ -33,7 +33,7 @@ func secretsInOption(previous, option string) []part {
 		return wholeUnless(isModule(option), option)
 	case listed(pathOptions, previous):
 		return setting(option)
-	case !strings.HasPrefix(name, "-") || !only(name, nameBytes+":+/") || looksRandom(name):
+	case !strings.HasPrefix(name, "-") || !only(name, nameBytes+":+/*,") || looksRandom(name):
 		return whole(option)
 	case value == "":
 		isKnown := strings.HasPrefix(name, "--") || at(name, 1, "XD") || listed("-ea -da -esa -dsa -server -client -r -verbose:gc -verbose:class", name)

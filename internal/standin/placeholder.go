@@ -104,7 +104,7 @@ func startsWithPlain(data []byte) bool {
 func placeholdersIn(text string) (found []span) {
 	data := []byte(text)
 	for pos := 0; pos < len(text); pos++ {
-		size := 0
+		var size int
 		switch {
 		case startsWithPlain(data[pos:]):
 			size = plainSize

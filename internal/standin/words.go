@@ -19,8 +19,20 @@ func only(text, set string) bool { return text != "" && skip(text, 0, set) == le
 // listed reports whether word is in a list that white space separates. The lists are constants, and
 // not maps, so that they cost nothing at start-up.
 func listed(list, word string) bool {
-	for item := range strings.FieldsSeq(list) {
-		if item == word {
+	return word != "" && !strings.ContainsAny(word, whitespace) && hasDelimited(list, word, func(pos int) bool {
+		return pos < 0 || pos == len(list) || at(list, pos, whitespace)
+	})
+}
+
+// hasDelimited reports whether text has word with a delimiter at the positions before and after it.
+func hasDelimited(text, word string, isDelimiter func(pos int) bool) bool {
+	for pos := 0; pos < len(text); pos++ {
+		i := strings.Index(text[pos:], word)
+		if i < 0 {
+			break
+		}
+		pos += i
+		if isDelimiter(pos-1) && isDelimiter(pos+len(word)) {
 			return true
 		}
 	}
