@@ -43,6 +43,9 @@ func newPlaceholder(identity string, s shape) string {
 	return text
 }
 
+// Placeholder returns the placeholder for a secret that is in no file.
+func Placeholder(name string) string { return newPlaceholder(name, plain) }
+
 // HasPlaceholder reports whether data holds a placeholder, plain or in the base64 of a stand-in.
 func HasPlaceholder(data []byte) bool { return indexPlain(data) >= 0 || indexEncoded(data) >= 0 }
 

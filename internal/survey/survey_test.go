@@ -47,7 +47,7 @@ func TestContentThatGitTracksIsSpared(t *testing.T) {
 	findings := f.find("deny:$ROOT/keys")
 	f.expect(findings, plan.Mask, "edited/.env", "keys", "untracked/.env")
 	_, report := compile(findings)
-	if notices := strings.Join(plan.Notices(findings, report), "\n"); !strings.Contains(notices, "git tracks edited/.env, keys:") {
+	if notices := strings.Join(plan.Notices(findings, report), "\n"); !strings.Contains(notices, "git tracks edited/.env, keys,") {
 		t.Errorf("the notices are:\n%s", notices)
 	}
 }
@@ -208,7 +208,7 @@ func TestAnAgentsConversationsAreNotWalked(t *testing.T) {
 	if more := visited(policy.Flags{Agent: "claude"}); more != with {
 		t.Errorf("one more conversation takes the walk from %d directories to %d", with, more)
 	}
-	if own := visited(policy.Flags{Rules: []string{"passthrough:~/.claude/projects"}}) - visited(policy.Flags{}); own != 8 {
+	if own := visited(policy.Flags{Rules: []string{"passthrough:~/.claude/projects"}, AllowCred: []string{"claude"}}) - visited(policy.Flags{}); own != 8 {
 		t.Errorf("a passthrough rule of the user's adds %d directories to the walk, want 8", own)
 	}
 }

@@ -18,7 +18,7 @@ func (s *surveyor) addUnlayered(layered bool) {
 	}
 	dirs := map[string]bool{s.policy.Home: true}
 	for _, rule := range s.policy.Rules {
-		if path, isLiteral := rule.Literal(); isLiteral && rule.Verb == policy.VerbDeny && tree.Within(path, s.policy.Home) && path != s.policy.Home {
+		if path, isLiteral := rule.Literal(); isLiteral && rule.Verb == policy.VerbDeny && rule.List == policy.NoList && tree.Within(path, s.policy.Home) && path != s.policy.Home {
 			dirs[tree.Parent(path)] = true
 		}
 	}

@@ -76,7 +76,7 @@ func TestWatchReportsWhatTheHostBringsIn(t *testing.T) {
 			}
 			for _, name := range []string{".env", "a/b/c/.env", "~/.config/gh/hosts.yml", "~/logs/1/token", "~/logs/2/token", "~/src/lib/new"} {
 				w.create(name)
-				w.await(plan.Mask, strings.TrimSuffix(name, "/hosts.yml"))
+				w.await(plan.Mask, name)
 			}
 			w.create("a/x.lock")
 			w.await(plan.Protect, "a/x.lock")

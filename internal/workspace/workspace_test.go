@@ -20,7 +20,8 @@ func TestTheStageShowsThePendingVersionsAndElseTheHost(t *testing.T) {
 		"a merge":                      {step: "edit f 1 x", host: "edit f 5 h", want: "d/ d/g=g f=x,2,3,4,h"},
 		"a conflict":                   {step: "edit f 1 x", host: "edit f 1 h", want: "d/ d/g=g f=x,2,3,4,5"},
 		"a directory that was removed": {step: "echo x >d/x", host: "rm -r d", want: "d/ d/x=x f=1,2,3,4,5"},
-		"no denied file":               {host: "echo SECRET=1 >.env", want: "d/ d/g=g f=1,2,3,4,5"},
+		"no denied file":               {host: "echo secret >id_rsa", want: "d/ d/g=g f=1,2,3,4,5"},
+		"a stand-in":                   {host: "printf 'PORT=1\\n# secret\\n' >.env", want: ".env=PORT=1 d/ d/g=g f=1,2,3,4,5"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/terminal"
@@ -97,7 +98,8 @@ func (k *keeper) spawn(r *run, files []*os.File) (int, error) {
 }
 
 func (k *keeper) environment(r *run) []string {
-	env, _ := k.policy.Load().Environ(r.Env)
+	env, dropped := k.policy.Load().Environ(r.Env)
+	env = append(env, mask.StandInVariables(k.policy.Load(), dropped)...)
 	env = slices.DeleteFunc(egress.Environ(env), func(variable string) bool {
 		return strings.HasPrefix(variable, policy.FileVariable+"=") || strings.HasPrefix(variable, "ESCROW_SESSION=")
 	})
