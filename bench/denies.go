@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 
+	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -13,38 +15,37 @@ var denyGlobs = []string{
 	"*.kdbx", "id_rsa*", "secrets/", "**/private/*.json", "*secret*.yaml", "service-account*.json",
 }
 
+// benchDenies shows whether a start depends on the size of the project.
 func benchDenies(u *user) error {
+	if err := host.WhyNoMaskLayer(); err != nil {
+		fmt.Println("\nThere is no mask layer:", err)
+	}
 	bubblewrap, err := u.bubblewrap()
 	if err != nil {
 		return err
 	}
+	var contenders []contender
+	for _, files := range []int{100, scaled(100_000)} {
+		own := *u
+		own.project = filepath.Join(u.home, fmt.Sprint("projects", files), "app")
+		// The commit packs the objects, and must not go on with that in the background.
+		err := u.sh(`git init -q "$1" && cd "$1" && "$2" `+helperFiles+` "$3" && git add -A && git -c gc.autoDetach=false commit -qm files &&
+			echo secret >many/0/0/deploy.key && sync`, own.project, u.self, strconv.Itoa(files))
+		if err != nil {
+			return err
+		}
+		if err := own.do(withDenies("sh", "-c", "cat many/0/0/0.txt && ! grep secret many/0/0/deploy.key")...); err != nil {
+			return fmt.Errorf("the denies are not in force: %w", err)
+		}
+		contenders = append(contenders, contender{"escrow, " + text.Count(files, "file"), own.timed(withDenies("true")...)})
+	}
+	return compare(fmt.Sprintf("Start true with %d deny globs", len(denyGlobs)), 100, append(contenders, bubblewrap)...)
+}
+
+func withDenies(argv ...string) []string {
 	run := []string{"escrow", "run"}
 	for _, glob := range denyGlobs {
 		run = append(run, "-d", glob)
 	}
-	measure := func(files int) error {
-		// The commit packs the objects, and must not go on with that in the background.
-		if err := u.sh("git add -A && git -c gc.autoDetach=false commit -qm more && echo secret >go/deploy.key && sync"); err != nil {
-			return err
-		}
-		if err := u.do(slices.Concat(run, []string{"--", "sh", "-c", "cat README && ! grep secret go/deploy.key"})...); err != nil {
-			return fmt.Errorf("the denies are not in force: %w", err)
-		}
-		return compare(fmt.Sprintf("Start true with %d deny globs in a repository of %s", len(denyGlobs), text.Count(files, "file")), 50,
-			bubblewrap,
-			contender{"escrow", u.timed(slices.Concat(run, []string{"--", "true"})...)},
-		)
-	}
-
-	files, err := u.copyGoSource(filepath.Join(u.project, "go"))
-	if err != nil {
-		return err
-	}
-	if err := measure(files); err != nil {
-		return err
-	}
-	if err := u.sh("rm go/deploy.key; for i in 1 2 3 4 5 6 7 8 9; do cp -R go go$i; done"); err != nil {
-		return err
-	}
-	return measure(10 * files)
+	return slices.Concat(run, []string{"--"}, argv)
 }

@@ -31,6 +31,7 @@ var topics = []topic{
 	{"growth", benchGrowth},
 	{"copy", benchCopy},
 	{"denies", benchDenies},
+	{"lookups", benchLookups},
 	{"work", benchWork},
 	{"steps", benchSteps},
 	{"commit", benchCommit},
@@ -92,6 +93,7 @@ func run() (status int, err error) {
 func helpers() map[string]func(args []string) error {
 	return map[string]func([]string) error{
 		helperShells: timeShells, helperFiles: writeFilesHere,
+		helperLookups: timeLookups, helperSecond: timeSecondRun,
 		helperNetClient: netClient,
 		helperMCP:       serveMCP,
 	}

@@ -128,11 +128,16 @@ func (u *user) keepingBubblewrap() (contender, error) {
 }
 
 func (u *user) bubblewrapWith(name string, overlay ...string) (contender, error) {
-	trial := u.timed(slices.Concat(
-		[]string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--overlay-src", u.home},
-		overlay, []string{u.home, "--chdir", u.project, "true"})...)
+	trial := u.timed(append(u.bubblewrapCommand(overlay...), "true")...)
 	if _, err := trial(); err != nil {
 		return contender{}, fmt.Errorf("this comparison needs bubblewrap 0.11 or later: %w", err)
 	}
 	return contender{name, trial}, nil
+}
+
+// bubblewrapCommand is what goes before a command that is to run in the project.
+func (u *user) bubblewrapCommand(overlay ...string) []string {
+	return slices.Concat(
+		[]string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--overlay-src", u.home},
+		overlay, []string{u.home, "--chdir", u.project})
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/testenv/scratch"
 )
 
@@ -18,12 +19,16 @@ const IsolationVar = "ESCROW_TEST_ISOLATION"
 // InCopy reports whether the tests' sandboxes work in a copy, and not at the real paths.
 func InCopy() bool { return os.Getenv(IsolationVar) == "landlock" }
 
-// newHome is scratch.NewHome, and passes on a cap on Landlock's ABI.
+// HasMaskLayer reports whether the tests' sandboxes hide files by a mask layer.
+func HasMaskLayer() bool { return !InCopy() && host.WhyNoMaskLayer() == nil }
+
+// newHome is scratch.NewHome, and passes on the variables that make escrow do with less than the kernel has.
 func newHome(home string) ([]string, error) {
-	const name = "ESCROW_LANDLOCK_ABI"
 	env, err := scratch.NewHome(home)
-	if abi := os.Getenv(name); abi != "" {
-		env = append(env, name+"="+abi)
+	for _, name := range []string{"ESCROW_LANDLOCK_ABI", "ESCROW_NO_MASK_LAYER"} {
+		if value := os.Getenv(name); value != "" {
+			env = append(env, name+"="+value)
+		}
 	}
 	return env, err
 }

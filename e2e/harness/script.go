@@ -22,7 +22,7 @@ import (
 // RunScripts runs each testscript in dir. $HOME is $WORK/home and the script
 // starts in $HOME/app, so the project's files are named "home/app/...".
 //
-// Beside testscript's own commands there are:
+// The condition [layer] holds where there is a mask layer. Beside testscript's own commands there are:
 //
 //	need TOOL...           skip unless the tools are installed
 //	namespaces WHY...      skip the rest where the sandbox works in a copy; [copy] is the condition
@@ -69,10 +69,11 @@ func RunScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
 		Dir: dir, WorkdirRoot: workDir(t), Setup: setUpScript, Cmds: commands,
 		Condition: func(name string) (bool, error) {
-			if name != "copy" {
+			holds, isKnown := map[string]bool{"copy": InCopy(), "layer": HasMaskLayer()}[name]
+			if !isKnown {
 				return false, errors.New("unknown condition " + name)
 			}
-			return InCopy(), nil
+			return holds, nil
 		},
 		RequireUniqueNames: true, Deadline: time.Now().Add(9 * time.Minute),
 	})

@@ -42,7 +42,7 @@ func newFileSystem(config Config) *fileSystem {
 	}
 }
 
-// elsewhere runs work on another thread, which has the process's descriptors.
+// elsewhere runs work on another thread, which has the process's descriptors and the host's mounts. The caller's may have neither.
 func elsewhere(work func()) {
 	done := make(chan struct{})
 	go func() {

@@ -13,7 +13,9 @@ func (l *Layer) IsCrowded() bool {
 }
 
 // Refresh makes the layer show what the host has now, and what the policy says now. The overlays are to be refreshed after it.
-func (l *Layer) Refresh() {
+func (l *Layer) Refresh() { elsewhere(l.refresh) }
+
+func (l *Layer) refresh() {
 	host, retired := l.answerer(), ""
 	for _, n := range l.files.nodes.named() {
 		if retired != "" && tree.Within(n.path, retired) {
@@ -40,10 +42,13 @@ func hasChanged(n node, found answer) bool {
 }
 
 // Hides reports whether the layer has a file, or a directory, that can be mounted over path to hide it.
-func (l *Layer) Hides(path string, isDir bool) bool {
-	found, err := l.answerer().answerFor(path)
-	return err == nil && (isDir && found.role == closedDir || !isDir && found.role == judged)
+func (l *Layer) Hides(path string, isDir bool) (hides bool) {
+	elsewhere(func() {
+		found, err := l.answerer().answerFor(path)
+		hides = err == nil && (isDir && found.role == closedDir || !isDir && found.role == judged)
+	})
+	return hides
 }
 
-// answerer is for the threads other than the server's.
+// answerer is for work that runs elsewhere already.
 func (l *Layer) answerer() answerer { return newAnswerer(l.files.Config, func(work func()) { work() }) }

@@ -165,11 +165,15 @@ func (*copied) Refresh() error { return nil }
 func (*copied) GuardStreams(streams []*os.File) ([]*os.File, func()) { return streams, func() {} }
 
 // checkReload refuses a plan that would take a wall around the host's files which running commands do not have.
-func (c *copied) checkReload(next *plan.Plan) error {
+// isHidden says that the old policy has the deny already, and the host has only made its path since the start.
+func (c *copied) checkReload(next *plan.Plan, isHidden func(plan.Mount) bool) error {
 	if c == nil {
 		return nil
 	}
 	for _, mount := range next.Mounts {
+		if isHidden(mount) {
+			continue
+		}
 		walled := slices.ContainsFunc(c.plan.Holes, func(hole plan.Hole) bool { return tree.Within(mount.Path, hole.Path) }) &&
 			!slices.ContainsFunc(c.plan.Grants, func(grant plan.Grant) bool {
 				return tree.Within(mount.Path, grant.Path) && slices.ContainsFunc(c.plan.Holes, func(hole plan.Hole) bool { return tree.Within(grant.Path, hole.Path) })

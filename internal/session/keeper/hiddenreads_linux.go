@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
 	"github.com/escrow/escrow/internal/tree"
 )
@@ -77,11 +79,40 @@ func (t *trapper) keepsHidden(call *seccomp.Call) bool {
 	args, _ := call.Paths()
 	for _, arg := range args {
 		arg.NoFollow = arg.NoFollow || namesEntry(call.Effect)
-		if file, ok := t.locate(call.PID, arg); ok && !sandboxOwn(file.path) && t.judge.Concerns(file.path, file.kind) && t.answerHidden(call, file) {
+		switch file, ok := t.locate(call.PID, arg); {
+		case !ok || sandboxOwn(file.path):
+		case t.judge.Concerns(file.path, file.kind):
+			if t.answerHidden(call, file) {
+				return true
+			}
+		case file.uncopied && t.openLifted(call, file):
 			return true
 		}
 	}
 	return false
+}
+
+// openLifted opens for reading a credential that a reload has allowed. A running command cannot be rid of its Landlock rules.
+func (t *trapper) openLifted(call *seccomp.Call, file namedFile) (answered bool) {
+	rules, target := t.policy.Load(), policy.Target{Path: file.path, Dir: file.kind == tree.Dir}
+	if call.Effect != seccomp.Opens || !onlyReads(call.OpenFlags()) || file.kind != tree.File && file.kind != tree.Dir ||
+		!slices.ContainsFunc(rules.Lifted, func(r policy.Rule) bool { return tree.Within(file.path, r.Prefix()) }) ||
+		!slices.ContainsFunc(t.copied.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask && tree.Within(file.path, m.Path) }) ||
+		rules.Decide(policy.OpRead, target).Decision != policy.Allowed {
+		return false
+	}
+	flags := unix.O_RDONLY | unix.O_CLOEXEC | call.OpenFlags()&unix.O_DIRECTORY
+	fd, err := unix.Openat2(unix.AT_FDCWD, file.path, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	call.ReturnFile(fd)
+	return true
+}
+
+func onlyReads(flags uint64) bool {
+	return flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
 }
 
 func (t *trapper) answerHidden(call *seccomp.Call, file namedFile) (answered bool) {
@@ -89,7 +120,7 @@ func (t *trapper) answerHidden(call *seccomp.Call, file namedFile) (answered boo
 	if call.Effect == seccomp.Opens {
 		flags = call.OpenFlags()
 	}
-	onlyReads, isHosts := flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY, t.copied == nil || file.uncopied
+	onlyReads, isHosts := onlyReads(flags), t.copied == nil || file.uncopied
 	shown, errno := t.showNearest(file.path), unix.EACCES
 	switch {
 	case !shown.Kind.Hides() || shown.LeadsOn || file.absent() && shown.Kind != mask.Refused && t.copied == nil:

@@ -188,3 +188,9 @@ func (k *keeper) isLifted(before *policy.Policy) func(path string) bool {
 		return wasDenied && k.judge.Show(path, onHost.Type).Kind == mask.Plain
 	}
 }
+
+// hidesAlready reports whether the present policy calls for a mask too.
+func (k *keeper) hidesAlready(m plan.Mount) bool {
+	kind := k.show(m.Path).Kind
+	return m.Kind == plan.Mask && (kind == mask.Refused || kind.Hides() && m.StandIn)
+}

@@ -126,7 +126,7 @@ func (k *keeper) reload(spec Spec) error {
 		return err
 	}
 	// The parts that can be refused go first.
-	if err := k.copied.checkReload(spec.Plan); err != nil {
+	if err := k.copied.checkReload(spec.Plan, k.hidesAlready); err != nil {
 		return err
 	} else if err := k.reloadProfile(rules, spec.Plan); err != nil {
 		return err
