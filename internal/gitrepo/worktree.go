@@ -38,22 +38,20 @@ func (r *Repo) Tracks(relPath string) (tracked, sameContent bool) {
 		return true, false
 	}
 	defer file.Close()
-	blob := newHash(len(entries[0].id))
-	fmt.Fprintf(blob, "blob %d\x00", size)
-	_, err = io.Copy(blob, io.LimitReader(file, size+1))
-	return true, err == nil && bytes.Equal(blob.Sum(nil), entries[0].id)
+	return true, isBlob(entries[0].id, file, size)
 }
 
 // ListsContents reports whether the index lists a path with exactly these bytes.
 func (r *Repo) ListsContents(relPath string, data []byte) bool {
 	entries := r.hostIndex().entriesNamed([]byte(relPath))
-	if len(entries) != 1 {
-		return false
-	}
-	blob := newHash(len(entries[0].id))
-	fmt.Fprintf(blob, "blob %d\x00", len(data))
-	blob.Write(data)
-	return bytes.Equal(blob.Sum(nil), entries[0].id)
+	return len(entries) == 1 && isBlob(entries[0].id, bytes.NewReader(data), int64(len(data)))
+}
+
+func isBlob(id []byte, contents io.Reader, size int64) bool {
+	blob := newHash(len(id))
+	fmt.Fprintf(blob, "blob %d\x00", size)
+	_, err := io.Copy(blob, io.LimitReader(contents, size+1))
+	return err == nil && bytes.Equal(blob.Sum(nil), id)
 }
 
 // Ignorer returns git's verdict on whether a path relative to the work tree is

@@ -3,6 +3,7 @@ package mask
 import (
 	"crypto/sha256"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -88,9 +89,9 @@ func (j *Judge) StandInFile(path, format string) standin.File {
 		return file
 	}
 	dir := tree.Parent(path)
-	for _, stem := range []string{path, dir + "/.env", dir + "/env"} {
+	for _, stem := range slices.Compact([]string{path, dir + "/.env", dir + "/env"}) {
 		for _, ending := range []string{".example", ".sample", ".template", ".dist", ".defaults"} {
-			if _, err := os.Lstat(stem + ending); err != nil || stem == path && strings.HasSuffix(path, "/.env") {
+			if _, err := os.Lstat(stem + ending); err != nil {
 				continue
 			}
 			if data, _, err := readHost(stem + ending); err == nil && j.tracks(stem+ending, data) {

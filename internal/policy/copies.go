@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/escrow/escrow/internal/tree"
@@ -10,9 +9,7 @@ import (
 // An editor keeps a file's text in swap, backup and undo files, and escrow leaves a login beside the
 // host's if both have changed. Such a copy has the secrets of its original, so it is hidden with it.
 
-// CopyEndings lists, as patterns, what is put after a file's name to name a copy of it.
-func CopyEndings() []string { return slices.Clone(copyEndings) }
-
+// copyEndings are the patterns of what is put after a file's name to name a copy of it.
 var copyEndings = []string{
 	"~", "#", ".~*~", ".un~", ".sw[a-px]", ".kate-swp", "___jb_tmp___", "___jb_old___", " copy", ".rej",
 	".bak", ".bak.*", ".backup", ".backup.*", ".orig", ".old", ".save", ".save.*", ".tmp", ".tmp.*", ".sandbox-*",

@@ -48,11 +48,6 @@ func (m *masks) open(path string) (int, error) {
 	return unix.Openat(m.mount, "."+path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 }
 
-// Hide covers one path of a running sandbox, unless it is hidden already.
-func (s *Sandbox) Hide(mount plan.Mount) error {
-	return s.inMountNamespace(func() error { return s.hide(mount) })
-}
-
 // hide mounts something that cannot be opened on a path, unless the mask layer hides it.
 func (s *Sandbox) hide(mount plan.Mount) error {
 	target, st, err := s.openTarget(mount.Path)
