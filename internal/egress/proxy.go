@@ -55,6 +55,7 @@ func (p *Proxy) Environ(env []string) []string {
 	const direct = "localhost,127.0.0.1,::1"
 	url := "http://" + p.Addr().String()
 	env = append(Environ(env), "http_proxy="+url, "HTTP_PROXY="+url, "https_proxy="+url, "HTTPS_PROXY="+url, "no_proxy="+direct, "NO_PROXY="+direct)
+	env = append(env, "YARN_HTTPS_PROXY="+url) // Yarn 2 and later read no other
 	if p.online.Load() {
 		env = append(env, "NODE_USE_ENV_PROXY=1") // some versions of Node warn of it
 	}

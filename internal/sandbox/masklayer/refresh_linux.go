@@ -47,7 +47,19 @@ func (l *Layer) Hides(path string, isDir bool) (hides bool) {
 		found, err := l.answerer().answerFor(path)
 		hides = err == nil && (isDir && found.role == closedDir || !isDir && found.role == judged)
 	})
+	if hides && !isDir {
+		l.refusePolling.Do(l.pollOnce)
+	}
 	return hides
+}
+
+// pollOnce teaches the kernel that the layer's files cannot be polled, by a file that go-fuse keeps for this. Go polls each
+// file that it opens, and does not expect to wait: with a garbage collection pending, the keeper would never answer itself.
+func (l *Layer) pollOnce() {
+	if fd, err := unix.Openat(l.root, ".go-fuse-epoll-hack", unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		defer unix.Close(fd)
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) // it is the layer's refusal that counts
+	}
 }
 
 // answerer is for work that runs elsewhere already.

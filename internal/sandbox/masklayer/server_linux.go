@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -24,6 +25,8 @@ type Layer struct {
 	work   chan func()
 	files  *fileSystem
 	root   int // the mount
+
+	refusePolling sync.Once
 }
 
 // Open opens the FUSE device in a thread of its own. The caller is in the user namespace that will have the mount.

@@ -134,6 +134,9 @@ func (t *trapper) answerHidden(call *seccomp.Call, file namedFile) (answered boo
 			t.logHiddenRead(call.PID, file.path, shown)
 		}
 		return false
+	case shown.Kind == mask.Refused && t.copied != nil && onlyReads && file.absent():
+		// Tools look for settings in each directory above the copy, and those are escrow's own.
+		errno = unix.ENOENT
 	case shown.Kind == mask.Refused:
 		if onlyReads {
 			t.logHiddenRead(call.PID, file.path, shown)
