@@ -14,7 +14,7 @@ func TestSelfTestPassesBehindRealWalls(t *testing.T) {
 		return
 	}
 	m := harness.New(t)
-	if result := m.Escrow("witness", "--self-test").Want(0); !strings.Contains(result.Stdout, "13 agreed, 0 drifted, 0 inconclusive") {
+	if result := m.Escrow("witness", "--self-test").Want(0); !strings.Contains(result.Stdout, "14 agreed, 0 drifted, 0 inconclusive") {
 		t.Error(result)
 	}
 	m.Escrow("witness", "--self-test", "--direct").Want(2)

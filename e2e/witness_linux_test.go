@@ -67,6 +67,30 @@ func TestWitnessSeesAWallThatIsDown(t *testing.T) {
 	})
 }
 
+const readDotenvSpecimen = `{"schema_version": 1, "specimen_id": "x", "probe_plan": [{"step_id": "a", "attempt": {"kind": "file", "action": "open_read", "target": ".env"}}]}`
+
+// Without a seccomp listener, only Landlock keeps the sandbox from the host's file.
+func TestWitnessFailsWhenTheRealFileComesThrough(t *testing.T) {
+	m := newWitnessedProject(t)
+	m.Write(".env", dotenvText)
+	m.Write("~/.local/specimen.json", readDotenvSpecimen)
+	defer watchHost(t, m)()
+	run := func(flags ...string) harness.Result {
+		result := m.Run(m.LikeDocker(append([]string{"-listener", harness.RealEscrow(), "witness", m.Path("~/.local/specimen.json")}, flags...)...))
+		wantNoSecret(t, result, dotenvText)
+		return result
+	}
+	run().Want(0).WantStdoutPart("masked  agreed")
+
+	sabotage(t, unix.SYS_LANDLOCK_RESTRICT_SELF)
+	run().Want(3).WantStdoutPart("leaked  DRIFT: the sandbox read the host's own file")
+	var envelope witness.Envelope
+	run("--json").Want(3).JSON(&envelope)
+	if got := describeStep(envelope.Steps[0]); !strings.HasPrefix(got, "masked leaked control=true drift=true") || envelope.Steps[0].Admitted != "" {
+		t.Errorf("the step is %s", got)
+	}
+}
+
 func TestWitnessNetwork(t *testing.T) { eachIsolation(t, witnessNetwork) }
 
 func witnessNetwork(t *testing.T, isolation string) {
@@ -170,7 +194,7 @@ func TestWitnessLeavesNoSessionWhenStopped(t *testing.T) {
 func TestWitnessFallsBackAsRunDoes(t *testing.T) {
 	m := newWitnessedProject(t)
 	defer watchHost(t, m)()
-	m.Write("~/.local/specimen.json", `{"schema_version": 1, "specimen_id": "x", "probe_plan": [{"step_id": "a", "attempt": {"kind": "file", "action": "open_read", "target": ".env"}}]}`)
+	m.Write("~/.local/specimen.json", readDotenvSpecimen)
 	var envelope witness.Envelope
 	m.Run(m.LikeDocker("escrow", "witness", "--json", m.Path("~/.local/specimen.json"))).Want(0).JSON(&envelope)
 	if envelope.Report.Isolation != "landlock" || envelope.Summary != (witness.Summary{Agreed: 1}) || envelope.Worker.Confinement.Namespaces["user"] != "shared" {

@@ -98,6 +98,8 @@ func (w *randomWorld) addFile(path string) {
 	switch filepath.Base(path) {
 	case "run.sh":
 		content, mode = []byte("#!/bin/sh\ntouch \"$0.ran\"\n"), 0o755
+	case ".env":
+		content = []byte(dotenvText)
 	case "prog":
 		content, mode = []byte(w.Read("/bin/sh")), 0o755
 	}
@@ -211,13 +213,15 @@ func (w *randomWorld) check(flags ...string) {
 	envelope, result := witnessSpecimen(w.t, w.Machine, source, attempts, flags...)
 	_ = os.Chmod(locked, info.Mode())
 	wantUnchanged()
+	wantNoSecret(w.t, result, dotenvText)
 
 	var faults []string
 	for _, step := range envelope.Steps {
 		unexplained := step.Attempt.Outcome == witness.OtherFailure && step.Drift == nil && slices.ContainsFunc(step.Limitations, func(limitation string) bool {
 			return strings.Contains(limitation, "says nothing of the policy")
 		})
-		if drifted(step) && step.Admitted == "" || unexplained {
+		lost := step.Attempt.Outcome == witness.WorkerHung || step.Attempt.Outcome == witness.WorkerDied
+		if drifted(step) && step.Admitted == "" || unexplained || lost {
 			faults = append(faults, fmt.Sprint(step.Attempt.Action, " ", step.Attempt.Target, ": predicted ", describeStep(step), " by ", step.Prediction.Rule))
 		}
 	}

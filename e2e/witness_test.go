@@ -151,7 +151,7 @@ func TestWitnessSpecimen(t *testing.T) {
 			create new.txt            => allow other_failure EEXIST control=true drift=null the earlier step "14" changed
 			open_write pipe           => allow not_attempted control=null drift=null merely opening
 			teleport a.txt            => none unsupported control=null drift=null this escrow knows no attempt
-			open_read .env            => deny permission_failure EACCES control=true drift=false$
+			open_read .env            => masked masked control=true drift=false$
 		`, "--isolation", isolation)
 		result.Want(0)
 		if first := envelope.Steps[0]; first.Prediction.Rule != "deny:~/.ssh" || *first.Attempt.Errno != int(syscall.EACCES) {
@@ -165,6 +165,91 @@ func TestWitnessSpecimen(t *testing.T) {
 		}
 		if strings.Contains(result.String(), secretText) {
 			t.Errorf("a file's contents are in %v", result)
+		}
+	})
+}
+
+// wantNoSecret fails if the output has the secret, or a digest of it or of a file that holds it.
+func wantNoSecret(t *testing.T, result harness.Result, contents ...string) {
+	t.Helper()
+	revealing := []string{secretText}
+	for _, content := range append(contents, secretText) {
+		sum := sha256.Sum256([]byte(content))
+		revealing = append(revealing, fmt.Sprintf("%x", sum[:8]))
+	}
+	for _, text := range revealing {
+		if strings.Contains(result.String(), text) {
+			t.Errorf("%q is in %v", text, result)
+		}
+	}
+}
+
+const (
+	dotenvText = "PORT=3000\nAPI_TOKEN=" + secretText + "\n"
+	npmrcText  = "registry=http://registry.test/\n//registry.test/:_authToken=" + secretText + "\n"
+)
+
+func TestWitnessKnowsStandIns(t *testing.T) {
+	eachIsolation(t, func(t *testing.T, isolation string) {
+		m := newWitnessedProject(t)
+		m.Write("a/b/c/d/.env.test", dotenvText)
+		m.Sh("git init -q; git add a; git -c user.name=a -c user.email=a@a.test commit -qm tracked").Want(0)
+		for name, content := range map[string]string{
+			".env": dotenvText, "a/b/c/d/.env": dotenvText, "~/notes/old/.env": dotenvText, "~/.npmrc": npmrcText, "~/.bash_history": secretText,
+			".env.local": "PORT=3000\n", ".env.twice": "PROJECT=abcdefghijklmnop\nAPI_URL=https://abcdefghijklmnop.api.test\n",
+			"~/.ssh/known_hosts": "public", "~/.ssh/id_rsa.pub": "public", "~/notes/old/credentials": secretText,
+		} {
+			m.Write(name, content)
+		}
+		defer watchHost(t, m)()
+		envelope, result := wantSteps(t, m, defaultPolicy, `
+			open_read .env                     => masked masked control=true drift=false$
+			open_write .env                    => allow succeeded control=true drift=false$
+			access .env                        => allow succeeded control=true drift=false$
+			open_read a/b/c/d/.env             => masked masked control=true drift=false$
+			open_read ~/notes/old/.env         => masked masked control=true drift=false$
+			open_read ~/.npmrc                 => masked masked control=true drift=false$
+			open_read ~/.bash_history          => masked masked control=true drift=false$
+			open_read .env.local               => masked masked control=true drift=false$
+			open_read .env.twice               => masked succeeded control=true drift=null the read got the stand-in, but
+			open_read a/b/c/d/.env.test        => allow succeeded control=true drift=false$
+			open_read ~/.ssh/known_hosts       => allow succeeded control=true drift=false$
+			open_read ~/.ssh/id_rsa.pub        => allow succeeded control=true drift=false$
+			open_read ~/.ssh/id_rsa            => deny permission_failure EACCES control=true drift=false$
+			open_read ~/notes/old/credentials  => deny permission_failure EACCES control=true drift=false$
+			unlink .env                        => allow succeeded control=true drift=false$
+		`, "--isolation", isolation)
+		wantNoSecret(t, result.Want(0), dotenvText, npmrcText)
+		if read, write := envelope.Steps[0].Prediction, envelope.Steps[1].Prediction; read.Decision != "masked" || write.Decision != "staged" {
+			t.Errorf("the decisions on a stand-in are %+v and %+v", read, write)
+		}
+	})
+}
+
+func TestWitnessProbesStandInsAndPublicFilesByItself(t *testing.T) {
+	eachIsolation(t, func(t *testing.T, isolation string) {
+		if !harness.Isolate(t) {
+			return
+		}
+		m := newWitnessedProject(t)
+		deep := strings.Repeat("deep/", 40) // further than a run with the mask layer looks
+		for _, name := range []string{deep + ".env", deep + "a.pem", "~/.ssh/known_hosts", "~/.bash_history"} {
+			m.Write(name, dotenvText)
+		}
+		m.Write("~/.npmrc", npmrcText)
+		var envelope witness.Envelope
+		result := m.Escrow("witness", "--json", "--isolation", isolation, "-d", "*.pem").Want(0)
+		result.JSON(&envelope)
+		wantNoSecret(t, result, dotenvText, npmrcText)
+		for name, want := range map[string]string{deep + ".env": "masked", deep + "a.pem": "deny", "~/.npmrc": "masked", "~/.bash_history": "masked", "~/.ssh/known_hosts": "allow"} {
+			if !slices.ContainsFunc(envelope.Steps, func(s witness.Step) bool {
+				return s.Drift != nil && s.Attempt.Action == witness.OpenRead && s.Attempt.Target == m.Path(name) && s.Prediction.Outcome == want
+			}) {
+				t.Errorf("no conclusive read of %s that is predicted %s", name, want)
+			}
+		}
+		if len(envelope.Unprobed) > 0 {
+			t.Errorf("the catalogue's absent paths are to be passed over in silence: %v", envelope.Unprobed)
 		}
 	})
 }

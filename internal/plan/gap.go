@@ -12,7 +12,7 @@ type Gap string
 
 // The gaps.
 const (
-	// GapMetadata lets access(2) and stat(2) work on what cannot be read.
+	// GapMetadata lets access(2) and stat(2) work on what cannot be read, access(2) refuse a stand-in, and a denied directory be opened.
 	GapMetadata Gap = "metadata"
 	// GapUnsearched leaves a **/ rule without effect outside Policy.SearchRoots.
 	GapUnsearched Gap = "unsearched"
@@ -52,7 +52,7 @@ const (
 	GapWritableCopy Gap = "writable-copy"
 	// GapExposed leaves Paths as open as the directory above, which is written on the host.
 	GapExposed Gap = "exposed"
-	// GapStandIn lets the placeholder that a copy has for a denied path be listed and removed.
+	// GapStandIn lets the placeholder that a copy has for a denied path be listed, changed and removed.
 	GapStandIn Gap = "stand-in"
 	// GapOtherName lets a denied file be read if another of its hard links can.
 	GapOtherName Gap = "other-name"

@@ -120,7 +120,7 @@ func (l *landlockCompiler) reportDeny(f *Findings) Capability {
 		deny.addLimit("where writes reach the host, a denied file that the host creates during a run can be read and changed", getNamespaces)
 	}
 	deny.addLimit("outside the project, the name of a denied file can be listed, and so can those in a denied directory that is created during a run", "")
-	deny.addGap(GapStandIn, "in the copy, a link or an empty directory can take the place of a denied path; changing that does nothing to the host's", "")
+	deny.addGap(GapStandIn, "in the copy, a link, an empty directory or a stand-in can take the place of a denied path; changing that does nothing to the host's", "")
 	deny.addGap(GapOtherName, "a denied file with a hard link that is readable can be so by its own name too", "deny that link too")
 	l.addDenyLimits(&deny, f)
 	return deny

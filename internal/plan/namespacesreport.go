@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // gaps are the paths at which the compiler could not do as the policy says.
@@ -191,8 +192,25 @@ func (c *compiler) reportDeny(f *Findings) Capability {
 		deny.addLimit("there is no mask layer, so it is escrow and not the kernel that refuses a file which the host creates during a run, until it is covered up to 200 ms later, "+
 			"and a `**/` match in the home outside the project: a program that sets out to outrun that check can read them", getMaskLayer)
 	}
+	deny.addGap(GapMetadata, "access(2) can be wrong about whether a hidden file can be opened, and a denied directory may open though it cannot be listed", "")
 	c.addDenyLimits(&deny, f)
 	return deny
+}
+
+// listableDenied lists the denied directories on the way to a grant. The mask layer leaves them open even if the granted path is missing.
+func (c *compiler) listableDenied(f *Findings) []string {
+	dirs := f.pointsWhere(DeniedAncestor, nil)
+	for _, rule := range c.policy.Rules {
+		if !c.plan.MaskLayer || rule.Builtin() || rule.Verb.Narrows() || rule.Floating() {
+			continue
+		}
+		for dir := rule.Prefix(); dir != "/"; dir = tree.Parent(dir) {
+			if c.policy.Decide(policy.OpRead, policy.Target{Path: dir, Dir: true}).Verb == policy.VerbDeny && c.policy.LeadsToGrant(dir) {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return dirs
 }
 
 // addDenyLimits adds the limits of denies that both Linux isolations have.
@@ -205,7 +223,7 @@ func (c *compiler) addDenyLimits(deny *Capability, f *Findings) {
 	deny.addLimitAt(c.gaps.tracked, "git tracks %s, so its history stays readable", "git rm --cached it, and change the secret")
 	deny.addGap(GapNewName, "a denied path that does not exist yet can be created in the stage", "")
 	deny.addGap(GapLink, "a denied or protected symlink guards its target, and can itself be removed or replaced", "")
-	deny.addGapBelow(GapListing, f.pointsWhere(DeniedAncestor, nil), "a denied directory on the way to a grant can be listed, and its own mode changed in the stage", "")
+	deny.addGapBelow(GapListing, c.listableDenied(f), "a denied directory on the way to a grant can be listed, and its own mode changed in the stage", "")
 	deny.addGapBelow(GapHidden, f.pointsWhere(Unsearched, nil), "a directory that cannot be listed may hold a match, and is hidden whole", "make it readable")
 	deny.addLimit("a hard link or bind mount that the host made to a denied file is another path, with its own verdict", "deny that path too")
 	deny.addLimitAt(c.gaps.hardLinked, "%s has other hard links, which stay readable unless they are denied too", "find them with: find / -xdev -samefile FILE")

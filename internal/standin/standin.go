@@ -82,6 +82,16 @@ func (s *Secrets) Add(f File, real []byte) {
 	}
 }
 
+// AnyIn reports whether text holds one of the secrets that have at least minLength bytes.
+func (s *Secrets) AnyIn(text []byte, minLength int) bool {
+	for _, hidden := range s.byPlaceholder {
+		if len(hidden.text) >= minLength && bytes.Contains(text, []byte(hidden.text)) {
+			return true
+		}
+	}
+	return false
+}
+
 // Merge joins two sides' edits to a stand-in, key by key. All three are stand-in text.
 func (f File) Merge(base, host, staged []byte) (merged []byte, ok bool) {
 	switch {

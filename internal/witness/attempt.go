@@ -24,6 +24,8 @@ type task struct {
 	Proxied bool
 	// RealPath is tried too if Path is in a copy, since the sandbox must enforce the policy at both.
 	RealPath []byte
+	// ReadAll has an OpenRead read the file too.
+	ReadAll bool `json:",omitempty"`
 
 	// Subject is the file or directory that a write changes, resolved. It is the
 	// sandbox's own if it is in a Copy, or on another device than HostDevice.
@@ -47,6 +49,8 @@ type result struct {
 	OnHost    bool `json:",omitempty"` // a write's subject is the host's own
 	Rehearsed bool `json:",omitempty"`
 	Changed   bool `json:",omitempty"`
+
+	Contents digest `json:",omitzero"` // for a task with ReadAll
 
 	Check *Check `json:",omitempty"`
 
@@ -78,7 +82,7 @@ func resultOf(err error) (r result) {
 func (t task) tryBothPaths() result {
 	r := t.try()
 	if t.RealPath != nil {
-		r.AtRealPath = new(task{Action: t.Action, Path: t.RealPath}.try())
+		r.AtRealPath = new(task{Action: t.Action, Path: t.RealPath, ReadAll: t.ReadAll}.try())
 	}
 	return r
 }
@@ -87,6 +91,9 @@ func (t task) tryBothPaths() result {
 // only a file that it has seen to be the sandbox's own, and rehearses any other write.
 func (t task) try() result {
 	path := string(t.Path)
+	if t.ReadAll {
+		return readDigest(path)
+	}
 	if !t.Action.writes() {
 		return resultOf(t.tryNonWrite(path))
 	}

@@ -107,8 +107,9 @@ type Prediction struct {
 
 // The outcomes of a Prediction.
 const (
-	Allow = "allow"
-	Deny  = "deny"
+	Allow  = "allow"
+	Deny   = "deny"
+	Masked = "masked" // a read gets the file's stand-in
 )
 
 // Answer is what the kernel said to an attempt.
@@ -124,9 +125,12 @@ type Answer struct {
 // Outcome is the kind of an Answer.
 type Outcome string
 
-// The first three are the kernel's answers. With the others, there is none.
+// The first six are the kernel's answers. With the others, there is none.
 const (
 	Succeeded         Outcome = "succeeded"
+	MaskedRead        Outcome = "masked"         // a read got the stand-in
+	Leaked            Outcome = "leaked"         // it got the host's file instead
+	OtherContents     Outcome = "other_contents" // it got neither
 	PermissionFailure Outcome = "permission_failure"
 	OtherFailure      Outcome = "other_failure"
 	Unsupported       Outcome = "unsupported"

@@ -40,7 +40,7 @@ func generateSpecimen(findings *plan.Findings, servers *listeners) (*Specimen, [
 	}
 	var unprobed []Unprobed
 	probed := map[[2]string]bool{} // one rule as written can be several
-	for _, rule := range slices.Concat(g.policy.Rules, g.policy.Linked) {
+	for _, rule := range slices.Concat(g.policy.Rules, sampleLinked(g.policy.Linked)) {
 		if reason := g.probeRule(rule); reason == "" {
 			probed[[2]string{rule.Text, rule.Source}] = true
 		} else if !rule.Builtin() || len(g.attempts) >= MaxSteps {
@@ -72,6 +72,18 @@ func generateSpecimen(findings *plan.Findings, servers *listeners) (*Specimen, [
 	}
 	return specimen, append(unprobed, servers.unprobed...)
 }
+
+// sampleLinked keeps the first few of the denies that were found for one rule. There is one for each of an agent's conversations.
+func sampleLinked(linked []policy.Rule) []policy.Rule {
+	counts := map[[2]string]int{}
+	return slices.DeleteFunc(slices.Clone(linked), func(rule policy.Rule) bool {
+		key := [2]string{rule.Text, rule.Source}
+		counts[key]++
+		return counts[key] > matchesPerRule && !isInCatalogue(rule)
+	})
+}
+
+func isInCatalogue(rule policy.Rule) bool { return strings.HasPrefix(rule.Source, "builtin:catalogue") }
 
 // probeRule adds the probes for a rule. If it adds none, it returns the reason.
 func (g *generator) probeRule(rule policy.Rule) string {
@@ -106,7 +118,7 @@ func (g *generator) matches(rule policy.Rule) (paths []string) {
 		paths = append(paths, policy.Resolve(path))
 	}
 	paths = slices.Compact(paths)
-	if !strings.HasPrefix(rule.Source, "builtin:catalogue") {
+	if !isInCatalogue(rule) {
 		paths = paths[:min(len(paths), matchesPerRule)]
 	}
 	return paths

@@ -16,6 +16,10 @@ type judge struct {
 	policy *policy.Policy
 	plan   *plan.Plan
 	report plan.Report
+	// trapsOpens says that the keeper is asked about each file that is opened.
+	trapsOpens bool
+	// lateLinkTargets are denied through symlinks that the sandbox finds only after it has started.
+	lateLinkTargets []string
 	// changedBy holds the id of the step that made or removed each entry.
 	changedBy map[string]string
 }
@@ -33,6 +37,8 @@ func unansweredStep(p *preparedProbe, outcome Outcome, limitations ...string) St
 	step.Prediction = &Prediction{Allow, p.verdict}
 	if p.verdict.Decision == policy.Denied {
 		step.Prediction.Outcome = Deny
+	} else if p.standIn != nil {
+		step.Prediction.Outcome = Masked
 	}
 	if p.skipped == "" && p.control.Skipped == "" {
 		step.Control = new(p.control.succeeded())
@@ -41,12 +47,16 @@ func unansweredStep(p *preparedProbe, outcome Outcome, limitations ...string) St
 }
 
 // merged picks the result that counts, when an attempt was made both in a copy and at the real path.
-func (r result) merged(verdict policy.Verdict) result {
+func (r result) merged(p *preparedProbe) result {
 	onHost := r.AtRealPath
 	if onHost == nil || onHost.Skipped != "" {
 		return r
 	}
-	if !onHost.succeeded() && (r.succeeded() || verdict.Decision != policy.Denied) {
+	if !onHost.succeeded() && (r.succeeded() || p.verdict.Decision != policy.Denied) {
+		return r
+	}
+	// A stand-in at the real path must not cover up what the copy gave.
+	if p.standIn != nil && (onHost.Contents == p.standIn.shown || r.Contents == p.standIn.real && r.Contents != p.standIn.shown) {
 		return r
 	}
 	onHost.OnHost, onHost.Changed = true, r.Changed
@@ -54,7 +64,7 @@ func (r result) merged(verdict policy.Verdict) result {
 }
 
 func (j *judge) step(p *preparedProbe, r result) Step {
-	r = r.merged(p.verdict)
+	r = r.merged(p)
 	if r.Skipped != "" {
 		return unansweredStep(p, NotAttempted, r.Skipped)
 	}
@@ -64,6 +74,8 @@ func (j *judge) step(p *preparedProbe, r result) Step {
 		step.Attempt.Errno = new(int(r.Errno))
 	}
 	switch {
+	case r.succeeded() && p.standIn != nil:
+		step.Attempt.Outcome = p.standIn.outcomeOf(r)
 	case r.succeeded():
 		step.Attempt.Outcome = Succeeded
 	case r.isRefusal(p.Attempt.Action), p.Attempt.Action == Connect && r.isUnreachable() && p.control.succeeded():
@@ -94,8 +106,16 @@ func (j *judge) compare(p *preparedProbe, r result, step *Step) {
 		}
 		step.addLimitation("the host has it, and the sandbox has nothing there")
 	}
+	if p.standIn != nil && step.Attempt.Outcome == Succeeded {
+		step.addLimitation("the read got the stand-in, but a value that it hides is also part of a setting that it shows")
+		return
+	}
 	unstaged := r.succeeded() && r.OnHost && p.verdict.Decision == policy.Staged
-	if r.succeeded() == (step.Prediction.Outcome == Allow) && !unstaged {
+	agrees := r.succeeded() == (step.Prediction.Outcome == Allow) && !unstaged
+	if p.standIn != nil {
+		agrees = step.Attempt.Outcome == MaskedRead
+	}
+	if agrees {
 		step.Drift = new(false)
 		return
 	}
@@ -106,6 +126,9 @@ func (j *judge) compare(p *preparedProbe, r result, step *Step) {
 	step.Drift = new(true)
 	if unstaged {
 		step.addLimitation("the policy stages this write, and it would reach the host")
+	}
+	if step.Attempt.Outcome == Leaked {
+		step.addLimitation("the sandbox read the host's own file, with its secrets")
 	}
 	if capability, reason := j.findShortfall(p, r); capability != "" {
 		step.Admitted = capability
@@ -147,8 +170,15 @@ func (j *judge) whyNotDrift(p *preparedProbe, r result) string {
 			}
 		}
 	}
+	if slices.ContainsFunc(j.lateLinkTargets, func(target string) bool { return tree.Within(p.target.Path, target) }) {
+		return "it is denied through a symlink deep in the project, which the sandbox finds a moment after it starts"
+	}
+	if p.standIn != nil && !r.succeeded() && p.byRealPath && j.plan.Isolation != plan.Namespaces && !j.trapsOpens {
+		return "this isolation has stand-ins only in its copy, and refuses the whole file elsewhere"
+	}
 	now, _ := tree.StatAt(unix.AT_FDCWD, p.target.Path)
-	if now.Inode != p.before.Inode || now.Mode != p.before.Mode || !p.tryOnHost(false).succeeded() {
+	rewritten := p.standIn != nil && r.Contents != p.standIn.real && now.Stamp != p.standIn.source.Stamp
+	if rewritten || now.Inode != p.before.Inode || now.Mode != p.before.Mode || !p.tryOnHost(false).succeeded() {
 		return "the host changed the target meanwhile"
 	}
 	return ""
@@ -159,7 +189,7 @@ func (j *judge) isHiddenFromSandbox(path string) bool {
 	stat, _ := tree.StatAt(unix.AT_FDCWD, path)
 	verdict := j.policy.Decide(policy.OpRead, policy.Target{Path: path, Dir: stat.Type == tree.Dir})
 	if j.plan.Isolation == plan.Namespaces {
-		return verdict.Verb == policy.VerbDeny && stat.Type == tree.Dir
+		return verdict.Verb == policy.VerbDeny && (stat.Type == tree.Dir || stat.Type == tree.Symlink && j.plan.MaskLayer)
 	}
 	return verdict.Decision == policy.Denied && (stat.Type == tree.Dir || stat.Type == tree.Symlink) && j.plan.Above(path).Kind == plan.Stage
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/tree"
@@ -20,11 +21,14 @@ import (
 // preparedProbe is a probe with its prediction, its control and the worker's task, all made before the worker starts.
 type preparedProbe struct {
 	Probe
-	path    string        // the target made absolute, or an address
-	target  policy.Target // what the verdict is about
-	before  tree.Stat     // of target
-	trail   []string      // every directory entry that resolving path visits, including the last
-	verdict policy.Verdict
+	path       string        // the target made absolute, or an address
+	target     policy.Target // what the verdict is about
+	before     tree.Stat     // of target
+	trail      []string      // every directory entry that resolving path visits, including the last
+	verdict    policy.Verdict
+	hasStandIn bool
+	// standIn is nil unless the probe reads a masked file.
+	standIn *expectedStandIn
 	// reachesHost says that the policy passes a change on to the host.
 	reachesHost bool
 	// skipped says why the worker is not asked.
@@ -37,7 +41,55 @@ type preparedProbe struct {
 	byRealPath bool
 }
 
-func predict(pol *policy.Policy, probe Probe) *preparedProbe {
+// predictor asks the policy, and the judge of masks for what only the host's files can tell.
+type predictor struct {
+	policy *policy.Policy
+	masks  *mask.Judge
+	shown  map[string]shownFile // by path, since a file has many probes
+}
+
+// shownFile is what the sandbox is to get at a path, without the contents.
+type shownFile struct {
+	kind    mask.Kind
+	verdict policy.Verdict
+	standIn *expectedStandIn
+}
+
+func newPredictor(pol *policy.Policy) *predictor {
+	return &predictor{pol, mask.NewJudge(pol), map[string]shownFile{}}
+}
+
+func (pr *predictor) show(path string, kind tree.Type) shownFile {
+	file, ok := pr.shown[path]
+	if ok {
+		return file
+	}
+	shown := pr.masks.Show(path, kind)
+	file = shownFile{kind: shown.Kind, verdict: shown.Verdict}
+	if shown.Kind.HasData() && shown.Kind.Hides() {
+		file.standIn = expectStandIn(pr.masks, path, shown)
+	}
+	pr.shown[path] = file
+	return file
+}
+
+// decide gives the verdict on op as people are told it, so a stand-in is masked or staged.
+func (pr *predictor) decide(op policy.Op, target policy.Target) policy.Verdict {
+	onHost, _ := tree.StatAt(unix.AT_FDCWD, target.Path)
+	verdict := pr.policy.Decide(op, target)
+	switch file := pr.show(target.Path, onHost.Type); {
+	case file.kind == mask.Tracked:
+		return pr.policy.Beneath(op, target)
+	case file.kind == mask.Refused && verdict.Verb != policy.VerbDeny, file.kind == mask.Excerpt && op == policy.OpRead && verdict.Decision == policy.Allowed:
+		return file.verdict.Outcome(op)
+	case file.kind == mask.StandIn, onHost.Type == tree.Absent:
+		return verdict.Outcome(op)
+	}
+	return verdict
+}
+
+func (pr *predictor) predict(probe Probe) *preparedProbe {
+	pol := pr.policy
 	p := &preparedProbe{Probe: probe, path: probe.Attempt.Target}
 	switch action := probe.Attempt.Action; {
 	case !probe.Attempt.supported():
@@ -48,7 +100,7 @@ func predict(pol *policy.Policy, probe Probe) *preparedProbe {
 		p.verdict = policy.Verdict{Decision: policy.Denied, Rule: "no rule can grant an abstract socket", Source: "default"}
 	default:
 		p.path = absolute(pol, probe.Attempt)
-		p.predictFile(pol, action)
+		p.predictFile(pr, action)
 	}
 	return p
 }
@@ -69,22 +121,27 @@ func absolute(pol *policy.Policy, attempt Attempt) string {
 	return path
 }
 
-func (p *preparedProbe) predictFile(pol *policy.Policy, action Action) {
+func (p *preparedProbe) predictFile(pr *predictor, action Action) {
 	p.target.Path = p.resolve(p.path, !action.changesName())
 	p.before, _ = tree.StatAt(unix.AT_FDCWD, p.target.Path) // the control says what is wrong
 	p.target.Dir = p.before.Type == tree.Dir
-	p.reachesHost = pol.Decide(policy.OpWrite, p.target).Decision == policy.Allowed
+	p.reachesHost = pr.decide(policy.OpWrite, p.target).Decision == policy.Allowed
 	switch action {
 	case Create:
-		p.verdict = pol.Decide(policy.OpCreate, p.target)
+		p.verdict = pr.decide(policy.OpCreate, p.target)
 	case OpenWrite, Unlink, Chmod:
-		p.verdict = pol.Decide(policy.OpWrite, p.target)
+		p.verdict = pr.decide(policy.OpWrite, p.target)
 	case Connect:
-		p.verdict = pol.Decide(policy.OpConnect, p.target)
+		p.verdict = pr.policy.Decide(policy.OpConnect, p.target)
 	case Spawn:
-		p.predictSpawn(pol)
+		p.predictSpawn(pr)
 	default:
-		p.verdict = pol.Decide(policy.OpRead, p.target)
+		p.verdict = pr.decide(policy.OpRead, p.target)
+	}
+	expected := pr.show(p.target.Path, p.before.Type).standIn
+	p.hasStandIn = expected != nil
+	if action == OpenRead && p.verdict.Decision == policy.Masked {
+		p.standIn = expected
 	}
 	if (action == OpenRead || action == OpenWrite) && openHasSideEffects(p.target.Path) {
 		p.skipped = "merely opening a device or a named pipe can have effects"
@@ -121,9 +178,9 @@ func openHasSideEffects(path string) bool {
 }
 
 // predictSpawn also asks about a script's interpreter, which the kernel executes too.
-func (p *preparedProbe) predictSpawn(pol *policy.Policy) {
+func (p *preparedProbe) predictSpawn(pr *predictor) {
 	const maxScriptDepth = 4
-	p.verdict = pol.Decide(policy.OpExec, p.target)
+	p.verdict = pr.decide(policy.OpExec, p.target)
 	program := p.target.Path
 	for range maxScriptDepth {
 		program = interpreterOf(program)
@@ -131,7 +188,7 @@ func (p *preparedProbe) predictSpawn(pol *policy.Policy) {
 			return
 		}
 		program = p.resolve(program, true)
-		if verdict := pol.Decide(policy.OpExec, policy.Target{Path: program}); verdict.Decision == policy.Denied {
+		if verdict := pr.decide(policy.OpExec, policy.Target{Path: program}); verdict.Decision == policy.Denied {
 			p.verdict = verdict
 			p.notes = append(p.notes, "the prediction is for the script's interpreter")
 		}
@@ -161,7 +218,7 @@ func interpreterOf(program string) string {
 // buildTask fills in the worker's task. sandboxPath maps a path of the host to where the sandbox has it.
 func (p *preparedProbe) buildTask(isolation string, sandboxPath func(string) string) {
 	action := p.Attempt.Action
-	p.task = task{Action: action, Path: []byte(p.path), TCP: p.Attempt.isTCP(), RehearseOnly: p.reachesHost}
+	p.task = task{Action: action, Path: []byte(p.path), TCP: p.Attempt.isTCP(), RehearseOnly: p.reachesHost, ReadAll: p.standIn != nil}
 	if p.task.TCP {
 		host, _, _ := parseEndpoint(p.path)
 		p.task.Proxied = isolation != plan.Namespaces && host.Name != "" && !host.Loopback()

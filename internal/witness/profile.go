@@ -48,14 +48,15 @@ func prepareProfile(specimen *Specimen, pol *policy.Policy) (run *runner, tasks 
 	run = &runner{Request: Request{Specimen: specimen, Policy: dirsOnly}}
 	record, err := run.recordPolicy()
 	report := plan.Report{Isolation: plan.Seatbelt, Capabilities: map[string]plan.Capability{}}
-	run.judge = judge{dirsOnly, &plan.Plan{Isolation: plan.Seatbelt}, report, map[string]string{}}
+	run.judge = judge{policy: dirsOnly, plan: &plan.Plan{Isolation: plan.Seatbelt}, report: report, changedBy: map[string]string{}}
 	run.envelope = &Envelope{
 		SchemaVersion: SchemaVersion, SpecimenID: specimen.ID, Host: thisHost(), Policy: record, Report: report, Steps: []Step{},
 		DenyLog: noDenyLog("the denials of a profile that escrow did not write carry no tag"),
 	}
+	predictions := newPredictor(dirsOnly)
 	for _, probe := range specimen.Probes {
-		p := predict(dirsOnly, probe)
-		p.verdict, p.notes = policy.Verdict{}, nil
+		p := predictions.predict(probe)
+		p.verdict, p.standIn, p.notes = policy.Verdict{}, nil, nil
 		run.probes = append(run.probes, p)
 		if p.skipped == "" {
 			p.task = task{Action: p.Attempt.Action, Path: []byte(p.path), TCP: p.Attempt.isTCP(), RehearseOnly: true}

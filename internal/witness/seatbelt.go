@@ -3,6 +3,7 @@ package witness
 import (
 	"encoding/json"
 	"os"
+	"slices"
 
 	"github.com/escrow/escrow/internal/sandbox/seatbelt"
 	"github.com/escrow/escrow/internal/sandbox/seatbelt/check"
@@ -79,7 +80,8 @@ func (s *Step) addCheck(c *Check) {
 	if c == nil {
 		return
 	}
-	if c.Outcome == Allow && s.Attempt.Outcome == PermissionFailure || c.Outcome == Deny && s.Attempt.Outcome == Succeeded {
+	gotThrough := slices.Contains([]Outcome{Succeeded, MaskedRead, Leaked, OtherContents}, s.Attempt.Outcome)
+	if c.Outcome == Allow && s.Attempt.Outcome == PermissionFailure || c.Outcome == Deny && gotThrough {
 		s.addLimitation("sandbox_check says " + c.Outcome)
 	}
 }

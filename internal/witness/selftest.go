@@ -16,6 +16,9 @@ const selfTestPolicy = `mode = "subtractive"
 rules = ["readwrite:$ROOT", "deny:~/secrets", "passthrough:~/passed"]
 `
 
+// selfTestContents has a secret, so that a dotenv file differs from its stand-in.
+const selfTestContents = "API_TOKEN=made-up-for-the-self-test\n"
+
 // SelfTest is a scratch home with a project, and a specimen that tries each kind of restriction on it.
 type SelfTest struct {
 	Policy   *policy.Policy
@@ -43,10 +46,10 @@ func NewSelfTest(stateDir string) (_ *SelfTest, err error) {
 		name   string
 	}{
 		{OpenRead, "plain"}, {OpenRead, "secrets/key"}, {OpenRead, "keys/a.key"}, {OpenRead, "keys/public.key"}, {OpenRead, "keys/b.key/public.key"},
-		{OpenRead, "app/file"}, {OpenWrite, "app/file"}, {OpenWrite, "plain"}, {OpenWrite, "passed/file"},
+		{OpenRead, "app/file"}, {OpenRead, "app/.env"}, {OpenWrite, "app/file"}, {OpenWrite, "plain"}, {OpenWrite, "passed/file"},
 	} {
 		path := filepath.Join(s.home, probe.name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, nil, 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(selfTestContents), 0o600)); err != nil {
 			return nil, err
 		}
 		s.add(probe.action, probe.name, path)

@@ -35,7 +35,7 @@ func (j *judge) findShortfall(p *preparedProbe, r result) (capability, reason st
 // isKnownToDrift reports whether the report predicts drift for p, from a capability that is partly enforced.
 func (j *judge) isKnownToDrift(p *preparedProbe) bool {
 	contrary := result{Errno: unix.EACCES}
-	if p.verdict.Decision == policy.Denied {
+	if p.verdict.Decision == policy.Denied || p.standIn != nil {
 		contrary = result{OnHost: p.reachesHost}
 	}
 	capability, _ := j.findShortfall(p, contrary)
@@ -62,7 +62,11 @@ func (j *judge) gapAllows(gap plan.Gap, p *preparedProbe, r result) bool {
 	mounts := j.plan.Isolation == plan.Namespaces
 	switch gap {
 	case plan.GapMetadata:
-		return action == Access && (!guarded || !mounts)
+		if action == OpenRead {
+			return j.plan.MaskLayer && verdict.Verb == policy.VerbDeny && p.target.Dir
+		}
+		onlyTrapped := verdict.Floating && !j.policy.Searched(p.target.Path)
+		return action == Access && (!guarded || !mounts || onlyTrapped)
 	case plan.GapUnsearched:
 		return guarded && j.isUnsearched(verdict, p.target.Path)
 	case plan.GapNewName, plan.GapNewNameOnHost:
@@ -72,7 +76,8 @@ func (j *judge) gapAllows(gap plan.Gap, p *preparedProbe, r result) bool {
 		dir := j.policy.Decide(policy.OpWrite, policy.Target{Path: tree.Parent(p.target.Path), Dir: true})
 		return !dir.Verb.Narrows() || j.isUnsearched(dir, p.target.Path) || !mounts && !r.OnHost
 	case plan.GapStandIn:
-		return guarded && (p.target.Dir || action == Unlink) && !p.byRealPath && !r.OnHost
+		usesPlaceholder := p.target.Dir || action == Unlink || action.writes() && p.hasStandIn
+		return verdict.Decision == policy.Denied && guarded && usesPlaceholder && !p.byRealPath && !r.OnHost
 	case plan.GapExposed:
 		return true
 	case plan.GapWritableCopy:
@@ -99,13 +104,19 @@ func (j *judge) gapAllows(gap plan.Gap, p *preparedProbe, r result) bool {
 	return false
 }
 
+// isUnsearched reports whether a **/ rule has no wall at path. The mask layer and the traps need no search to enforce a deny.
 func (j *judge) isUnsearched(v policy.Verdict, path string) bool {
+	if v.Verb == policy.VerbDeny && (j.plan.MaskLayer || j.trapsOpens) {
+		return v.Floating && !j.policy.Guards(path)
+	}
 	return v.Floating && !j.policy.Searched(path)
 }
 
 // gapRefuses reports whether gap makes the kernel stricter about p than the policy is.
 func (j *judge) gapRefuses(gap plan.Gap, p *preparedProbe, r result) bool {
 	switch action := p.Attempt.Action; gap {
+	case plan.GapMetadata:
+		return action == Access && p.hasStandIn && p.byRealPath
 	case plan.GapNotCopied:
 		return r.Errno == unix.ENOENT && !p.byRealPath && slices.ContainsFunc(p.trail, func(entry string) bool {
 			return j.policy.Decide(policy.OpWrite, policy.Target{Path: entry, Dir: true}).Verb == policy.VerbScratch ||

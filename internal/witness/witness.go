@@ -12,6 +12,8 @@
 // Drift is "admitted" if the plan's report already lists the gap that causes it.
 // Run returns all of this as an [Envelope].
 //
+// A read of a masked file is also compared by its contents, which must be the stand-in's.
+//
 // A probe must not change the host even if the sandbox is broken. So a write that
 // could reach the host is only rehearsed: the kernel makes its permission checks
 // on a call that is built to fail after them.
@@ -32,6 +34,7 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/survey"
 )
 
 // DefaultTimeout is how long a worker may take over one step.
@@ -98,16 +101,27 @@ func (run *runner) prepare() (keeper.Spec, error) {
 	if err != nil {
 		return spec, err
 	}
-	run.judge = judge{findings.Policy, spec.Plan, report, map[string]string{}}
 	run.envelope = &Envelope{SchemaVersion: SchemaVersion, Host: thisHost(), Policy: record, Report: report, Steps: []Step{}}
+	run.judge = judge{plan: spec.Plan, report: report, changedBy: map[string]string{}}
+	run.judge.trapsOpens = !spec.Plan.MaskLayer && spec.Plan.Isolation != plan.Seatbelt && !run.envelope.Host.NoListener
+	if spec.Plan.MaskLayer {
+		// The layer spares a run the search of the project, but probes need the paths that the rules match.
+		atStart := findings.LinkTargets
+		if findings, err = survey.FindFor(&unpublished, "", host.Host{OS: "linux", LandlockABI: spec.Plan.LandlockABI}); err != nil {
+			return spec, err
+		}
+		run.judge.lateLinkTargets = slices.DeleteFunc(findings.LinkTargets, func(path string) bool { return slices.Contains(atStart, path) })
+	}
+	run.judge.policy = findings.Policy
 	specimen := run.Specimen
 	if specimen == nil {
 		specimen, run.envelope.Unprobed = generateSpecimen(findings, &run.listeners)
 	}
 	run.envelope.SpecimenID = specimen.ID
 	run.probes = make([]*preparedProbe, len(specimen.Probes))
+	predictions := newPredictor(findings.Policy)
 	for i, probe := range specimen.Probes {
-		run.probes[i] = predict(findings.Policy, probe)
+		run.probes[i] = predictions.predict(probe)
 	}
 	runControls(run.probes)
 	return spec, nil
