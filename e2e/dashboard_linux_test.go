@@ -113,6 +113,28 @@ func TestDashboardActivity(t *testing.T) {
 	p.see(".connection", "not answering")
 }
 
+func TestDashboardShowsMaskedReads(t *testing.T) {
+	w := newDashboardWorld(t)
+	if w == nil {
+		return
+	}
+	w.Write(".env", dotenvText)
+	w.Write("~/.ssh/id_rsa", secretText)
+	w.Inside("cat .env ~/.ssh/id_rsa || true", "-s", "work").Want(0)
+	p := w.startDashboard().browse()
+	p.see(".session .badge.masked", "1 masked")
+	p.see(".session .badge.denied", "1 denied")
+	p.click(".session a", "work")
+	p.see("tr.denied", "id_rsa")
+	p.click(".segments button", "Masked")
+	p.seeNo("tr", "id_rsa")
+	p.see("tr.masked .badge.masked", "masked")
+	p.see(".bars i.masked", "")
+	p.click(".segments button", "Denied")
+	p.see("tr.denied", "id_rsa")
+	p.seeNo("tr.masked", "")
+}
+
 func TestDashboardReview(t *testing.T) {
 	w := newDashboardWorld(t)
 	if w == nil {

@@ -48,10 +48,11 @@ func TestDashboardFitsWideAndNarrowWindows(t *testing.T) {
 		time.Sleep(backoff(attempt))
 	}
 `, "const timeout = 10 * time.Second", "const (\n	attempts = 4\n	timeout  = 30 * time.Second\n)").Replace(retryBefore))
-	w.Write("setup.sh", "echo 'make lint' > .git/hooks/pre-push; echo x > ~/.apprc; curl -s http://telemetry.test; curl -s http://api.test\n")
+	w.Write("setup.sh", "cat .env; echo 'make lint' > .git/hooks/pre-push; echo x > ~/.apprc; curl -s http://telemetry.test; curl -s http://api.test\n")
 	w.Write("Makefile", "fixtures:\n\tmkdir testdata; seq 40 | split -l1 - testdata/\n")
 	w.Write("retry.sh", "cp ~/edit/get.go client; printf 'package client\\n\\nfunc backoff()\\n' > client/backoff.go; rm old_notes.txt\n")
 	w.InitGit()
+	w.Write(".env", dotenvText)
 	w.Inside("git mv README.md index.md", "-s", "docs").Want(0)
 	shell := w.startShell("-s", "retries", "--steps", "shell", "--allow-host", "api.test", "--set", `audit.alert = ["file:*/hooks/*"]`)
 	for _, command := range []string{"sh retry.sh", "make fixtures", "sh setup.sh"} {

@@ -137,6 +137,7 @@ func TestFilters(t *testing.T) {
 	log.Record(Event{Kind: Network, Step: 1, Target: "denied", Verdict: Allowed, Process: "curl"})
 	log.Record(Event{Kind: Network, Step: 12, Target: "c", Verdict: Denied, Rule: "net:deny"})
 	log.Record(Event{Kind: Process, Target: "curl", Verdict: Allowed})
+	log.Record(Event{Kind: MCP, Step: 2, Target: "m", Verdict: Masked})
 	check(t, log.Close())
 	for _, c := range []struct {
 		filter Filter
@@ -145,6 +146,8 @@ func TestFilters(t *testing.T) {
 		{Filter{Kinds: []Kind{Network}}, "denied c"},
 		{Filter{Kinds: []Kind{File, Process}}, `a"b curl`},
 		{Filter{Denied: true}, "c"},
+		{Filter{Masked: true}, "m"},
+		{Filter{Denied: true, Masked: true}, "c m"},
 		{Filter{Step: new(1)}, `a"b denied`},
 		{Filter{Step: new(0)}, "curl"},
 		{Filter{Text: "curl"}, "denied curl"},

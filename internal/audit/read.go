@@ -19,9 +19,10 @@ const (
 
 // Filter selects events. Its zero value selects all of them.
 type Filter struct {
-	Kinds  []Kind
-	Denied bool
-	Step   *int
+	Kinds []Kind
+	// Denied and Masked select the events with that verdict. Together they select both.
+	Denied, Masked bool
+	Step           *int
 	// Text is looked for, as it is, in the process, operation, target and rule.
 	Text   string
 	Alerts bool
@@ -54,7 +55,7 @@ func (f Filter) Matches(event Event) bool {
 	case event.Kind == Gap:
 		return true
 	case len(f.Kinds) > 0 && !slices.Contains(f.Kinds, event.Kind),
-		f.Denied && event.Verdict != Denied,
+		!f.selectsVerdict(event.Verdict),
 		f.Alerts && !event.Alert,
 		f.Step != nil && event.Step != *f.Step:
 		return false
@@ -63,13 +64,20 @@ func (f Filter) Matches(event Event) bool {
 	return contains(event.Target) || contains(event.Process) || contains(event.Op) || contains(event.Rule)
 }
 
+func (f Filter) selectsVerdict(verdict string) bool {
+	return !f.Denied && !f.Masked || f.Denied && verdict == Denied || f.Masked && verdict == Masked
+}
+
 // needles returns byte strings that the line of every selected event contains. The one likely to be rarest comes first.
 func (f Filter) needles() (needles [][]byte) {
 	if f.Text != "" {
 		needles = append(needles, appendEscaped(nil, f.Text))
 	}
-	if f.Denied {
+	if f.Denied && !f.Masked {
 		needles = append(needles, []byte(Denied+`","rule"`))
+	}
+	if f.Masked && !f.Denied {
+		needles = append(needles, []byte(Masked+`","rule"`))
 	}
 	if f.Alerts {
 		needles = append(needles, []byte(`lert":true`))

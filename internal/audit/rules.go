@@ -12,13 +12,16 @@ import (
 // even if it is also ignored.
 type Rules struct{ ignore, alert []rule }
 
+// A rule has a verdict, or else a kind and a pattern.
 type rule struct {
+	verdict string
 	kind    Kind
 	pattern string
 }
 
 // ParseRules reads entries of the form kind:pattern. A pattern matches an
 // event's whole target; * stands for any text and ? for one byte.
+// An entry such as verdict:masked matches every event with that verdict.
 func ParseRules(ignore, alert []string) (rules Rules, err error) {
 	if rules.ignore, err = parseRules(ignore); err != nil {
 		return Rules{}, err
@@ -31,12 +34,16 @@ func parseRules(entries []string) ([]rule, error) {
 	var rules []rule
 	for _, entry := range entries {
 		word, pattern, _ := strings.Cut(entry, ":")
+		if word == "verdict" && slices.Contains([]string{Allowed, Staged, Masked, Denied}, pattern) {
+			rules = append(rules, rule{verdict: pattern})
+			continue
+		}
 		kind, err := ParseKind(word)
 		if err != nil || pattern == "" {
 			return nil, hint.Wrap(fmt.Errorf("bad audit rule %q", entry),
-				"write kind:pattern, where kind is file, network, process or mcp: \"process:git push*\"")
+				"write kind:pattern, where kind is file, network, process or mcp: \"process:git push*\"; or verdict: and allowed, staged, masked or denied")
 		}
-		rules = append(rules, rule{kind, pattern})
+		rules = append(rules, rule{kind: kind, pattern: pattern})
 	}
 	return rules, nil
 }
@@ -54,6 +61,9 @@ func matchesAny(rules []rule, event Event) bool {
 }
 
 func (r rule) matches(event Event) bool {
+	if r.verdict != "" {
+		return r.verdict == event.Verdict
+	}
 	if r.kind != event.Kind {
 		return false
 	}

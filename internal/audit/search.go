@@ -14,9 +14,9 @@ import (
 // A Search counts the selected events of a growing log, and finds them again by
 // number. It keeps a few bytes per block of the log, and no events.
 type Search struct {
-	Total, Denied, Alerts, Dropped int
-	LastAlert                      Event
-	Timeline                       Timeline
+	Total, Denied, Masked, Alerts, Dropped int
+	LastAlert                              Event
+	Timeline                               Timeline
 	// Numbered changes whenever events that were already read may have got a step number.
 	Numbered int64
 
@@ -114,6 +114,10 @@ func (s *Search) count(event Event) {
 		s.Denied++
 		bucket.Denied++
 	}
+	if event.Verdict == Masked {
+		s.Masked++
+		bucket.Masked++
+	}
 	if event.Alert {
 		s.Alerts++
 		s.LastAlert = event
@@ -166,6 +170,7 @@ type Timeline struct {
 type Bucket struct {
 	Events int `json:"events"`
 	Denied int `json:"denied"`
+	Masked int `json:"masked"`
 	Alerts int `json:"alerts"`
 	End    int `json:"end"` // the number after that of its last event
 }
@@ -186,7 +191,7 @@ func (t *Timeline) bucketAt(when time.Time) *Bucket {
 		wider := make([]Bucket, (len(t.Spans)+1)/2, maxBuckets)
 		for i, bucket := range t.Spans {
 			w := &wider[i/2]
-			*w = Bucket{w.Events + bucket.Events, w.Denied + bucket.Denied, w.Alerts + bucket.Alerts, max(w.End, bucket.End)}
+			*w = Bucket{w.Events + bucket.Events, w.Denied + bucket.Denied, w.Masked + bucket.Masked, w.Alerts + bucket.Alerts, max(w.End, bucket.End)}
 		}
 		t.Spans, t.Width = wider, 2*t.Width
 	}

@@ -36,6 +36,7 @@ func logCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&flags.follow, "follow", "f", false, "keep showing new events until interrupted")
 	cmd.Flags().StringSliceVar(&flags.kinds, "kind", nil, "only events of this `KIND`: file, network, process or mcp")
 	cmd.Flags().BoolVar(&flags.filter.Denied, "denied", false, "only refusals")
+	cmd.Flags().BoolVar(&flags.filter.Masked, "masked", false, "only reads that got a stand-in; with --denied, both")
 	cmd.Flags().BoolVar(&flags.filter.Alerts, "alerts", false, "only events that an alert rule matched")
 	cmd.Flags().StringVar(&flags.filter.Text, "grep", "", "only events with `TEXT` in their process, operation, target or rule")
 	cmd.Flags().IntVar(&flags.step, "step", 0, "only the events of step `N`")
@@ -87,6 +88,8 @@ func appendColouredEvent(line []byte, event audit.Event) []byte {
 		colour = "\x1b[1;33m"
 	case event.Verdict == audit.Denied:
 		colour = "\x1b[31m"
+	case event.Verdict == audit.Masked:
+		colour = "\x1b[35m"
 	default:
 		return audit.AppendText(line, event)
 	}
@@ -117,7 +120,7 @@ func showLog(cmd *cobra.Command, flags logFlags) error {
 	debug.SetGCPercent(400) // every event is garbage at once, and the heap stays small
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
 	_, _ = out.WriteString(header) // Flush reports it
-	unfiltered := len(filter.Kinds) == 0 && !filter.Denied && !filter.Alerts && filter.Step == nil && filter.Text == ""
+	unfiltered := len(filter.Kinds) == 0 && !filter.Denied && !filter.Masked && !filter.Alerts && filter.Step == nil && filter.Text == ""
 	var shown int
 	var gap audit.Event
 	caughtUp := func() error {

@@ -26,7 +26,7 @@ func searchKeyOf(r *request) searchKey {
 
 // parse returns a filter, and what the events that it selects must pass too.
 func (k searchKey) parse() (filter audit.Filter, also func(audit.Event) bool, err error) {
-	filter = audit.Filter{Text: k.text, Denied: k.verdict == audit.Denied, Alerts: k.verdict == "alert"}
+	filter = audit.Filter{Text: k.text, Denied: k.verdict == audit.Denied, Masked: k.verdict == audit.Masked, Alerts: k.verdict == "alert"}
 	for word := range strings.FieldsSeq(k.kinds) {
 		kind, err := audit.ParseKind(word)
 		if err != nil {
@@ -58,6 +58,7 @@ type tallyJSON struct {
 	Scanned  float64        `json:"scanned"` // the share of the log
 	Total    int            `json:"total"`
 	Denied   int            `json:"denied"`
+	Masked   int            `json:"masked"`
 	Alerts   int            `json:"alerts"`
 	Dropped  int            `json:"dropped"`
 	Numbered int64          `json:"numbered"`
@@ -72,7 +73,7 @@ func (s *search) advance(budget time.Duration, use func(*audit.Search, tallyJSON
 	if err != nil {
 		return err
 	}
-	return use(s.found, tallyJSON{share, s.found.Total, s.found.Denied, s.found.Alerts, s.found.Dropped, s.found.Numbered, s.found.Timeline.Clone()})
+	return use(s.found, tallyJSON{share, s.found.Total, s.found.Denied, s.found.Masked, s.found.Alerts, s.found.Dropped, s.found.Numbered, s.found.Timeline.Clone()})
 }
 
 // search goes on from where an earlier request with the same filter stopped.

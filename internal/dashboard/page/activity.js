@@ -96,7 +96,7 @@ export function activityView(session) {
     el("div", "row",
       search,
       segments("Kind", [["", "All"], ["file", "Files"], ["network", "Network"], ["process", "Programs"], ["mcp", "MCP"]], "", (kinds) => narrow({ kinds })),
-      segments("Verdict", [["", "Any"], ["allowed", "Allowed"], ["staged", "Staged"], ["denied", "Denied"], ["alert", "Alerts"]], "", (verdict) => narrow({ verdict })),
+      segments("Verdict", [["", "Any"], ["allowed", "Allowed"], ["staged", "Staged"], ["masked", "Masked"], ["denied", "Denied"], ["alert", "Alerts"]], "", (verdict) => narrow({ verdict })),
       step, pause),
     timeline.element, refused.element, table,
     el("div", "row", position, button("Export CSV", () => download(filter, "csv"), "quiet"),

@@ -1,9 +1,9 @@
 // The server's routes and the shapes of their answers.
 
 /**
- * @typedef {{events: number, denied: number, alerts: number, end: number}} Span
+ * @typedef {{events: number, denied: number, masked: number, alerts: number, end: number}} Span
  * @typedef {{start: string, width_ns: number, spans: Span[] | null}} Timeline
- * @typedef {{scanned: number, total: number, denied: number, alerts: number, dropped: number, numbered: number, timeline: Timeline}} Tally
+ * @typedef {{scanned: number, total: number, denied: number, masked: number, alerts: number, dropped: number, numbered: number, timeline: Timeline}} Tally
  * @typedef {{number: number, time: string, step: number, pid: number, parent?: number, process: string, kind: string, op: string,
  *   target: string, short?: string, verdict: string, rule: string, alert: boolean, grant?: string, granted?: boolean}} AuditEvent
  * @typedef {Tally & {events: AuditEvent[]}} EventPage

@@ -52,7 +52,8 @@ function card({ name, root, created }) {
         el("div", { className: s.command ? "mono clip" : "muted clip", title: s.error || s.command }, s.error || s.command || `Created ${dateTime(created)}`),
         bars(s.timeline),
         el("div", "row", el("span", "muted", count(s.total, "event") + (s.scanned < 1 ? " so far" : "")),
-          s.denied > 0 && badge(`${count(s.denied)} denied`, "denied"), s.alerts > 0 && badge(count(s.alerts, "alert"), "alert")));
+          s.denied > 0 && badge(`${count(s.denied)} denied`, "denied"), s.masked > 0 && badge(`${count(s.masked)} masked`, "masked"),
+          s.alerts > 0 && badge(count(s.alerts, "alert"), "alert")));
       review.textContent = s.pending ? `Review ${count(s.pending)}` : "Review";
       review.classList.toggle("primary", s.pending > 0);
     },

@@ -14,9 +14,12 @@ const fewestBars = 60;
 export function bars({ spans, start, width_ns: width }) {
   const all = spans ?? [], most = Math.max(...all.map((span) => span.events));
   const drawn = all.map((span, i) => {
-    const bar = el("i", span.alerts ? "alert" : span.denied ? "denied" : "");
+    const bar = el("i", span.alerts ? "alert" : span.denied ? "denied" : span.masked ? "masked" : "");
     bar.style.height = span.events ? `${Math.max(Math.sqrt(span.events / most) * 100, 10)}%` : "0";
-    const notes = [count(span.events, "event"), span.denied && `${count(span.denied)} denied`, span.alerts && count(span.alerts, "alert")];
+    const notes = [
+      count(span.events, "event"), span.denied && `${count(span.denied)} denied`, span.masked && `${count(span.masked)} masked`,
+      span.alerts && count(span.alerts, "alert"),
+    ];
     return el("span", { title: `${clock(Date.parse(start) + (i * width) / 1e6)}: ${notes.filter(Boolean).join(", ")}` }, bar);
   });
   const chart = el("div", { className: "bars", role: "img", ariaLabel: "Events over time" }, ...drawn);
