@@ -101,6 +101,16 @@ func (w world) reads(name string) bool {
 	return w.policy().Decide(policy.OpRead, policy.Target{Path: w.options.Home + "/" + name}).Decision == policy.Allowed
 }
 
+func TestAMaskedReadIsNoRefusal(t *testing.T) {
+	w := newWorld(t, policy.Flags{Mode: "subtractive"}, ".npmrc=registry=https://registry.test/")
+	l, err := New(w.options)
+	check(t, err)
+	l.Observe(audit.Event{Kind: audit.File, Op: audit.OpOpen, Target: w.options.Home + "/.npmrc", Verdict: audit.Masked, Rule: "deny:~/.npmrc"})
+	if result := l.Result(); len(result.Proposals)+len(result.Withheld) > 0 {
+		t.Errorf("got %+v", result)
+	}
+}
+
 func TestProposals(t *testing.T) {
 	open := policy.Flags{Mode: "subtractive"}
 	for name, test := range map[string]struct {
