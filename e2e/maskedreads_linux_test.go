@@ -32,9 +32,7 @@ func TestLogKeepsMaskedReadsApartFromRefusals(t *testing.T) {
 	m.Write(".env", dotenvText)
 	m.Write("~/.ssh/id_rsa", secretText)
 	m.Inside("cat .env ~/.ssh/id_rsa || true", "--set", `audit.alert = ["verdict:masked"]`).Want(0).WantStderr("/.env (masked)")
-	if result := m.Inside("true", "--set", `audit.alert = ["verdict:hidden"]`); !strings.Contains(result.Stderr, "bad audit rule") {
-		t.Errorf("an unknown verdict is taken by %v", result)
-	}
+	m.Inside("true", "--set", `audit.alert = ["verdict:hidden"]`).Want(125).WantStderr(`unknown verdict "hidden"`)
 	masked, denied := m.Path(".env")+",masked,", m.Path("~/.ssh/id_rsa")+",denied,"
 	for flags, want := range map[string][2]bool{"--masked": {true, false}, "--alerts": {true, false}, "--denied": {false, true}, "--masked --denied": {true, true}} {
 		rows := m.Escrow(append([]string{"log", "--format", "csv"}, strings.Fields(flags)...)...).Want(0).Stdout

@@ -362,8 +362,11 @@ func (p layerParser) auditKey(v *tomlValue) (err error) {
 
 func (p layerParser) addEventPattern(list *[]string, v *tomlValue) error {
 	kind, pattern, _ := strings.Cut(v.text, ":")
-	if kinds := []string{"file", "network", "process", "mcp"}; !slices.Contains(kinds, kind) {
+	if kinds := []string{"file", "network", "process", "mcp", "verdict"}; !slices.Contains(kinds, kind) {
 		return v.unknownWord("event kind", kind, kinds)
+	}
+	if verdicts := []string{string(Allowed), string(Staged), string(Masked), string(Denied)}; kind == "verdict" && !slices.Contains(verdicts, pattern) {
+		return v.unknownWord("verdict", pattern, verdicts)
 	}
 	if pattern == "" {
 		return hint.Wrap(v.errorf("%s has no pattern", quoted(v.text)), `write KIND:PATTERN, as in "file:**/*.log"`)
