@@ -60,14 +60,15 @@ func TestAuditFullSeesEveryFileCall(t *testing.T) {
 // The log's verdicts are predicted, so each is compared with the kernel's answer.
 func TestAuditVerdictsAreTheKernels(t *testing.T) {
 	m := harness.New(t)
-	for _, name := range []string{".env", "locked", "~/.ssh/id_rsa", "~/lib/.git/HEAD", "~/lib/src/a", "~/lib/src/b", "~/elsewhere/.env", m.Work + "/outside/a"} {
+	for _, name := range []string{".env", "id_rsa", "locked", "~/.ssh/id_rsa", "~/lib/.git/HEAD", "~/lib/src/a", "~/lib/src/b", "~/elsewhere/.env", m.Work + "/outside/a"} {
 		m.Write(name, "x")
 	}
 	m.Sh("ln -s ~/.ssh/id_rsa key; cp /bin/true ~/lib/tool; cp /bin/true tool; printf '#!/bin/echo\\n' >script; chmod +x script").Want(0)
 	const mayRun = "--set=exec.allowlist = ['/bin/sh', '$ROOT']"
 	type attempt struct{ script, flag, denial string }
 	attempts := []attempt{
-		{script: ": <.env", denial: "open ~/app/.env (deny:**/.env)"},
+		{script: ": <id_rsa", denial: "open ~/app/id_rsa (deny:**/id_rsa)"},
+		{script: ": <.env"},
 		{script: ": <key", denial: "open ~/.ssh/id_rsa (deny:~/.ssh)"},
 		{script: ": </proc/self/cwd/../.ssh/id_rsa", denial: "open ~/.ssh/id_rsa"},
 		{script: "cd ~/lib/src && : <a", flag: "--read=../lib/src/a"},

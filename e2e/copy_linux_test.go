@@ -120,20 +120,20 @@ func TestACopyLosesNoEditOfTheHosts(t *testing.T) {
 func TestACopyLeavesOutWhatCannotBeRead(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
-	m.Sh("mkdir dir; echo host | tee dir/.env dir/plain later >sealed; chmod 0 sealed").Want(0)
+	m.Sh("mkdir dir; echo host | tee dir/id_rsa dir/plain later >sealed; chmod 0 sealed").Want(0)
 	likeDocker(m, "ls -A . dir").WantStdout(".:\ndir\nlater\n\ndir:\nplain\n")
 	likeDocker(m, "ls", "-d", "later").WantStdout("dir\n")
-	m.Sh("ln -s dir credentials; ln -s later .env").Want(0)
-	likeDocker(m, "cat credentials/plain .env").Want(1).WantStdout("host\n").WantStderr(".env: No such file")
+	m.Sh("ln -s dir credentials; ln -s later id_rsa").Want(0)
+	likeDocker(m, "cat credentials/plain id_rsa").Want(1).WantStdout("host\n").WantStderr("id_rsa: No such file")
 	m.Sh("grep -rl host ~/.local/state/escrow/sessions/*/copy | xargs -n1 basename").WantStdout("plain\n")
 	m.Escrow("status").WantStdout("Nothing is pending.\n")
 
-	likeDocker(m, "echo inside | tee sealed >dir/.env").Want(0).WantStderr("dir/.env is dropped")
+	likeDocker(m, "echo inside | tee sealed >dir/id_rsa").Want(0).WantStderr("dir/id_rsa is dropped")
 	likeDocker(m, "ls -A dir; rm -r dir; mkdir -p new/deep; chmod 0 new/deep new").Want(0).WantStdout("plain\n")
 	m.Escrow("commit", "sealed").WantStderr("sealed")
 	m.Escrow("discard", "sealed", "new").Want(0)
 	m.Escrow("commit").Want(0)
-	m.Sh("chmod 600 sealed; ls -A dir; cat dir/.env later sealed").WantStdout(".env\nhost\nhost\nhost\n")
+	m.Sh("chmod 600 sealed; ls -A dir; cat dir/id_rsa later sealed").WantStdout("id_rsa\nhost\nhost\nhost\n")
 }
 
 func TestACopyKeepsNothingThatItShouldNot(t *testing.T) {
@@ -174,7 +174,7 @@ func TestACopyTakesOnlyItsOwnConversations(t *testing.T) {
 	m := harness.New(t)
 	m.Write("~/.claude/projects/-other-project/chat.jsonl", "other\n")
 	const enter = `cd ~/.claude/projects; own=./$(printf %s "$OLDPWD" | tr -c a-zA-Z0-9 -); `
-	likeDocker(m, enter+"test -L ./-other-project && cat ./*/chat.jsonl; mkdir $own; seq 900000 >$own/chat.jsonl", "--agent", "claude").Want(0).WantStdout("other\n")
+	likeDocker(m, enter+"cat ./*/chat.jsonl || true; mkdir $own; seq 900000 >$own/chat.jsonl", "--agent", "claude").Want(0).WantStdout("")
 	// A new session of the same name has the same path, and goes on with a conversation of any size.
 	m.Escrow("prune").Want(0)
 	likeDocker(m, enter+"echo resumed >>$own/chat.jsonl", "--agent", "claude").Want(0)

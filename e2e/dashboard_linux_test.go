@@ -280,7 +280,7 @@ func TestDashboardStartsAndStopsCommands(t *testing.T) {
 	if w == nil {
 		return
 	}
-	w.Write("~/other/.env", "secret\n")
+	w.Write("~/other/id_rsa", "secret\n")
 	w.Sh("cd ~/other; git init -q")
 	d, opened := w.startOpeningDashboard()
 	d.url = strings.Fields(opened)[0]
@@ -296,9 +296,9 @@ func TestDashboardStartsAndStopsCommands(t *testing.T) {
 	start("~/missing", "one", "true")
 	p.see(".start .notice", "is not a directory")
 
-	start("~/other", "one", `echo x > made.txt; cat .env; trap "" TERM; printf '\033[31m<b>%s</b>\n' waiting; sleep 600`)
+	start("~/other", "one", `echo x > made.txt; cat id_rsa; trap "" TERM; printf '\033[31m<b>%s</b>\n' waiting; sleep 600`)
 	p.see(".output", "\n<b>waiting</b>\n")
-	p.see(".output", ".env: "+harness.Hidden())
+	p.see(".output", "id_rsa: "+harness.Hidden())
 	p.click(".run button", "Stop")
 	p.see(".run .badge", "stopped")
 	p.see(".session .badge", "idle")

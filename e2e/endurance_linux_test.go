@@ -333,7 +333,9 @@ func TestPathsLongerThanASystemCallTakes(t *testing.T) {
 	m.Escrow("commit").Want(0)
 	m.Sh(descend + "cat leaf").WantStdout("first\nsecond\n")
 	harness.NeedNamespaces(t, "a copy needs no mask for what the search could not enter")
-	m.Inside(descend).Want(2).WantStderr("may hold denied files")
+	if refused := m.Inside(descend).Want(2); !harness.HasMaskLayer() {
+		refused.WantStderr("may hold denied files")
+	}
 }
 
 func TestAHugeSparseFileStaysSparse(t *testing.T) {
@@ -369,7 +371,11 @@ func TestFilesAndDirectoriesOfModeZero(t *testing.T) {
 
 	m.Inside("mkdir -p new/deep; echo one > new/deep/file; chmod 0 new/deep/file new/deep new open").Want(0)
 	m.Inside("chmod 600 sealed; echo two >> sealed; chmod 0 sealed").Want(0)
-	m.Inside("chmod 700 locked").Want(1).WantStderr("hiding locked/")
+	if harness.HasMaskLayer() {
+		m.Inside("chmod 700 locked; ls locked; chmod 0 locked").Want(0).WantStdout("inner\n")
+	} else {
+		m.Inside("chmod 700 locked").Want(1).WantStderr("hiding locked/")
+	}
 	m.Escrow("status").Want(0)
 	m.Escrow("diff").Want(0)
 	m.Escrow("rewind", "1").Want(0)
@@ -384,6 +390,7 @@ func TestFilesAndDirectoriesOfModeZero(t *testing.T) {
 
 func TestNoCommitHarmsAHiddenDirectory(t *testing.T) {
 	m := enduring(t)
+	m.Env = append(m.Env, "ESCROW_NO_MASK_LAYER=1") // the layer has no need to hide it
 	m.Write("parent/locked/inner", "host\n")
 	m.Sh("chmod 0 parent/locked").Want(0)
 	for _, script := range []string{"rm -rf parent", "mv parent moved", "chmod 700 parent/locked && echo staged >parent/locked/inner"} {

@@ -18,9 +18,9 @@ func TestGatewayToTheFilesystemServer(t *testing.T) {
 	t.Parallel()
 	testenv.Need(t, "mcp-server-filesystem")
 	m := harness.New(t)
-	m.Write(".env", "KEY=hunter2\n")
+	m.Write("id_rsa", "KEY=hunter2\n")
 	server := []string{"mcp-server-filesystem", "."}
-	readSecret := func(c *mcpClient) string { return c.call("read_text_file", toolArguments{"path": ".env"}) }
+	readSecret := func(c *mcpClient) string { return c.call("read_text_file", toolArguments{"path": "id_rsa"}) }
 	bare := connectMCP(t, m, latestRevision, server...)
 	bare.want(readSecret(bare), "hunter2")
 

@@ -143,7 +143,7 @@ func TestGatewayWhenTheServerEnds(t *testing.T) {
 func TestGatewayInsideASandbox(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
-	m.Write(".env", "KEY=hunter2\n")
+	m.Write("id_rsa", "KEY=hunter2\n")
 	outer := []string{"escrow", "run", "--set", `mcp.test.tools.deny = ["secret"]`, "--"}
 	// The inner flags can narrow the filter, and neither widen it nor send writes to the host.
 	inner := gatewayTo(sdkServer(), `tools.deny = ["grow"]`, "--direct")
@@ -156,7 +156,7 @@ func TestGatewayInsideASandbox(t *testing.T) {
 	for _, hidden := range []string{"secret", "grow"} {
 		c.wantAlike(func(tool string) string { return c.call(tool, nil) }, hidden, "absent")
 	}
-	c.want(c.sh("touch a; cat .env"), map[string]string{"EACCES": "Permission denied", "ENOENT": "No such file"}[deniedErrno()])
+	c.want(c.sh("touch a; cat id_rsa"), map[string]string{"EACCES": "Permission denied", "ENOENT": "No such file"}[deniedErrno()])
 	c.Close()
 	if c.want(stepLines(m), "added a"); m.Exists("a") {
 		t.Fatal("the write reached the host")

@@ -100,7 +100,7 @@ func TestRunStagesInACopy(t *testing.T) {
 	m.Write("a.txt", "old\n")
 	m.Write(".env", "secret\n")
 	copied := m.Home + "/.local/state/escrow/sessions/s/copy" + m.Project
-	m.Escrow("run", "-s", "s", "sh", "-c", "pwd; ls -A; echo new >a.txt; escrow step second; echo b >b.txt; exit 3", "--help", "").Want(3).WantStdout(copied + "\na.txt\n")
+	m.Escrow("run", "-s", "s", "sh", "-c", "pwd; ls -A; echo new >a.txt; escrow step second; echo b >b.txt; exit 3", "--help", "").Want(3).WantStdout(copied + "\n.env\na.txt\n")
 	if !regexp.MustCompile(`^-f\n\S+/sessions/s/profile.sb\n\S+/escrow\nseatbelt-enter\n3\n\nsh\n-c\n.*\n--help\n\n$`).MatchString(m.Read("../../mac/arguments")) {
 		t.Errorf("sandbox-exec got:\n%s", m.Read("../../mac/arguments"))
 	}

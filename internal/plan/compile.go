@@ -58,9 +58,18 @@ type stagedParent struct {
 	missing []string
 }
 
+// UsesMaskLayer reports whether files are hidden by the mask layer. That lies in the overlays, so those must cover the project and the home.
+func UsesMaskLayer(p *policy.Policy, h host.Host) bool {
+	isStaged := func(dir string) bool {
+		return p.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Decision == policy.Staged
+	}
+	return h.MaskLayer && isStaged(p.Root) && isStaged(p.Home)
+}
+
 // Compile works out the mounts and grants for f.Policy on h, and reports what they enforce.
 // It does no I/O, and equal findings give equal results.
 func Compile(f *Findings, h host.Host) (*Plan, Report) {
+	h.MaskLayer = UsesMaskLayer(f.Policy, h)
 	c := &compiler{
 		policy:        f.Policy,
 		plan:          &Plan{Isolation: Namespaces, LandlockABI: h.LandlockABI, MaskLayer: h.MaskLayer, Mounts: []Mount{}, Grants: []Grant{}},

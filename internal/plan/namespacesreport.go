@@ -25,7 +25,7 @@ type gaps struct {
 const (
 	noLandlock    = "the kernel has no Landlock"
 	getLandlock   = "turn Landlock on (`escrow doctor` says how)"
-	getMaskLayer  = "let escrow use /dev/fuse (`escrow doctor` says how)"
+	getMaskLayer  = "stage both the project and the home, and let escrow use /dev/fuse (`escrow doctor` says how)"
 	createItFirst = "create it before the run"
 
 	// Landlock governs neither stat, getxattr nor inotify.

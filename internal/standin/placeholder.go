@@ -5,8 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
-	"errors"
-	"io"
 	"strings"
 )
 
@@ -49,22 +47,23 @@ func Placeholder(name string) string { return newPlaceholder(name, plain) }
 // HasPlaceholder reports whether data holds a placeholder, plain or in the base64 of a stand-in.
 func HasPlaceholder(data []byte) bool { return indexPlain(data) >= 0 || indexEncoded(data) >= 0 }
 
-// ReaderHasPlaceholder is HasPlaceholder for a stream. It stops reading at the first placeholder.
-func ReaderHasPlaceholder(r io.Reader) (bool, error) {
-	buffer := make([]byte, 32<<10)
-	for kept := 0; ; {
-		n, err := r.Read(buffer[kept:])
-		data := buffer[:kept+n]
-		switch {
-		case HasPlaceholder(data):
-			return true, nil
-		case errors.Is(err, io.EOF):
-			return false, nil
-		case err != nil:
-			return false, err
-		}
-		kept = copy(buffer, data[max(0, len(data)-encodedSize):])
+// A Finder is HasPlaceholder for data that comes in pieces.
+type Finder struct {
+	Found bool
+	tail  []byte
+}
+
+// Add looks at the next piece.
+func (f *Finder) Add(piece []byte) {
+	if f.Found {
+		return
 	}
+	seam := append(f.tail, piece[:min(len(piece), basicAuthSize)]...) //nolint:gocritic // the tail is replaced below
+	f.Found = HasPlaceholder(seam) || HasPlaceholder(piece)
+	if len(piece) > basicAuthSize {
+		seam = piece
+	}
+	f.tail = bytes.Clone(seam[max(len(seam)-basicAuthSize, 0):])
 }
 
 func indexPlain(data []byte) int {

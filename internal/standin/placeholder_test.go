@@ -2,11 +2,9 @@ package standin
 
 import (
 	"bytes"
-	"errors"
-	"io"
+	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
 )
 
 func TestHasPlaceholder(t *testing.T) {
@@ -25,20 +23,15 @@ func TestHasPlaceholder(t *testing.T) {
 		if got := HasPlaceholder([]byte(text)); got != want {
 			t.Errorf("HasPlaceholder(%q) = %v", text, got)
 		}
-		for _, r := range []io.Reader{
-			iotest.OneByteReader(strings.NewReader(text)),
-			iotest.DataErrReader(strings.NewReader(strings.Repeat(" ", 32<<10-10) + text)),
-		} {
-			if got, err := ReaderHasPlaceholder(r); got != want || err != nil {
-				t.Errorf("ReaderHasPlaceholder(%q) = %v, %v", text, got, err)
+		for _, size := range []int{1, 20, 100} {
+			var finder Finder
+			for piece := range slices.Chunk([]byte(strings.Repeat(" ", 90)+text), size) {
+				finder.Add(piece)
+			}
+			if finder.Found != want {
+				t.Errorf("in pieces of %d, %q gives %v", size, text, finder.Found)
 			}
 		}
-	}
-}
-
-func TestReaderHasPlaceholderReportsErrors(t *testing.T) {
-	if _, err := ReaderHasPlaceholder(iotest.ErrReader(io.ErrClosedPipe)); !errors.Is(err, io.ErrClosedPipe) {
-		t.Errorf("got %v", err)
 	}
 }
 

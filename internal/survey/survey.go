@@ -39,13 +39,15 @@ func Find(p *policy.Policy, cacheDir string) (*Findings, error) {
 func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
 	p = p.WithFindings(nil, nil)
 	s := newSurveyor(p, newClassifier(p))
-	s.glancing = h.MaskLayer && s.isLayered(p.Root)
+	h.MaskLayer = plan.UsesMaskLayer(p, h)
+	s.glancing = h.MaskLayer
 	s.addNamed()
 	roots := s.classifier.roots
 	if h.MaskLayer {
 		roots = s.glanceWhereLayered()
+	} else {
+		s.addUnlayered()
 	}
-	s.addUnlayered(h.MaskLayer)
 	// Owners are not checked when the project contains the home, which is too large to examine file by file.
 	owners := os.Geteuid() != 0 && !tree.Within(p.Home, p.Root) && !h.MaskLayer
 	result := searchCached(&walk{classifier: s.classifier, checkOwners: owners}, roots, cacheDir)

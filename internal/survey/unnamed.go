@@ -10,12 +10,9 @@ import (
 )
 
 // addUnlayered finds what no rule names, outside the search roots: the editors' copies beside each file that a
-// rule names, the matches at the top of the home, and other projects' conversations. With layered, it leaves to the mask layer what that covers.
-func (s *surveyor) addUnlayered(layered bool) {
+// rule names, the matches at the top of the home, and other projects' conversations.
+func (s *surveyor) addUnlayered() {
 	const mostEntries = 5000
-	if layered && s.isLayered(s.policy.Home) {
-		return
-	}
 	dirs := map[string]bool{s.policy.Home: true}
 	for _, rule := range s.policy.Rules {
 		if path, isLiteral := rule.Literal(); isLiteral && rule.Verb == policy.VerbDeny && rule.List == policy.NoList && tree.Within(path, s.policy.Home) && path != s.policy.Home {

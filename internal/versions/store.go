@@ -60,7 +60,12 @@ func (s *Store) addFile(outline Version, file *os.File) (_ Version, err error) {
 		return Version{}, err
 	}
 	outline.InStore = true
-	outline.HasPlaceholder, err = standin.ReaderHasPlaceholder(io.NewSectionReader(file, 0, outline.Size))
+	var finder standin.Finder
+	_, err = tree.Blocks(file, func(_ int64, data []byte) error {
+		finder.Add(data)
+		return nil
+	})
+	outline.HasPlaceholder = finder.Found
 	return outline, err
 }
 
