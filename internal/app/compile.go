@@ -25,7 +25,11 @@ type Compiled struct {
 
 // Compile surveys this machine and compiles p for h.
 func (a *App) Compile(p *policy.Policy, h host.Host) (*Compiled, error) {
-	findings, err := survey.FindFor(p, a.surveyCacheDir(), h)
+	return a.compileWith(survey.FindFor, p, h)
+}
+
+func (a *App) compileWith(find func(*policy.Policy, string, host.Host) (*plan.Findings, error), p *policy.Policy, h host.Host) (*Compiled, error) {
+	findings, err := find(p, a.surveyCacheDir(), h)
 	if err != nil {
 		return nil, err
 	}

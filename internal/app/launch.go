@@ -12,6 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/survey"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -71,7 +72,7 @@ func (l *launcher) compile(p *policy.Policy) (spec keeper.Spec, err error) {
 
 // compileSpec makes what a keeper needs to start a sandbox or to reload its policy.
 func (a *App) compileSpec(p *policy.Policy, h host.Host, flags policy.Flags, launch keeper.Launch) (keeper.Spec, *Compiled, error) {
-	compiled, err := a.Compile(p, h)
+	compiled, err := a.compileWith(survey.FindToStart, p, h)
 	if err != nil {
 		return keeper.Spec{}, nil, err
 	}

@@ -20,6 +20,8 @@ type Findings struct {
 	Missing []Missing
 	// Searched are the directories in which `**` patterns were looked for. The mask layer spares the rest that search.
 	Searched []string
+	// Partial says that the layer will hide more than has been found.
+	Partial bool
 	// LinkTargets are the paths that are denied only because a denied symlink leads to them.
 	LinkTargets []string
 	// ProtectedLinks are protected paths that are symlinks.

@@ -35,7 +35,7 @@ func Notices(f *Findings, report Report) []string {
 		summary += fmt.Sprintf("; partial: %s (see `escrow doctor`)", strings.Join(partial, ", "))
 	}
 	lines = append(lines, summary)
-	lines = append(lines, atMost(mostHidden, describeHidden(p, report.Hidden), "and %d more rules hide files: `escrow run -n` lists them")...)
+	lines = append(lines, atMost(mostHidden, describeHidden(p, report.Hidden, f.Partial), "and %d more rules hide files: `escrow run -n` lists them")...)
 	lines = append(lines, describeUnenforced(p)...)
 	lines = append(lines, atMost(mostOverruled, describeOverruled(f), "and %d more grants are overruled")...)
 	return append(lines, atMost(mostShortfalls, shortfalls, "and %d more gaps: `escrow run -n` lists them")...)
@@ -62,7 +62,7 @@ func policyFiles(p *policy.Policy) []string {
 }
 
 // describeHidden gives a line for each flag that would lift something.
-func describeHidden(p *policy.Policy, hidden []Hidden) []string {
+func describeHidden(p *policy.Policy, hidden []Hidden, mayBeMore bool) []string {
 	const longestName = 100
 	var causes [][2]string // what is done, and why
 	names := map[[2]string][]string{}
@@ -84,7 +84,11 @@ func describeHidden(p *policy.Policy, hidden []Hidden) []string {
 	for i, cause := range causes {
 		// Directories and shallow paths come first: they are what a build misses.
 		slices.SortStableFunc(names[cause], func(a, b string) int { return displayRank(a) - displayRank(b) })
-		lines[i] = fmt.Sprintf("%s %s (%s)", cause[0], listSome(names[cause]), cause[1])
+		list := listSome(names[cause])
+		if mayBeMore && len(names[cause]) > mostListed {
+			list = strings.Join(names[cause][:mostListed], ", ") + " and more"
+		}
+		lines[i] = fmt.Sprintf("%s %s (%s)", cause[0], list, cause[1])
 	}
 	return lines
 }

@@ -138,13 +138,14 @@ func (c *Capability) add(s Shortfall) {
 	c.Shortfalls = append(c.Shortfalls, s)
 }
 
+const mostListed = 3
+
 // listSome spells the first few of items.
 func listSome(items []string) string {
-	const shown = 3
-	if len(items) <= shown {
+	if len(items) <= mostListed {
 		return strings.Join(items, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:shown], ", "), len(items)-shown)
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:mostListed], ", "), len(items)-mostListed)
 }
 
 // Without returns the report for a host on which the isolation cannot be set up at all.

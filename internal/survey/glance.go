@@ -47,6 +47,7 @@ func (s *surveyor) glance(root string) {
 	if cwd := s.policy.Cwd; cwd != root && tree.Within(cwd, root) {
 		dirs = append(dirs, cwd)
 	}
+	defer func() { s.partial = s.partial || len(dirs) > glanceDirs || entriesLeft <= 0 }()
 	for i := 0; i < len(dirs) && i < glanceDirs && entriesLeft > 0; i++ {
 		for _, entry := range firstEntries(dirs[i], entriesLeft) {
 			entriesLeft--

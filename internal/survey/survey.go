@@ -5,7 +5,7 @@
 // [Find] bridges the two. It examines the paths that rules name, walks the search
 // roots once for all the ** patterns, and returns the [Findings] for plan.Compile.
 // It caches the listings of large trees between runs. Where the mask layer will judge
-// each name, it walks nothing, and only glances at the top of the project.
+// each name, [FindToStart] walks nothing, and only glances at the top of the project.
 //
 // [Watch] reports the mounts that are needed for files that appear during a run,
 // and collects the host's edits. It uses inotify, and polls where it cannot.
@@ -37,6 +37,12 @@ func Find(p *policy.Policy, cacheDir string) (*Findings, error) {
 
 // FindFor is Find for a plan that will be compiled for h.
 func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
+	h.MaskLayer = false // whoever asks wants to hear of each hidden file
+	return FindToStart(p, cacheDir, h)
+}
+
+// FindToStart is FindFor, without the search that the mask layer makes needless.
+func FindToStart(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
 	p = p.WithFindings(nil, nil)
 	s := newSurveyor(p, newClassifier(p))
 	h.MaskLayer = plan.UsesMaskLayer(p, h)
@@ -65,6 +71,7 @@ func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) 
 		s.addListeningSockets()
 	}
 	f := s.finish()
+	f.Partial = s.partial
 	f.Searched, f.ForeignFiles = roots, h.MaskLayer && os.Geteuid() != 0 // nobody has looked
 	if owners {
 		f.ForeignDirs, f.ForeignFiles = append(foreignAncestors(p.Root), result.foreignDirs...), result.foreignFiles
@@ -103,6 +110,7 @@ type surveyor struct {
 	classifier   *classifier
 	repos        repositories
 	glancing     bool // it reads no large git index
+	partial      bool // a glance has left something out
 	resolveAgain bool // the policy was loaded some time ago
 
 	points          []plan.Point
