@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -77,7 +78,7 @@ func TestNoNewSecretIsEverRead(t *testing.T) {
 	race := func(count int, prefix ...string) (secrets, plain int) {
 		m := harness.New(t)
 		m.Sh("for i in 0 1 2 3 4 5 6; do mkdir -p here/old$i ~/far/away/old$i; done; echo plain > here/notes").Want(0)
-		argv := append(prefix, "python3", "-c", greedyReader, "here", m.Path("~/far/away"))
+		argv := slices.Concat(prefix, []string{"python3", "-c", greedyReader, "here", m.Path("~/far/away")})
 		reader := m.Start(m.Command(argv[0], argv[1:]...))
 		reader.Expect("ready\n")
 		saveSecrets(t, count, m.Path("here"), m.Path("~/far/away"))

@@ -28,7 +28,7 @@ func withExcluded(path string, old []byte, paths []string) []byte {
 		block = slices.Concat([]byte(blockStart), block, []byte(blockEnd))
 	}
 	// The block comes first, since the file's own last line may lack its end.
-	if marked := append(block, rest...); !bytes.Equal(marked, old) {
+	if marked := slices.Concat(block, rest); !bytes.Equal(marked, old) {
 		return append([]byte{}, marked...)
 	}
 	return nil

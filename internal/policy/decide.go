@@ -77,7 +77,7 @@ func (p *Policy) decideCopy(m *matchedRules, t Target) (verdict Verdict, isCopy 
 	}
 	for _, original := range Originals(t.Path) {
 		matched := p.match(Target{Path: original, Dir: false})
-		if deny := matched.hiding(); deny != nil && !(deny.UnlessTracked && p.indexed().exempt[t.Path]) {
+		if deny := matched.hiding(); deny != nil && (!deny.UnlessTracked || !p.indexed().exempt[t.Path]) {
 			verdict = p.denied(m, deny, OpExec) // nothing reads a copy for its settings, so it has no stand-in
 			verdict.Reading = "also for " + t.Path + ", which is named like a copy of " + original
 			return verdict, true

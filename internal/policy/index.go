@@ -194,7 +194,7 @@ func (p *Policy) MayHideBelow(dir string) bool {
 			if isGuarded {
 				return true
 			}
-		case overlaps(g.prefix) && !(g.SkipsGit && inGit):
+		case overlaps(g.prefix) && (!g.SkipsGit || !inGit):
 			return true
 		}
 	}

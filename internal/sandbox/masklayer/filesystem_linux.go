@@ -110,11 +110,11 @@ func (f *fileSystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }
 
 func (f *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := f.nodes.get(in.NodeId)
-	switch {
-	case in.NodeId == whiteoutID:
+	switch in.NodeId {
+	case whiteoutID:
 		out.Attr = fuse.Attr{Ino: whiteoutID, Mode: unix.S_IFCHR, Nlink: 1}
 		return fuse.OK
-	case in.NodeId == fuse.FUSE_ROOT_ID:
+	case fuse.FUSE_ROOT_ID:
 		out.Attr = fuse.Attr{Ino: fuse.FUSE_ROOT_ID, Mode: unix.S_IFDIR | 0o755, Nlink: 1, Owner: fuse.Owner{Uid: uint32(f.uid), Gid: uint32(f.gid)}}
 		out.SetTimeout(forever)
 		return fuse.OK
