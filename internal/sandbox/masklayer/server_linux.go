@@ -101,7 +101,8 @@ func (l *Layer) configure(context int) error {
 	} {
 		err = errors.Join(err, unix.FsconfigSetString(context, option[0], option[1]))
 	}
-	return errors.Join(err, unix.FsconfigSetFlag(context, "allow_other"), unix.FsconfigCreate(context))
+	// Were it writable, each listing would make the kernel ask again for the directory's time of access.
+	return errors.Join(err, unix.FsconfigSetFlag(context, "ro"), unix.FsconfigSetFlag(context, "allow_other"), unix.FsconfigCreate(context))
 }
 
 func (l *Layer) serve() {
