@@ -109,11 +109,13 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	if err := s.recoverBeforeRun(); err != nil {
 		return nil, err
 	}
-	if err := s.dropAgentScratch(spec.Policy); err != nil {
-		return nil, err
-	}
-	if spec.NewPolicy, err = s.SetPolicy(spec.Policy); err != nil {
-		return nil, stage.Unsuitable(s.State, err)
+	if spec.NewPolicy = !s.HasPolicy(spec.Policy); spec.NewPolicy {
+		if err := s.dropAgentScratch(spec.Policy); err != nil {
+			return nil, err
+		}
+		if _, err := s.SetPolicy(spec.Policy); err != nil {
+			return nil, stage.Unsuitable(s.State, err)
+		}
 	}
 	spec.Dir = s.Dir
 	// Catching signals takes a while, and there is nothing else to do during Open.

@@ -13,14 +13,18 @@ type watchedNames map[string][]string
 
 // placeAncestorWatches calls watch for each such ancestor, and those of roots, before it looks into the directory.
 func placeAncestorWatches(p *policy.Policy, roots []string, watch func(dir string)) watchedNames {
-	g := watchedNames{}
-	step := func(dir, segment string) {
+	g, absent := watchedNames{}, absences{}
+	step := func(dir, segment string) (goOn bool) {
+		if absent.lacks(dir) { // its parent is watched by now
+			return false
+		}
 		if g[dir] == nil {
 			watch(dir)
 		}
 		if !slices.Contains(g[dir], segment) {
 			g[dir] = append(g[dir], segment)
 		}
+		return true
 	}
 	for _, rule := range slices.Concat(p.Rules, p.Linked) {
 		if rule.Verb.Narrows() && !rule.Recursive() {
@@ -44,7 +48,7 @@ func (g watchedNames) match(dir, name string) bool {
 
 // forEachAncestor calls step with each directory on the way to rule's matches and
 // the segment of the pattern that applies in it. The directory may be missing.
-func forEachAncestor(rule policy.Rule, step func(dir, segment string)) {
+func forEachAncestor(rule policy.Rule, step func(dir, segment string) (goOn bool)) {
 	way := policy.Rule{List: rule.List}
 	for segment := range strings.SplitSeq(strings.TrimPrefix(rule.Pattern, "/"), "/") {
 		dirs := []string{"/"}
@@ -53,8 +57,12 @@ func forEachAncestor(rule policy.Rule, step func(dir, segment string)) {
 		} else if dir != "" {
 			dirs[0] = dir
 		}
+		goOn := false
 		for _, dir := range dirs {
-			step(dir, segment)
+			goOn = step(dir, segment) || goOn
+		}
+		if !goOn {
+			return
 		}
 		way.Pattern += "/" + segment
 	}

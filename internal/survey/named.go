@@ -16,10 +16,11 @@ import (
 
 // addNamed looks at the paths that rules name without a **.
 func (s *surveyor) addNamed() {
-	isRedundant := redundantScratch(s.policy)
+	isRedundant, absent := redundantScratch(s.policy), make(absences, len(s.policy.Rules))
 	for _, rules := range [][]policy.Rule{s.policy.Rules, s.policy.Linked} {
 		for _, rule := range rules {
 			switch path, literal := rule.Literal(); {
+			case (rule.Verb.Narrows() || rule.IsPublic()) && !rule.Floating() && absent.lacks(rule.Prefix()):
 			case rule.IsPublic():
 				s.addPublic(rule)
 			case rule.Verb == policy.VerbCancel, literal && isRedundant(rule, path):
@@ -128,7 +129,7 @@ func (s *surveyor) addUnlistable(rule policy.Rule) {
 	if rule.Verb != policy.VerbDeny || os.Geteuid() == 0 {
 		return
 	}
-	forEachAncestor(rule, func(dir, _ string) {
+	forEachAncestor(rule, func(dir, _ string) (goOn bool) {
 		var stat unix.Stat_t
 		if !tree.Within(dir, rule.Prefix()) || tree.Within(s.policy.Root, dir) || !errors.Is(unix.Access(dir, unix.R_OK|unix.X_OK), unix.EACCES) {
 			return
@@ -138,6 +139,7 @@ func (s *surveyor) addUnlistable(rule policy.Rule) {
 		} else if kindOf(&stat) == unix.DT_DIR && (int(stat.Uid) == os.Geteuid() || unix.Access(dir, unix.X_OK) == nil) {
 			s.points = append(s.points, plan.Point{Path: dir, Facts: plan.IsDir | plan.Unsearched})
 		}
+		return true
 	})
 }
 

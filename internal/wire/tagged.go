@@ -197,6 +197,11 @@ func List[T any](c *Codec, tag Tag, list *[]T, fields func(*T, *Codec)) {
 		}
 		return
 	}
+	counter, count := *c, 0
+	for _, found := counter.readBytes(tag); found; _, found = counter.readBytes(tag) {
+		count++
+	}
+	*list = slices.Grow(*list, count)
 	for data, found := c.readBytes(tag); found; data, found = c.readBytes(tag) {
 		var zero T
 		*list = append(*list, zero)

@@ -182,9 +182,15 @@ func (d Dir) Policy() (*policy.Policy, error) {
 	return policy.Decode(stored)
 }
 
+// HasPolicy reports whether the stored policy is this one.
+func (d Dir) HasPolicy(encoded []byte) bool {
+	stored, err := wire.ReadFile(d.Path(policyFile), policyFile)
+	return err == nil && bytes.Equal(stored, encoded)
+}
+
 // SetPolicy stores an encoded policy, and reports whether it differs from the last.
 func (d Dir) SetPolicy(encoded []byte) (changed bool, err error) {
-	if stored, err := wire.ReadFile(d.Path(policyFile), policyFile); err == nil && bytes.Equal(stored, encoded) {
+	if d.HasPolicy(encoded) {
 		return false, nil
 	}
 	return true, wire.WriteFile(d.Path(policyFile), policyFile, encoded)
