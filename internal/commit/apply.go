@@ -74,6 +74,7 @@ func (p applier) commit() error {
 			transaction.CommitUpTo(track, p.UpTo)
 		}
 	}
+	p.noteRealFiles()
 	// The ledger's checkout is taken afresh if the commit moves refs or accepts that the user has. But git
 	// changes that stay pending must still be judged against the refs that they started from.
 	resetsCheckout := p.takenRefs != nil || p.AllowDrift && !p.leavesRepository()

@@ -69,6 +69,7 @@ type Plan struct {
 	onlyLooks    bool // it will never be applied
 	guarded      bool // a conflict is with the policy, and not with an edit
 	selectedSet  map[*ledger.Track]bool
+	hidden       map[string]bool // the host's hidden paths, once secretFiles has needed them
 	// takenRefs are the sandbox's, if the project's repository gets its internals.
 	takenRefs  *gitrepo.State
 	stacks     []stackWrite // those among the writes
@@ -85,6 +86,8 @@ type write struct {
 	data   []byte // the contents, if they are not stored yet
 	merged bool
 	link   *hardLink // nil unless it is one
+	// allShown says that data is a real file in which the sandbox's stand-in accounts for every key.
+	allShown bool
 	// had is the ownership of the host's entry, and gets that of the new one. Either may be nil.
 	had, gets *tree.Ownership
 }
@@ -122,6 +125,7 @@ func (p *Plan) planSelected() error {
 	if err := p.planFiles(files); err != nil {
 		return err
 	}
+	p.keepSecrets()
 	for _, gitDir := range slices.Sorted(maps.Keys(repositories)) {
 		if err := p.planRepository(gitDir, repositories[gitDir]); err != nil {
 			return err

@@ -3,9 +3,9 @@ package commit
 import (
 	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/escrow/escrow/internal/mask"
-	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/review"
 	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/textdiff"
@@ -20,6 +20,8 @@ func (p *Plan) planStandIn(w *write) error {
 	w.before, w.after.SameAs = versions.Outline(w.host), "" // an undo needs the real file, and not the base that stood in for it
 	isNew := w.host.Type == tree.Absent && base.Type == tree.Absent
 	switch {
+	case isNew && p.copyRealFile(w):
+		return nil
 	case w.after.Type == tree.File && (w.host.Type == tree.File || isNew && w.after.HasPlaceholder):
 		return p.applyKeys(w, unchanged)
 	case unchanged:
@@ -46,7 +48,13 @@ func (p *Plan) applyKeys(w *write, hostUnchanged bool) (err error) {
 		p.Conflicts = append(p.Conflicts, Finding{w.path, "cannot be changed key by key: " + err.Error()})
 		return nil
 	}
-	file, others := judge.StandInFile(w.path, w.track.StandIn), p.secretsNear(judge, w.path)
+	file := judge.StandInFile(w.path, w.track.StandIn)
+	var others standin.Secrets
+	if hasNewPlaceholders(change) {
+		for _, other := range p.secretFiles(w.track.StandIn) {
+			others.Add(other.File, other.real)
+		}
+	}
 	applied, conflict := file.Apply(change, real, others)
 	switch {
 	case conflict == nil:
@@ -72,34 +80,21 @@ func (p *Plan) applyKeys(w *write, hostUnchanged bool) (err error) {
 		}
 	}
 	if real == nil || !bytes.Equal(applied, real) || w.after.Mode != w.host.Mode {
-		w.data, w.merged = append([]byte{}, applied...), true
+		w.data, w.merged, w.allShown = append([]byte{}, applied...), true, hostUnchanged
 		p.writes = append(p.writes, w)
 	}
 	return nil
 }
 
-// secretsNear gives the secrets of the files that the sandbox may have copied or moved to path:
-// those that it has changed, and those beside path and at the top of the project.
-func (p *Plan) secretsNear(judge *mask.Judge, path string) (secrets standin.Secrets) {
-	formats := map[string]string{}
-	for _, track := range p.review.Tracks() {
-		if track.StandIn != "" {
-			formats[track.Path] = track.StandIn
+func hasNewPlaceholders(change standin.Change) bool {
+	return slices.ContainsFunc(standin.Placeholders(change.Staged), func(p string) bool { return !bytes.Contains(change.Base, []byte(p)) })
+}
+
+// noteRealFiles tells what stays pending of a stand-in which real file its base now stands for.
+func (p applier) noteRealFiles() {
+	for _, w := range p.writes {
+		if rest := p.target.Ledger.Tracks[w.path]; w.allShown && rest != nil {
+			rest.Base.Source = mask.Digest(w.data)
 		}
 	}
-	for _, dir := range []string{tree.Parent(path), p.review.Root} {
-		names, _ := p.review.Host.Names(dir) // the directory may be new
-		for _, name := range names {
-			if format := judge.Policy().Decide(policy.OpRead, policy.Target{Path: tree.Join(dir, name)}).StandIn; format != "" {
-				formats[tree.Join(dir, name)] = format
-			}
-		}
-	}
-	for other, format := range formats {
-		// A secret goes only to a file of its own kind.
-		if real, err := tree.ReadFile(p.review.Host, other, standin.MaxSize); err == nil && other != path && format == formats[path] {
-			secrets.Add(judge.StandInFile(other, format), real)
-		}
-	}
-	return secrets
 }

@@ -14,7 +14,6 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,18 +134,29 @@ func (m *Marks) withMarks(e editor, old []byte, paths []string) []byte {
 	if !isIndex(e.path) {
 		return withExcluded(e.path, old, paths)
 	}
-	skip := m.clearing(e.path)
+	whole := versions.WholeGitIndex(e.view, e.path, old)
+	skip := m.clearing(e.path, whole)
 	for _, path := range paths {
 		skip[path] = true
 	}
-	return gitrepo.SetSkipped(versions.WholeGitIndex(e.view, e.path, old), skip, hostIndex(e.path))
+	return gitrepo.SetSkipped(whole, skip, hostIndex(e.path))
 }
 
 // clearing asks SetSkipped to clear every bit that escrow may have set in an index.
-func (m *Marks) clearing(index string) map[string]bool {
-	skip := map[string]bool{}
-	for path := range maps.Keys(m.marked()[index]) {
-		skip[path] = false
+// A bit goes along when its entry or its repository is moved, so it is also known by the file's last name.
+func (m *Marks) clearing(index string, data []byte) map[string]bool {
+	skip, names := map[string]bool{}, map[string]bool{}
+	for file, paths := range m.marked() {
+		for path := range paths {
+			if names[filepath.Base(path)] = true; file == index {
+				skip[path] = false
+			}
+		}
+	}
+	for _, path := range gitrepo.Skipped(data) {
+		if names[filepath.Base(path)] {
+			skip[path] = false
+		}
 	}
 	return skip
 }
@@ -162,7 +172,7 @@ func isIndex(path string) bool { return strings.HasSuffix(path, "/index") }
 
 // ForHost returns the contents of a staged file without escrow's marks, or nil if it has none.
 func (m *Marks) ForHost(staged tree.Reader, path string) []byte {
-	if !isIndex(path) && !strings.HasSuffix(path, "/"+excludeFile) || m.marked()[path] == nil {
+	if !isIndex(path) && !strings.HasSuffix(path, "/"+excludeFile) || len(m.marked()) == 0 {
 		return nil
 	}
 	data, err := tree.ReadFile(staged, path, versions.MaxGitIndex)
@@ -170,7 +180,8 @@ func (m *Marks) ForHost(staged tree.Reader, path string) []byte {
 	case err != nil:
 		return nil
 	case isIndex(path):
-		return gitrepo.SetSkipped(versions.WholeGitIndex(staged, path, data), m.clearing(path), hostIndex(path))
+		data = versions.WholeGitIndex(staged, path, data)
+		return gitrepo.SetSkipped(data, m.clearing(path, data), hostIndex(path))
 	}
 	if rest := withoutBlock(data); !bytes.Equal(rest, data) {
 		return rest

@@ -44,6 +44,17 @@ func SetSkipped(data []byte, skip map[string]bool, original func() []byte) []byt
 	return nil
 }
 
+// Skipped lists the entries of a whole index that have the skip-worktree bit.
+func Skipped(data []byte) (paths []string) {
+	ix, _ := parseIndex(data) // one that cannot be read has no entries
+	for i := range ix.entries {
+		if e := &ix.entries[i]; e.extended&flagSkipWorktree != 0 {
+			paths = append(paths, string(e.name))
+		}
+	}
+	return paths
+}
+
 func (ix *index) entriesAtOrBelow(path string) (found []*entry) {
 	named, below := ix.entriesNamed([]byte(path)), ix.entriesBelow([]byte(path))
 	for i := range named {

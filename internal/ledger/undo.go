@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/escrow/escrow/internal/tree"
@@ -51,8 +50,7 @@ func (l *Ledger) shareBase(taken, newer *Track, committed bool, written *Replace
 	switch {
 	case taken.StandIn != newer.StandIn:
 		// Only one of the two has the host's secrets, so they are never merged.
-		taken.StandIn = cmp.Or(taken.StandIn, newer.StandIn)
-		newer.StandIn, taken.Base.Unsure = taken.StandIn, true
+		taken.StandIn, taken.Base.Unsure = newer.StandIn, true
 		return nil
 	case taken.StandIn != "" && written != nil:
 		// What the commit wrote, and what it replaced, are the real files. Neither may become a base.

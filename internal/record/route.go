@@ -35,6 +35,11 @@ func (p *observation) chooseRoute(change *ledger.Track) route {
 	if p.isOwnGitFile() {
 		return nowhere
 	}
+	// git takes a hidden file for an ignored one, and so overwrites it with another branch's without asking.
+	if p.write.ByGit && p.shown.Kind == mask.StandIn {
+		p.s.guarded = true
+		return nowhere
+	}
 	if earlier.Pending() && (earlier.StandIn != "" || earlier.Tracked) {
 		change.Class, change.Risk, change.StandIn, change.Tracked = earlier.Class, earlier.Risk, earlier.StandIn, earlier.Tracked
 		return toLedger

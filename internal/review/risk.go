@@ -42,6 +42,8 @@ func (r *Review) Risk(track *ledger.Track, version versions.Version) string {
 	switch configured := r.configuredRisk(track.Path, version); {
 	case track.Base.IsStandIn() && version.Type != tree.File:
 		return "removes a file with secrets that the sandbox has not seen"
+	case track.StandIn != "" && track.Base.Type == tree.Absent && version.HasPlaceholder:
+		return "a commit puts the real secrets in place of its placeholders"
 	case track.Risk != "":
 		return track.Risk
 	case version.HasPlaceholder && !track.Base.HasPlaceholder:

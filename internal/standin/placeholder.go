@@ -102,6 +102,15 @@ func startsWithPlain(data []byte) bool {
 		len(bytes.Trim(data[len(prefix):plainSize], hexDigits)) == 0
 }
 
+// Placeholders lists the placeholders in data.
+func Placeholders(data []byte) (found []string) {
+	text := string(data)
+	for _, place := range placeholdersIn(text) {
+		found = append(found, place.of(text))
+	}
+	return found
+}
+
 // placeholdersIn returns the places of the placeholders in text, in order.
 func placeholdersIn(text string) (found []span) {
 	data := []byte(text)

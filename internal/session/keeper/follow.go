@@ -31,6 +31,9 @@ type hostNews struct {
 func (k *keeper) followHost(watcher *survey.Watcher) {
 	const saving = 25 * time.Millisecond // an editor's save is several calls
 	<-k.host.settled
+	if k.host.startsBehind.Swap(false) {
+		k.follow()
+	}
 	for {
 		select {
 		case <-watcher.Closed():

@@ -4,11 +4,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/escrow/escrow/internal/githide"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -29,7 +33,7 @@ func (k *keeper) markHidden(hidden, argv []string) {
 	defer k.ignoreReads()()
 	byRepository, around := map[githide.Repository][]string{}, map[string]workTree{}
 	named, isNamed := namedWorkTree(argv)
-	for _, path := range hidden {
+	for _, path := range append(hidden, k.stagedStandIns(view)...) {
 		trees := []workTree{workTreeAround(view, tree.Parent(path), around)}
 		if isNamed && tree.Within(path, named.dir) {
 			trees = append(trees, named)
@@ -41,6 +45,46 @@ func (k *keeper) markHidden(hidden, argv []string) {
 		}
 	}
 	k.report(k.workspace.GitMarks.Apply(view, byRepository, k.noteAdopted))
+}
+
+// standInCopies knows where the sandbox has put stand-ins that no recording has seen yet.
+type standInCopies struct {
+	// possible says that a stand-in has been read, or something moved, since paths was found.
+	possible atomic.Bool
+	paths    []string
+}
+
+// stagedStandIns lists the files with a secret's name and a placeholder that the sandbox has edited, moved or copied.
+func (k *keeper) stagedStandIns(view *tree.Tree) []string {
+	if k.copies.possible.Swap(false) {
+		k.copies.paths = k.findStandInNames()
+	}
+	paths := slices.Clone(k.copies.paths)
+	for path, track := range k.workspace.Ledger.Tracks {
+		if track.StandIn != "" {
+			paths = append(paths, path)
+		}
+	}
+	return slices.DeleteFunc(paths, func(path string) bool {
+		data, _ := tree.ReadFile(view, path, standin.MaxSize) // what cannot be read has no placeholder for git to find
+		return !standin.HasPlaceholder(data)
+	})
+}
+
+func (k *keeper) findStandInNames() (paths []string) {
+	var mutex sync.Mutex
+	rules, staged := k.judge.Policy(), k.workspace.Stage.Files().Fork()
+	defer staged.Forget()
+	_ = staged.Walk(rules.Root, func(name []byte, stat tree.Stat) (enter bool) { // nothing may be staged there
+		path := string(name)
+		if stat.Type == tree.File && rules.Decide(policy.OpRead, policy.Target{Path: path}).StandIn != "" {
+			mutex.Lock()
+			defer mutex.Unlock()
+			paths = append(paths, path)
+		}
+		return stat.Type == tree.Dir && !policy.IsDependencyDir(filepath.Base(path))
+	})
+	return paths
 }
 
 func (k *keeper) isStagedDir(dir string) bool { return k.plan.Above(dir).Kind == plan.Stage }

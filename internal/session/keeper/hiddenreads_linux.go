@@ -62,6 +62,7 @@ func (k *keeper) logHiddenRead(thread int, path string, shown mask.Shown) (refus
 	verdict := audit.Denied
 	if shown.Kind.HasData() && !refuse {
 		verdict = audit.Masked
+		k.copies.possible.Store(true)
 	}
 	// In a full log the traps record each open. An agent reads its prompts as a matter of course.
 	if !k.policy.Load().Audit.Full && shown.Kind != mask.Excerpt && k.recentReads.isNew(process.PID, path) {

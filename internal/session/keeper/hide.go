@@ -86,6 +86,7 @@ func (k *keeper) hide(masks []plan.Mount, afresh bool) error {
 	}
 	var err error
 	if len(standIns) > 0 {
+		k.host.startsBehind.Store(k.host.watcher.Load() == nil)
 		err = k.workspace.StageStandIns(standIns)
 	}
 	for _, path := range standIns {

@@ -88,6 +88,7 @@ type keeper struct {
 	unmarking sync.WaitGroup
 	host      hostWatch
 	writes    writeLog
+	copies    standInCopies
 	notices   noticeList
 }
 

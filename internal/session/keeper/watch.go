@@ -24,6 +24,9 @@ type hostWatch struct {
 	starting sync.Mutex
 	watcher  atomic.Pointer[survey.Watcher]
 
+	// startsBehind says that stand-ins were staged before the watch began, so that the host may have changed them unseen.
+	startsBehind atomic.Bool
+
 	// settled is closed once the run has proved to be more than a short one.
 	settled     chan struct{}
 	markSettled func()

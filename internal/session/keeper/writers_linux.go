@@ -72,6 +72,11 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 	if (verdict.StandIn != "" || verdict.UnlessTracked) && !verdict.Scratch {
 		verdict.Decision = policy.Staged // the sandbox may have a stand-in, or a file that git tracks
 	}
+	if w.arrives && (w.subtree || verdict.StandIn != "") {
+		t.copies.possible.Store(true)
+	} else if verdict.StandIn != "" && w.overwrites {
+		w.byGit = t.callers.find(t.keeper, thread).name == "git"
+	}
 	if verdict.Decision == policy.Allowed && (w.overwrites || w.leaves) {
 		w.byCommand = !t.callers.writer(t, thread).isAgent
 	}

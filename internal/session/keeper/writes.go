@@ -24,6 +24,7 @@ type write struct {
 	leaves              bool // likewise
 	setMode             bool
 	byCommand           bool // it drops contents that pass through, and no agent's own process made it
+	byGit               bool // git drops the contents of a stand-in
 	found               *ledger.Base
 }
 
@@ -71,6 +72,7 @@ func (l *writeLog) add(path string, describe func(first bool) write) {
 	if earlier, again := l.recent.byPath[path]; again {
 		w.since, w.found = min(w.since, earlier.since), earlier.found
 		w.overwrites, w.byCommand = w.overwrites || earlier.overwrites, w.byCommand || earlier.byCommand
+		w.byGit = w.byGit || earlier.byGit
 		w.subtree, w.arrives, w.setMode = w.subtree || earlier.subtree, w.arrives || earlier.arrives, w.setMode || earlier.setMode
 	} else if len(l.recent.byPath) >= most {
 		l.recent.addUnplaced(w.since)
@@ -107,7 +109,7 @@ func (l *writeLog) describe(path string, inPlace bool, defaultSince int64) recor
 	own, _ := l.latest(path)
 	complete := !l.untrapped.Load() && l.recent.unplaced == 0
 	described := record.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
-	described.ByCommand = own.byCommand
+	described.ByCommand, described.ByGit = own.byCommand, own.byGit
 	described.Untouched = complete && own.since == 0
 	described.KeptContents = complete && own.since != 0 && !own.overwrites
 	if described.Since == 0 && inPlace {
