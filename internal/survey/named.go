@@ -132,7 +132,7 @@ func (s *surveyor) addUnlistable(rule policy.Rule) {
 	forEachAncestor(rule, func(dir, _ string) (goOn bool) {
 		var stat unix.Stat_t
 		if !tree.Within(dir, rule.Prefix()) || tree.Within(s.policy.Root, dir) || !errors.Is(unix.Access(dir, unix.R_OK|unix.X_OK), unix.EACCES) {
-			return
+			return true
 		}
 		if unix.Lstat(dir, &stat) != nil {
 			s.addInaccessible(dir)
