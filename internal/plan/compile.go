@@ -60,10 +60,7 @@ type stagedParent struct {
 
 // UsesMaskLayer reports whether files are hidden by the mask layer. That lies in the overlays, so those must cover the project and the home.
 func UsesMaskLayer(p *policy.Policy, h host.Host) bool {
-	isStaged := func(dir string) bool {
-		return p.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Decision == policy.Staged
-	}
-	return h.MaskLayer && isStaged(p.Root) && isStaged(p.Home)
+	return h.MaskLayer && p.StagesDir(p.Root) && p.StagesDir(p.Home)
 }
 
 // Compile works out the mounts and grants for f.Policy on h, and reports what they enforce.

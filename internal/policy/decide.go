@@ -143,6 +143,11 @@ func (p *Policy) decideExec(m *matchedRules) Verdict {
 	return byDefault(Allowed, ruleAnyExec)
 }
 
+// StagesDir reports whether the writes in a directory go to the stage.
+func (p *Policy) StagesDir(dir string) bool {
+	return p.Decide(OpWrite, Target{Path: dir, Dir: true}).Decision == Staged
+}
+
 // WritesToHost reports whether the writes that v grants go to the host at once.
 func (p *Policy) WritesToHost(v Verb) bool {
 	return v == VerbPassthrough || p.Direct && (v == VerbReadWrite || v == VerbModify)

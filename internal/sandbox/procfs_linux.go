@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -90,9 +91,12 @@ func (s ProcFS) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 	}
 	stat, _ := tree.StatAt(parent, name)
 	path = filepath.Join(dir, name)
-	ownUID, ownGID := uint32(unix.Geteuid()), uint32(unix.Getegid())
+	ownUID, ownGID := ownIDs()
 	return Place{path, path, stat.Type, st.Mnt_id, stat.UID != ownUID || stat.GID != ownGID}, true
 }
+
+// ownIDs never change, and Resolve needs them for every trapped path.
+var ownIDs = sync.OnceValues(func() (uid, gid uint32) { return uint32(unix.Geteuid()), uint32(unix.Getegid()) })
 
 // absolutePath makes a path argument absolute, using the thread's working directory or descriptor.
 func (s ProcFS) absolutePath(thread int, arg seccomp.Path) (string, bool) {

@@ -113,7 +113,7 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 		if err := s.dropAgentScratch(spec.Policy); err != nil {
 			return nil, err
 		}
-		if _, err := s.SetPolicy(spec.Policy); err != nil {
+		if err := s.SetPolicy(spec.Policy); err != nil {
 			return nil, stage.Unsuitable(s.State, err)
 		}
 	}

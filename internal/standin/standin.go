@@ -22,6 +22,7 @@ import (
 )
 
 // Format names a file's syntax, and the tool whose settings it holds.
+// Any other name, such as the catalogue's "empty", has no parser and so gives an empty stand-in.
 type Format string
 
 const (
@@ -35,8 +36,6 @@ const (
 	Maven      Format = "maven"      // settings.xml
 	Gradle     Format = "gradle"     // gradle.properties
 	Netrc      Format = "netrc"
-	// Empty has no parser, so every file of it has an empty stand-in.
-	Empty Format = "empty"
 )
 
 // Formats lists the formats that have stand-ins.

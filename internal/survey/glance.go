@@ -22,7 +22,7 @@ func (s *surveyor) glanceWhereLayered() (unlayered []string) {
 	p := s.policy
 	for _, root := range s.classifier.roots {
 		// Only a deny can be left to the layer. Other rules need mounts and grants, and so does all that is written on the host.
-		needsWalk := !s.isLayered(root) || slices.ContainsFunc(p.Rules, func(r policy.Rule) bool {
+		needsWalk := !p.StagesDir(root) || slices.ContainsFunc(p.Rules, func(r policy.Rule) bool {
 			overlaps := tree.Within(r.Prefix(), root) || r.Recursive() && tree.Within(root, r.Prefix())
 			isSearchedFor := r.Recursive() && r.Verb != policy.VerbDeny && r.Verb != policy.VerbCancel
 			return overlaps && (isSearchedFor || p.WritesToHost(r.Verb) && r.Profile() == "")
@@ -34,10 +34,6 @@ func (s *surveyor) glanceWhereLayered() (unlayered []string) {
 		}
 	}
 	return unlayered
-}
-
-func (s *surveyor) isLayered(dir string) bool {
-	return s.policy.Decide(policy.OpWrite, policy.Target{Path: dir, Dir: true}).Decision == policy.Staged
 }
 
 // glance looks at the top of a tree, for the names that the run mentions as it starts, and for the

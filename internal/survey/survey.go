@@ -71,7 +71,6 @@ func FindToStart(p *policy.Policy, cacheDir string, h host.Host) (*Findings, err
 		s.addListeningSockets()
 	}
 	f := s.finish()
-	f.Partial = s.partial
 	f.Searched, f.ForeignFiles = roots, h.MaskLayer && os.Geteuid() != 0 // nobody has looked
 	if owners {
 		f.ForeignDirs, f.ForeignFiles = append(foreignAncestors(p.Root), result.foreignDirs...), result.foreignFiles
@@ -173,6 +172,7 @@ func (s *surveyor) finish() *Findings {
 		Points:         s.points,
 		Missing:        s.missing,
 		Searched:       s.classifier.roots,
+		Partial:        s.partial,
 		LinkTargets:    s.linkTargets,
 		ProtectedLinks: s.protectedLinks,
 	}

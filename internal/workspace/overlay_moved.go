@@ -24,7 +24,7 @@ func (m movedDirs) follow(news News) (more []string, err error) {
 		more = append(append(more, dir), m.pathsBelow(dir)...)
 	}
 	for _, path := range changed {
-		if o.Views.HostEdit(path).Removed != 0 && o.stagesDir(path) && o.Layer.ListsWrongly(path) {
+		if o.Views.HostEdit(path).Removed != 0 && o.Policy.StagesDir(path) && o.Layer.ListsWrongly(path) {
 			m.stale[path] = true
 			more = append(more, m.pathsBelow(path)...)
 		}
@@ -46,7 +46,7 @@ func (m movedDirs) refused(news News) (dirs []string) {
 	slices.SortFunc(suspects, tree.Compare)
 	walked := ""
 	for _, path := range suspects {
-		if (walked == "" || !tree.Within(path, walked)) && o.stagesDir(path) {
+		if (walked == "" || !tree.Within(path, walked)) && o.Policy.StagesDir(path) {
 			walked = path
 			dirs = append(dirs, o.Layer.Refused(path)...)
 		}
@@ -58,7 +58,7 @@ func (m movedDirs) refused(news News) (dirs []string) {
 func (m movedDirs) cover(dir string) error {
 	o := m.o
 	onHost, err := o.Host.Stat(dir)
-	if err != nil || !o.stagesDir(dir) {
+	if err != nil || !o.Policy.StagesDir(dir) {
 		return err
 	}
 	entry, wasStaged := manifest.Entry{Held: manifest.Held{Version: versions.Outline(onHost), Stamp: onHost.Stamp}}, false

@@ -276,7 +276,7 @@ func (o overlayWriter) node(e *edit) (_ tree.Node, err error) {
 
 // noteCopiedDirsAbove lists the host's directories that an edit of path has made in the stage, so that they go when the host's do.
 func (o overlayWriter) noteCopiedDirsAbove(path string) {
-	for dir := tree.Parent(path); dir != "/" && o.Manifest.Get(dir) == nil && !o.isPending(dir) && o.stagesDir(dir); dir = tree.Parent(dir) {
+	for dir := tree.Parent(path); dir != "/" && o.Manifest.Get(dir) == nil && !o.isPending(dir) && o.Policy.StagesDir(dir); dir = tree.Parent(dir) {
 		onHost, _ := o.Host.Stat(dir)
 		if staged, _ := o.Stage.Stat(dir); staged.Type == tree.Dir && onHost.Type == tree.Dir {
 			o.Manifest.Set(dir, manifest.Entry{Held: manifest.Held{Version: versions.Outline(staged), Stamp: onHost.Stamp}, Staged: staged.Stamp})

@@ -268,10 +268,6 @@ func (w *Workspace) displacedBy(paths []string) (displaced []string) {
 // finish ends a series of edits of the stage, and adds any failure of that to *err.
 func (w *Workspace) finish(err *error) { *err = errors.Join(*err, w.Stage.Finish()) }
 
-func (w *Workspace) stagesDir(path string) bool {
-	return w.Policy.Decide(policy.OpWrite, policy.Target{Path: path, Dir: true}).Decision == policy.Staged
-}
-
 // show says what the sandbox gets of one of the host's paths. Nothing of it may enter the stage in any other way.
 func (w *Workspace) show(path string, onHost tree.Stat) mask.Shown {
 	shown := w.Judge.Show(path, onHost.Type)

@@ -34,8 +34,7 @@ func (t *trapper) logFiles(call *seccomp.Call) {
 	if call.Effect == seccomp.Opens && call.OpenFlags()&unix.O_PATH != 0 {
 		return // it gives no access
 	}
-	onlyReads := call.Effect == seccomp.Opens && call.OpenFlags()&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
-	if !t.policy.Load().Audit.Full && (onlyReads || t.auditTraps() == 0 && t.lentTraps() == 0) {
+	if !t.policy.Load().Audit.Full && (opensToRead(call) || t.auditTraps() == 0 && t.lentTraps() == 0) {
 		return // it was trapped for the sake of hidden files
 	}
 	args, err := call.Paths()

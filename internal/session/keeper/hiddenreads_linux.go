@@ -96,7 +96,7 @@ func (t *trapper) keepsHidden(call *seccomp.Call) bool {
 // openLifted opens for reading a credential that a reload has allowed. A running command cannot be rid of its Landlock rules.
 func (t *trapper) openLifted(call *seccomp.Call, file namedFile) (answered bool) {
 	rules, target := t.policy.Load(), policy.Target{Path: file.path, Dir: file.kind == tree.Dir}
-	if call.Effect != seccomp.Opens || !onlyReads(call.OpenFlags()) || file.kind != tree.File && file.kind != tree.Dir ||
+	if !opensToRead(call) || file.kind != tree.File && file.kind != tree.Dir ||
 		!slices.ContainsFunc(rules.Lifted, func(r policy.Rule) bool { return tree.Within(file.path, r.Prefix()) }) ||
 		!slices.ContainsFunc(t.copied.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask && tree.Within(file.path, m.Path) }) ||
 		rules.Decide(policy.OpRead, target).Decision != policy.Allowed {
@@ -112,16 +112,14 @@ func (t *trapper) openLifted(call *seccomp.Call, file namedFile) (answered bool)
 	return true
 }
 
-func onlyReads(flags uint64) bool {
-	return flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
+// opensToRead reports whether a call is an open that can neither write, create nor truncate.
+func opensToRead(call *seccomp.Call) bool {
+	return call.Effect == seccomp.Opens && call.OpenFlags()&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == unix.O_RDONLY
 }
 
+// answerHidden is keepsHidden for one path that concerns the judge.
 func (t *trapper) answerHidden(call *seccomp.Call, file namedFile) (answered bool) {
-	flags := uint64(unix.O_WRONLY)
-	if call.Effect == seccomp.Opens {
-		flags = call.OpenFlags()
-	}
-	onlyReads, isHosts := onlyReads(flags), t.copied == nil || file.uncopied
+	onlyReads, isHosts := opensToRead(call), t.copied == nil || file.uncopied // isHosts: it names the host's file, and not a copy's
 	shown, errno := t.showNearest(file.path), unix.EACCES
 	switch {
 	case !shown.Kind.Hides() || shown.LeadsOn || file.absent() && shown.Kind != mask.Refused && t.copied == nil:

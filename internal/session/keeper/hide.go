@@ -177,7 +177,7 @@ func (k *keeper) takeFoundRules() error {
 }
 
 func (k *keeper) publishPolicy(encoded []byte) error {
-	_, err := k.dir.SetPolicy(encoded)
+	err := k.dir.SetPolicy(encoded)
 	return errors.Join(k.sandbox.SetPolicy(encoded), err)
 }
 

@@ -188,10 +188,10 @@ func (d Dir) HasPolicy(encoded []byte) bool {
 	return err == nil && bytes.Equal(stored, encoded)
 }
 
-// SetPolicy stores an encoded policy, and reports whether it differs from the last.
-func (d Dir) SetPolicy(encoded []byte) (changed bool, err error) {
+// SetPolicy stores an encoded policy, unless that is the stored one.
+func (d Dir) SetPolicy(encoded []byte) error {
 	if d.HasPolicy(encoded) {
-		return false, nil
+		return nil
 	}
-	return true, wire.WriteFile(d.Path(policyFile), policyFile, encoded)
+	return wire.WriteFile(d.Path(policyFile), policyFile, encoded)
 }
