@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/escrow/escrow/internal/credential"
 	"github.com/escrow/escrow/internal/gateway"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/policy"
@@ -35,7 +36,7 @@ func (r *Run) enter(ctx context.Context) error {
 	l.root = r.Session.Root
 	// Two agents in one session would each see the other's half-finished work.
 	mayJoin := r.options.Session != "" || l.agentName() == "" && r.options.Gateway == nil
-	r.member, err = r.Session.Enter(ctx, mayJoin, r.prepare)
+	r.member, err = r.Session.Enter(ctx, mayJoin, r.preparer(ctx))
 	if errors.Is(err, session.ErrLive) {
 		return r.enterNewSession(ctx, directory, root)
 	}
@@ -52,7 +53,7 @@ func (r *Run) enterNewSession(ctx context.Context, directory *session.Directory,
 		if next.Exists() {
 			continue
 		}
-		r.member, err = next.Enter(ctx, false, r.prepare)
+		r.member, err = next.Enter(ctx, false, r.preparer(ctx))
 		if errors.Is(err, session.ErrLive) {
 			continue
 		} else if err != nil {
@@ -64,8 +65,12 @@ func (r *Run) enterNewSession(ctx context.Context, directory *session.Directory,
 	}
 }
 
+func (r *Run) preparer(ctx context.Context) func(seed string) (keeper.Spec, error) {
+	return func(seed string) (keeper.Spec, error) { return r.prepare(ctx, seed) }
+}
+
 // prepare loads and compiles the policy. Session.Enter calls it while the keeper starts, and not at all for a join.
-func (r *Run) prepare() (keeper.Spec, error) {
+func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 	l := r.launcher
 	p, err := l.app.LoadPolicy(l.options.Flags, l.argv, l.options.Direct)
 	if err != nil {
@@ -79,7 +84,16 @@ func (r *Run) prepare() (keeper.Spec, error) {
 	if err := l.agentStart().MakeDirectory(p); err != nil {
 		return keeper.Spec{}, err
 	}
-	return l.compile(p)
+	p.Seed = seed
+	p, held, err := credential.Find(ctx, p, l.app.Environ)
+	if err != nil {
+		return keeper.Spec{}, err
+	}
+	spec, err := l.compile(p)
+	if err == nil {
+		spec.Credentials, err = held.Encode()
+	}
+	return spec, err
 }
 
 // findSession returns the session to run in. If that is a named one of an enclosing project, the policy becomes that project's.

@@ -1,11 +1,13 @@
 package app
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/credential"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/policy"
@@ -33,6 +35,11 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 			return err
 		}
 		next, err := a.loadAgain(running, status.Launch, flags)
+		var held *credential.Set
+		if err == nil {
+			next.Seed = running.Seed
+			next, held, err = credential.Find(context.Background(), next, status.Launch.Environ)
+		}
 		if err != nil {
 			if _, untrusted := errors.AsType[*policy.UntrustedError](err); untrusted {
 				err = needsDecision(err)
@@ -47,6 +54,9 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 		here.MaskLayer = false
 		spec, _, err := a.compileSpec(tightened, here, flags, status.Launch)
 		if err == nil {
+			spec.Credentials, err = held.Encode()
+		}
+		if err == nil {
 			err = client.Reload(spec)
 		}
 		if err == nil {
@@ -60,11 +70,11 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 // addFlags puts the flags of a reload above the session's. As in any layer, a word for the network replaces what is below it.
 func addFlags(running, more policy.Flags) (policy.Flags, error) {
 	ports := strings.HasPrefix(more.Net, "ports:")
-	if running.DenyNet && (len(more.AllowHost) > 0 || ports || more.Net == string(policy.NetAllow)) {
+	if running.DenyNet && (len(more.AllowHost)+len(more.Secret) > 0 || ports || more.Net == string(policy.NetAllow)) {
 		return running, hint.Wrap(errors.New("the session runs with --deny-net, which no other flag lifts"), "end it, and run again without that flag")
 	}
 	if more.Net != "" && !ports {
-		running.AllowHost, running.HostPort, running.Publish = nil, nil, nil
+		running.AllowHost, running.HostPort, running.Publish, running.Secret, running.UseCred = nil, nil, nil, nil, nil
 	}
 	return running.Merge(more), nil
 }

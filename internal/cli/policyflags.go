@@ -15,7 +15,7 @@ func addPolicyFlags(cmd *cobra.Command) *policy.Flags {
 
 func bindPolicyFlags(cmd *cobra.Command, f *policy.Flags) {
 	set := cmd.Flags()
-	set.StringArrayVar(&f.AllowHost, "allow-host", nil, "allow connecting to `HOST`[:PORT]")
+	set.StringArrayVar(&f.AllowHost, "allow-host", nil, "allow connecting to `HOST`[:PORT], or only some requests: 'GET HOST/v1/**'")
 	set.StringArrayVar(&f.HostPort, "host-port", nil, "make this machine's loopback `PORT` reachable inside")
 	set.StringArrayVar(&f.Publish, "publish", nil, "make `PORT` inside reachable on this machine's loopback")
 	set.StringVar(&f.Net, "net", "", "`NETWORK`: deny, loopback, allow or ports:443,8080")
@@ -30,7 +30,9 @@ func bindPolicyFlags(cmd *cobra.Command, f *policy.Flags) {
 	set.BoolVar(&f.DenyWrite, "deny-write", false, "allow no writes outside the project and the temporary directory")
 	set.StringVar(&f.Mode, "mode", "", "`MODE` of reading: subtractive (all that is not denied) or unveil (only grants)")
 	set.StringArrayVar(&f.Rules, "rule", nil, "add a `VERB:PATTERN` rule")
-	set.StringArrayVar(&f.AllowCred, "allow-cred", nil, "stop hiding the credentials of this `TYPE`")
+	set.StringArrayVar(&f.Secret, "secret", nil, "give the sandbox a placeholder for a variable, and one host its value: `NAME=HOST`[:PORT]")
+	set.StringArrayVar(&f.UseCred, "use-cred", nil, "use the credentials of this `TYPE` without showing them: npm, pypi, cargo, github[:write], git[:write], ssh")
+	set.StringArrayVar(&f.AllowCred, "allow-cred", nil, "hand the real credentials of this `TYPE` to the sandbox")
 	set.BoolVar(&f.AllowSpawn, "allow-spawn", false, "on macOS, allow starting programs through system services")
 	set.StringVar(&f.Agent, "agent", "", "use the profile of the agent `NAME`, or none (default: by the command's name)")
 	set.StringVarP(&f.Root, "root", "r", "", "take `DIR` as the project")

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -27,6 +28,7 @@ type connection struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	flushed   atomic.Bool // all that the sandbox sent has been passed on
+	unread    atomic.Bool // its bytes are copied, and the gate does not see them
 
 	mu              sync.Mutex
 	inside, outside socket
@@ -94,6 +96,13 @@ func (c *connection) verdict(rules *policy.NetRules) policy.Verdict {
 	return rules.Decide(c.to.host, c.to.port)
 }
 
+// escapesGate reports whether the rules want requests read that this connection passes unread.
+func (c *connection) escapesGate(rules *policy.NetRules) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unread.Load() && (rules.Opens(c.to.host, c.to.port) || c.serverName.Name != "" && rules.Opens(c.serverName, c.to.port))
+}
+
 // serve dials the destination of an accepted connection, and forwards data until the connection ends.
 func (f *forwarder) serve(c *connection) {
 	defer f.unregister(c)
@@ -107,6 +116,15 @@ func (f *forwarder) serve(c *connection) {
 		return
 	}
 	f.report.allowed(c.by, OpConnect, c.to, plan.verdict)
+	// A reload that comes after the check sees the mark.
+	c.unread.Store(true)
+	if err == nil && !c.published && f.router.rules.Load().Opens(c.to.host, c.to.port) {
+		c.unread.Store(false)
+		if client, err := c.request.replay(c.inside); err == nil {
+			f.open(c, c.to, client)
+		}
+		return
+	}
 	if err == nil && c.outside == nil {
 		err = f.dial(c, plan)
 	}
@@ -169,6 +187,9 @@ func (f *forwarder) copyBothWays(c *connection) {
 		if err == nil {
 			err = f.copier.copy(dst, src)
 		}
+		if !c.unread.Load() {
+			return // it has gone to the gate
+		}
 		if _, peerGone := errors.AsType[writeError](err); peerGone {
 			// What dst sent before it failed is still due to src, and the other direction delivers it.
 			failed.Store(true)
@@ -194,9 +215,12 @@ func (f *forwarder) copyBothWays(c *connection) {
 	}
 }
 
-var errHelloDropped = errors.New("the hello was dropped")
+var (
+	errHelloDropped = errors.New("the hello was dropped")
+	errOpened       = errors.New("the gate has served the connection")
+)
 
-// forwardPreamble forwards the client's first bytes, unless they are a TLS hello for a refused host.
+// forwardPreamble forwards the client's first bytes, unless they are a TLS hello for a host that is refused or opened.
 func (f *forwarder) forwardPreamble(c *connection) error {
 	if c.request.isPlain() {
 		return c.request.sendHead(c.outside)
@@ -226,6 +250,12 @@ func (f *forwarder) forwardPreamble(c *connection) error {
 		if verdict := f.router.rules.Load().Decide(name, c.to.port); verdict.Decision != policy.Allowed {
 			f.report.denied(c.by, OpTLS, target{name, c.to.port}, verdict)
 			return errHelloDropped
+		}
+		// A program that has looked the name up by itself connects by address.
+		if f.router.rules.Load().Opens(name, c.to.port) {
+			c.unread.Store(false)
+			f.open(c, target{name, c.to.port}, io.MultiReader(bytes.NewReader(first.bytes), c.inside))
+			return errOpened
 		}
 	}
 	if _, err := c.outside.Write(first.bytes); err != nil {

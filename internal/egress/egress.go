@@ -13,6 +13,9 @@
 // It is an HTTP proxy on the host's loopback. The isolation must keep the
 // sandbox from reaching anything else.
 //
+// A connection to a host that has a secret or a request rule is not forwarded, but
+// handed to package intercept.
+//
 // Both go through the upstream proxy that the host's environment names, if there
 // is one. Throughout the package, "inside" is the sandbox's end of a connection
 // and "outside" is the other end.
@@ -42,6 +45,7 @@ const (
 const (
 	OpLookup  = "lookup"  // a name was asked for
 	OpConnect = "connect" // a TCP connection to the outside
+	OpRequest = "request" // an HTTP request to a host that has a secret or a request rule
 	OpUDP     = "udp"     // a UDP socket was pointed at the outside
 	OpTLS     = "tls"     // a TLS hello was dropped
 	OpAccept  = "accept"  // a connection from the host to a published port
@@ -56,6 +60,8 @@ type Config struct {
 	Environ []string
 	// Inside runs its argument on a thread in the sandbox's network namespace.
 	Inside func(func() error) error
+	// LeadsInside, which only a Proxy needs, reports whether a server of the sandbox's listens at an address of the host's loopback.
+	LeadsInside func(netip.AddrPort) bool
 	// Record is called from many goroutines.
 	Record func(audit.Event)
 }

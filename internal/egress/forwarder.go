@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/intercept"
 	"github.com/escrow/escrow/internal/policy"
 )
 
@@ -24,6 +26,8 @@ type forwarder struct {
 	router          *router
 	report          *reporter
 	copier          copier
+	gate            *intercept.Gate
+	leadsInside     func(netip.AddrPort) bool
 	capacity        int // the most connections at once
 	portIsPublished func(port uint16) bool
 	updating        sync.Mutex // held while the policy is replaced
@@ -38,6 +42,10 @@ func (f *forwarder) init(config Config, publishes func(port uint16) bool) {
 	f.report = &reporter{record: config.Record}
 	f.capacity = connectionLimit()
 	f.portIsPublished = publishes
+	f.gate, f.leadsInside = intercept.New(gateNetwork{f}), config.LeadsInside
+	if f.leadsInside == nil {
+		f.leadsInside = func(addr netip.AddrPort) bool { return slices.Contains(f.router.rules.Load().Published(), addr.Port()) }
+	}
 	f.connections = map[*connection]struct{}{}
 }
 
@@ -58,6 +66,7 @@ func (f *forwarder) enforce(rules *policy.NetRules) {
 	for _, c := range f.openConnections() {
 		f.abortIfDenied(c, rules)
 	}
+	f.gate.Enforce()
 }
 
 // abortIfDenied resets an open connection that the rules do not allow.
@@ -68,6 +77,8 @@ func (f *forwarder) abortIfDenied(c *connection, rules *policy.NetRules) {
 			return
 		}
 		verdict.Rule = "not in net.publish"
+	} else if verdict.Decision == policy.Allowed && c.escapesGate(rules) {
+		verdict.Rule = "its host now has a secret or a request rule"
 	} else if verdict.Decision == policy.Allowed || c.to.isResolver() {
 		return
 	}
@@ -126,4 +137,5 @@ func (f *forwarder) closeConnections() {
 		}
 	}
 	f.copier.close()
+	f.gate.CloseIdle()
 }

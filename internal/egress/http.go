@@ -2,18 +2,14 @@ package egress
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/textproto"
 	"strings"
 
-	"golang.org/x/net/http/httpguts"
+	"github.com/escrow/escrow/internal/httphead"
 )
-
-const maxHead = 32 << 10
 
 // headReader lets net/http parse the head of a message without taking what follows from the connection.
 // Until the head is parsed, it reads one byte at a time and keeps a copy.
@@ -27,15 +23,13 @@ func (r *headReader) Read(into []byte) (int, error) {
 	if r.parsed {
 		return r.conn.Read(into)
 	}
-	if len(r.head) >= maxHead {
-		return 0, errors.New("the HTTP head is too long")
+	if len(r.head) >= httphead.MaxSize {
+		return 0, httphead.ErrTooLong
 	}
 	n, err := r.conn.Read(into[:1])
 	r.head = append(r.head, into[:n]...)
 	return n, err
 }
-
-var errAmbiguous = errors.New("the request has a malformed header, or does not say clearly where its body ends")
 
 // readRequest reads a request's head. It refuses a request that two servers could
 // read differently, even where net/http would repair it.
@@ -43,21 +37,10 @@ func readRequest(conn io.Reader) (*http.Request, error) {
 	reader := &headReader{conn: conn}
 	request, err := http.ReadRequest(bufio.NewReader(reader))
 	reader.parsed = true
-	if err != nil {
-		return nil, err
+	if err == nil {
+		_, err = httphead.Parse(reader.head)
 	}
-	_, fields, _ := bytes.Cut(reader.head, []byte("\n"))
-	sent, err := textproto.NewReader(bufio.NewReader(bytes.NewReader(fields))).ReadMIMEHeader()
-	lengths, encodings := len(sent["Content-Length"]), len(sent["Transfer-Encoding"])
-	if err != nil || request.ProtoMajor != 1 || lengths+encodings > 1 || encodings != len(request.TransferEncoding) {
-		return nil, errAmbiguous
-	}
-	for name := range sent {
-		if !httpguts.ValidHeaderFieldName(name) {
-			return nil, errAmbiguous
-		}
-	}
-	return request, nil
+	return request, err
 }
 
 // readResponse reads a response's head, and returns its bytes and its status.

@@ -13,18 +13,23 @@ import (
 
 // Refusal is one destination that the sandbox was refused.
 type Refusal struct {
-	Host  string `json:"host"`
-	Port  uint16 `json:"port,omitempty"` // 0 when it was refused at the lookup
-	Count int    `json:"count"`
-	Rule  string `json:"rule"`
-	Flag  string `json:"flag,omitempty"` // what would allow it; empty if no flag can
+	Host string `json:"host"`
+	Port uint16 `json:"port,omitempty"` // 0 when it was refused at the lookup
+	// Request is the method, host and path of the first one, if it was requests that were refused.
+	Request string `json:"request,omitempty"`
+	Count   int    `json:"count"`
+	Rule    string `json:"rule"`
+	Flag    string `json:"flag,omitempty"` // what would allow it; empty if no flag can
 }
 
 // OtherHosts is the Host of the last Refusal when there were too many to list.
 const OtherHosts = "other hosts"
 
-// Target spells the host and, if there is one, the port.
+// Target spells the request, or else the host and any port.
 func (r Refusal) Target() string {
+	if r.Request != "" {
+		return r.Request
+	}
 	host, err := policy.ParseHost(r.Host)
 	if err != nil {
 		return r.Host
@@ -98,17 +103,22 @@ func (r *reporter) refused(by caller, op string, to target, reason string) {
 }
 
 func (r *reporter) count(to target, rule, flag string) {
+	r.add(Refusal{Host: to.host.String(), Port: to.port, Rule: rule, Flag: flag})
+}
+
+// add counts a refusal with those of the same host, port and rule.
+func (r *reporter) add(refusal Refusal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	host := to.host.String()
 	i := slices.IndexFunc(r.refusals, func(known Refusal) bool {
-		return known.Host == host && known.Port == to.port && known.Rule == rule
+		return known.Host == refusal.Host && known.Port == refusal.Port && known.Rule == refusal.Rule
 	})
 	switch {
 	case i >= 0:
 		r.refusals[i].Count++
 	case len(r.refusals) < maxRefusals:
-		r.refusals = append(r.refusals, Refusal{Host: host, Port: to.port, Count: 1, Rule: rule, Flag: flag})
+		refusal.Count = 1
+		r.refusals = append(r.refusals, refusal)
 	default:
 		r.unlisted++
 	}

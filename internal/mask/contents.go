@@ -84,7 +84,7 @@ func readHost(path string) ([]byte, tree.Stat, error) {
 
 // StandInFile describes the host's file at path to package standin.
 func (j *Judge) StandInFile(path, format string) standin.File {
-	file := standin.File{Format: standin.Format(format), Path: path}
+	file := standin.File{Format: standin.Format(format), Path: path, Seed: j.Policy().Seed, Usable: j.Policy().Usable}
 	if format != "dotenv" {
 		return file
 	}

@@ -41,6 +41,15 @@ func (d Destination) Entry() (entry string, isHostPort bool) {
 	return d.Host.WithPort(d.Port), false
 }
 
+// Authority spells d as a URL does, without the port if that is the web's.
+func (d Destination) Authority() string {
+	authority := d.Host.WithPort(d.Port)
+	if d.Port == 80 || d.Port == 443 {
+		return authority[:strings.LastIndexByte(authority, ':')]
+	}
+	return authority
+}
+
 // Flag spells Entry as a flag, for a shell.
 func (d Destination) Flag() string {
 	entry, isHostPort := d.Entry()

@@ -18,7 +18,18 @@ const encodingHeader = "escrow policy 2\n"
 // Encode returns p as bytes for Decode. JSON would be slower, and would lose the names that are not UTF-8.
 func (p *Policy) Encode() []byte {
 	// As one field of an outer record, a policy that is cut short cannot pass for one with fewer rules.
-	return wire.AppendRecord(append(make([]byte, 0, 128<<10), encodingHeader...), func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) })
+	return wire.AppendRecord(append(make([]byte, 0, 128<<10), encodingHeader...), func(c *wire.Codec) {
+		wire.Optional(c, 1, &p, (*Policy).fields)
+		c.String(2, &p.Seed)
+	})
+}
+
+// SeedOf returns the Seed of an encoded policy, or "". It is much quicker than Decode.
+func SeedOf(data []byte) (seed string) {
+	if record, ok := bytes.CutPrefix(data, []byte(encodingHeader)); ok {
+		_ = wire.Unmarshal(record, func(c *wire.Codec) { c.String(2, &seed) }) // a damaged policy has no seed to keep
+	}
+	return seed
 }
 
 // Decode is the inverse of Encode.
@@ -31,7 +42,7 @@ func Decode(data []byte) (*Policy, error) {
 	if wire.Unmarshal(record, func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) }) != nil || p == nil {
 		return nil, errors.New("the stored policy is damaged")
 	}
-	p.index = newIndex(p)
+	p.Seed, p.index = SeedOf(data), newIndex(p)
 	return p, nil
 }
 
@@ -76,6 +87,15 @@ func (p *Policy) fields(c *wire.Codec) {
 	c.String(21, &p.Neighbours.Dir)
 	c.Strings(22, &p.Neighbours.Spared)
 	wire.List(c, 23, &p.Unenforced, (*Rule).fields)
+	c.Strings(24, &p.UseCredentials)
+	wire.List(c, 25, &p.Secrets, (*Secret).fields)
+	c.Strings(26, &p.Usable)
+}
+
+func (s *Secret) fields(c *wire.Codec) {
+	c.String(1, &s.Name)
+	c.Strings(2, &s.Hosts)
+	c.String(3, &s.Source)
 }
 
 func (r *Rule) fields(c *wire.Codec) {
@@ -112,6 +132,7 @@ func (n *Net) fields(c *wire.Codec) {
 	entry := func(e *NetEntry, c *wire.Codec) {
 		c.String(1, &e.Value)
 		c.String(2, &e.Source)
+		c.Bool(3, &e.Implied)
 	}
 	port := func(port *uint16, c *wire.Codec) { wire.Int(c, 1, port) }
 	c.String(1, (*string)(&n.Mode))
@@ -122,6 +143,8 @@ func (n *Net) fields(c *wire.Codec) {
 	wire.List(c, 6, &n.Ports, port)
 	wire.List(c, 7, &n.HostPorts, port)
 	wire.List(c, 8, &n.Publish, port)
+	wire.List(c, 9, &n.Guarded, entry)
+	c.Strings(10, &n.HostsOf)
 }
 
 func (s *Server) fields(c *wire.Codec) {

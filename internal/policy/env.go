@@ -119,6 +119,9 @@ func (p *Policy) namesGrantedSocket(name, value string) bool {
 	return verdict.Verb == VerbSocket && verdict.Decision == Allowed
 }
 
+// Denies reports whether the policy takes a variable away by name.
+func (e Env) Denies(name string) bool { return matchesAnyName(e.Deny, name) }
+
 func (e Env) keeps(name, value string) bool {
 	switch {
 	case matchesAnyName(e.Deny, name) || slices.Contains(e.Credentials, name):
@@ -192,7 +195,7 @@ func secretValue(value string) bool {
 		return true
 	}
 	for word := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune(" \t\n\"'=,:;@", r) }) {
-		if looksLikeToken(word) {
+		if LooksLikeToken(word) {
 			return true
 		}
 	}
@@ -210,7 +213,7 @@ func hasURLPassword(value string) bool {
 		authority, _, _ := strings.Cut(rest, "/")
 		if at := strings.LastIndexByte(authority, '@'); at >= 0 {
 			user := strings.TrimSuffix(authority[:at], ":")
-			isToken := looksLikeToken(user) || len(user) > longestUser && !strings.ContainsAny(user, ". ")
+			isToken := LooksLikeToken(user) || len(user) > longestUser && !strings.ContainsAny(user, ". ")
 			if isToken || strings.Contains(user, ":") {
 				return true
 			}
@@ -219,7 +222,8 @@ func hasURLPassword(value string) bool {
 	}
 }
 
-func looksLikeToken(word string) bool {
+// LooksLikeToken reports whether a word starts as the keys of a well-known service do.
+func LooksLikeToken(word string) bool {
 	const shortestToken = 20
 	if len(word) < shortestToken || strings.Contains(word, "/") {
 		return false

@@ -22,6 +22,8 @@ type Flags struct {
 	Subtract      []string `json:"subtract,omitempty"`
 	WriteSubtract []string `json:"write_subtract,omitempty"`
 	AllowCred     []string `json:"allow_cred,omitempty"`
+	UseCred       []string `json:"use_cred,omitempty"`
+	Secret        []string `json:"secret,omitempty"`
 	Net           string   `json:"net,omitempty"`
 	AllowHost     []string `json:"allow_host,omitempty"`
 	HostPort      []string `json:"host_port,omitempty"`
@@ -59,6 +61,8 @@ func (f Flags) Merge(more Flags) Flags {
 		Subtract:      slices.Concat(f.Subtract, more.Subtract),
 		WriteSubtract: slices.Concat(f.WriteSubtract, more.WriteSubtract),
 		AllowCred:     slices.Concat(f.AllowCred, more.AllowCred),
+		UseCred:       slices.Concat(f.UseCred, more.UseCred),
+		Secret:        slices.Concat(f.Secret, more.Secret),
 		Net:           cmp.Or(more.Net, f.Net),
 		AllowHost:     slices.Concat(f.AllowHost, more.AllowHost),
 		HostPort:      slices.Concat(f.HostPort, more.HostPort),
@@ -100,7 +104,9 @@ func (pc *pathContext) parseFlags(f Flags) (*layer, error) {
 			p.credentials = append(p.credentials, v.text)
 			return checkCredentialType(v)
 		}},
-		{"--allow-host", commaList(f.AllowHost...), func(v *tomlValue) error { return addHost(&p.net.Hosts, v) }},
+		{"--use-cred", commaList(f.UseCred...), p.addUse},
+		{"--secret", f.Secret, p.secretFlag},
+		{"--allow-host", hostList(f.AllowHost...), func(v *tomlValue) error { return addHost(&p.net.Hosts, v) }},
 		{"--host-port", commaList(f.HostPort...), func(v *tomlValue) error { return addPort(&p.net.HostPorts, v) }},
 		{"--publish", commaList(f.Publish...), func(v *tomlValue) error { return addPort(&p.net.Publish, v) }},
 	} {
@@ -116,6 +122,18 @@ func (pc *pathContext) parseFlags(f Flags) (*layer, error) {
 func commaList(values ...string) (items []string) {
 	for _, list := range values {
 		items = append(items, strings.Split(list, ",")...)
+	}
+	return items
+}
+
+// hostList leaves a request rule whole, since its methods and its path may have commas.
+func hostList(values ...string) (items []string) {
+	for _, list := range values {
+		if strings.Contains(strings.TrimSpace(list), " ") {
+			items = append(items, list)
+		} else {
+			items = append(items, commaList(list)...)
+		}
 	}
 	return items
 }

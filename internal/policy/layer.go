@@ -22,6 +22,8 @@ type layer struct {
 	net         Net
 	env         Env
 	credentials []string
+	uses        []string
+	secrets     []Secret
 	mcp         map[string]Server
 	auditLevel  string
 	audit       Audit
@@ -47,7 +49,7 @@ const (
 )
 
 var (
-	topKeys = []string{"extends", "rules", "mode", "fs", "net", "exec", "env", "allow-credentials", "mcp", "audit", "discovery"}
+	topKeys = []string{"extends", "rules", "mode", "fs", "net", "exec", "env", "allow-credentials", "use-credentials", "secrets", "mcp", "audit", "discovery"}
 	verbs   = []string{
 		"read", "readonly", "readwrite", "modify", "stage", "scratch", "passthrough",
 		"protect", "deny", "exec", "readexec", "allow", "socket",
@@ -92,6 +94,10 @@ func (p layerParser) topKey(v *tomlValue) error {
 		return p.setEnv(v)
 	case "allow-credentials":
 		return v.collect(&p.credentials, checkCredentialType)
+	case "use-credentials":
+		return v.eachString(p.addUse)
+	case "secrets":
+		return p.setSecrets(v)
 	case "mcp":
 		return p.setMCP(v)
 	case "audit":
@@ -225,7 +231,7 @@ func addHost(entries *[]NetEntry, v *tomlValue) error {
 	if err := CheckHost(v.text); err != nil {
 		return v.errorf("%w", err)
 	}
-	*entries = append(*entries, NetEntry{Value: v.text, Source: v.String()})
+	*entries = append(*entries, NetEntry{Value: v.text, Source: v.String(), Implied: profileOf(v.name) != ""})
 	return nil
 }
 

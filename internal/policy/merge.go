@@ -136,6 +136,8 @@ func (p *Policy) add(y *layer) {
 	p.Env.Allow = append(p.Env.Allow, y.env.Allow...)
 	p.Env.Deny = append(p.Env.Deny, y.env.Deny...)
 	p.AllowCredentials = appendNew(p.AllowCredentials, y.credentials...)
+	p.UseCredentials = appendNew(p.UseCredentials, y.uses...)
+	p.Secrets = addSecrets(p.Secrets, y.secrets...)
 	p.Audit.Ignore = append(p.Audit.Ignore, y.audit.Ignore...)
 	p.Audit.Alert = append(p.Audit.Alert, y.audit.Alert...)
 	p.AutoWiden = append(p.AutoWiden, y.autoWiden...)
@@ -153,6 +155,7 @@ func (n *Net) add(above Net) {
 		n.Ports, n.PortsSource = portSet(above.Ports), above.PortsSource
 	}
 	n.Hosts = append(n.Hosts, above.Hosts...)
+	n.HostsOf = appendNew(n.HostsOf, above.HostsOf...)
 	n.Deny = append(n.Deny, above.Deny...)
 	n.HostPorts = portSet(n.HostPorts, above.HostPorts)
 	n.Publish = portSet(n.Publish, above.Publish)
@@ -173,7 +176,7 @@ func (n *Net) restrictToLoopback() {
 		n.Mode = NetLoopback
 	}
 	n.ModeSource = SourceDenyNet
-	n.Hosts = nil
+	n.Hosts, n.HostsOf = nil, nil
 	n.Ports, n.PortsSource = nil, ""
 }
 

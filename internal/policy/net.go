@@ -1,5 +1,7 @@
 package policy
 
+import "slices"
+
 // NetMode is the word that `net` was set to, below any table.
 type NetMode string
 
@@ -14,6 +16,14 @@ const (
 type NetEntry struct {
 	Value  string `json:"value"`
 	Source string `json:"source"`
+	// Implied says that the entry came with a secret or a profile, and so is no rule of the user's about the host.
+	Implied bool `json:"implied,omitempty"`
+}
+
+// HostPattern returns the hosts that the entry is for.
+func (e NetEntry) HostPattern() (HostPattern, error) {
+	rule, err := parseNetRule(e)
+	return rule.HostPattern, err
 }
 
 // Net is the merged network policy.
@@ -26,10 +36,20 @@ type Net struct {
 	PortsSource string     `json:"ports_source,omitempty"`
 	HostPorts   []uint16   `json:"host_ports,omitempty"`
 	Publish     []uint16   `json:"publish,omitempty"`
+
+	// Guarded are the hosts that have a secret. HostsOf are the credential types whose hosts are allowed with them.
+	Guarded []NetEntry `json:"guarded,omitempty"`
+	HostsOf []string   `json:"-"`
 }
 
 // Online reports whether n allows any host but this one.
 func (n Net) Online() bool { return n.Mode == NetAllow || len(n.Hosts)+len(n.Ports) > 0 }
 
 // Open reports whether n allows every host, so that nothing need be judged by name.
-func (n Net) Open() bool { return n.Mode == NetAllow && len(n.Deny) == 0 }
+func (n Net) Open() bool {
+	hasRequestRule := slices.ContainsFunc(n.Hosts, func(entry NetEntry) bool {
+		_, request, _ := cutRequest(entry.Value)
+		return request.isSet() && !entry.Implied
+	})
+	return n.Mode == NetAllow && len(n.Deny) == 0 && !hasRequestRule
+}

@@ -1,10 +1,13 @@
 package policy
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/escrow/escrow/internal/hint"
 )
 
 // AnyPort asks whether a host is allowed on some port, which is all that can
@@ -15,11 +18,15 @@ const AnyPort = 0
 type NetRules struct {
 	net         Net
 	hosts, deny []netRule
+	guarded     Scope
+	// wholeHosts are the rules without those for requests.
+	wholeHosts *NetRules
 }
 
 type netRule struct {
 	HostPattern
 	NetEntry
+	request requestPattern
 }
 
 // Compile parses the entries of n.
@@ -32,19 +39,31 @@ func (n Net) Compile() (*NetRules, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &NetRules{net: n, hosts: hosts, deny: deny}, nil
+	guarded, err := parseNetRules(n.Guarded)
+	if err != nil {
+		return nil, err
+	}
+	whole := &NetRules{net: n, hosts: slices.DeleteFunc(slices.Clone(hosts), func(rule netRule) bool { return rule.request.isSet() })}
+	return &NetRules{net: n, hosts: hosts, deny: deny, guarded: guarded, wholeHosts: whole}, nil
 }
 
-func parseNetRules(entries []NetEntry) ([]netRule, error) {
-	rules := make([]netRule, len(entries))
+func parseNetRules(entries []NetEntry) (rules []netRule, err error) {
+	rules = make([]netRule, len(entries))
 	for i, entry := range entries {
-		pattern, err := ParseHostPattern(entry.Value)
-		if err != nil {
+		if rules[i], err = parseNetRule(entry); err != nil {
 			return nil, err
 		}
-		rules[i] = netRule{pattern, entry}
 	}
 	return rules, nil
+}
+
+func parseNetRule(entry NetEntry) (netRule, error) {
+	host, request, err := cutRequest(entry.Value)
+	if err != nil {
+		return netRule{}, hint.Wrap(fmt.Errorf("bad rule %q: %w", entry.Value, err), `write a method, a host and a path, as in "GET|POST api.example.com/v1/**"`)
+	}
+	pattern, err := ParseHostPattern(host)
+	return netRule{pattern, entry, request}, err
 }
 
 // Decide answers for a TCP connection to host, in any spelling. A loopback
@@ -116,7 +135,7 @@ func (r *NetRules) forbids(host Host, port uint16) (Verdict, bool) {
 	embedded, translated := embeddedIPv4(host.Addr)
 	for _, rule := range r.deny {
 		covers := rule.Covers(host) || translated && rule.Covers(Host{Addr: embedded})
-		if covers && (rule.port == 0 || rule.port == port) {
+		if covers && !rule.request.isSet() && (rule.port == 0 || rule.port == port) {
 			verdict := rule.verdict(Denied, "net.deny:")
 			verdict.Verb = VerbDeny
 			return verdict, true
@@ -174,3 +193,6 @@ func joinNetPorts(ports []uint16) string {
 	}
 	return strings.Join(words, ",")
 }
+
+// Published lists the ports of the host's loopback that lead into the sandbox.
+func (r *NetRules) Published() []uint16 { return r.net.Publish }

@@ -20,7 +20,7 @@ type HostPattern struct {
 
 // CheckHost validates an entry of `hosts` or `deny`.
 func CheckHost(entry string) error {
-	_, err := ParseHostPattern(entry)
+	_, err := parseNetRule(NetEntry{Value: entry})
 	return err
 }
 
@@ -126,3 +126,24 @@ func (p HostPattern) Covers(host Host) bool {
 
 // Port is the port that was written, or 0.
 func (p HostPattern) Port() uint16 { return p.port }
+
+// hostText spells the pattern without its port.
+func (p HostPattern) hostText() string {
+	switch {
+	case p.wildcard:
+		return "*." + p.name
+	case p.name != "":
+		return p.name
+	case p.prefix.IsSingleIP():
+		return p.prefix.Addr().String()
+	}
+	return p.prefix.String()
+}
+
+// example returns a host that the pattern covers.
+func (p HostPattern) example() Host {
+	if p.wildcard {
+		return Host{Name: "any." + p.name}
+	}
+	return Host{Name: p.name, Addr: p.prefix.Addr()}
+}

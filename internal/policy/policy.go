@@ -79,9 +79,16 @@ type Policy struct {
 
 	Env              Env               `json:"env"`
 	AllowCredentials []string          `json:"allow_credentials,omitempty"`
+	UseCredentials   []string          `json:"use_credentials,omitempty"`
+	Secrets          []Secret          `json:"secrets,omitempty"`
 	MCP              map[string]Server `json:"mcp,omitempty"`
 	Audit            Audit             `json:"audit"`
 	AutoWiden        []string          `json:"auto_widen,omitempty"`
+
+	// Seed makes the placeholders that work differ from session to session. Usable lists the secrets
+	// of stand-ins that have such a placeholder, each by the one that it would have otherwise.
+	Seed   string   `json:"-"`
+	Usable []string `json:"-"`
 
 	// Unenforced has the lines of other tools' ignore files that name what builds need, and the `!` lines
 	// that follow them there. They decide nothing, and are kept to tell the user.

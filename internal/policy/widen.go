@@ -171,6 +171,12 @@ func (c *comparison) compareNet() {
 		return values
 	}
 	addNew(c, "connecting to %s", hosts(base), hosts(wide))
+	// A word for the network replaces the entries below it, and a request rule among them may have narrowed a host.
+	for _, entry := range base.Hosts {
+		if _, request, _ := cutRequest(entry.Value); request.isSet() && !slices.Contains(hosts(wide), entry.Value) && wide.Online() {
+			c.add("setting aside %s (%s)", entry.Value, entry.Source)
+		}
+	}
 	if base.Mode != NetAllow {
 		addNew(c, "connecting to any public host on port %d", base.Ports, wide.Ports)
 	}
@@ -183,6 +189,8 @@ func (c *comparison) compareNet() {
 func (c *comparison) compareEnv() {
 	base, wide := c.base.Env, c.wide.Env
 	addNew(c, "the %s credentials", c.base.AllowCredentials, c.wide.AllowCredentials)
+	addNew(c, "using your %s credentials", c.base.UseCredentials, c.wide.UseCredentials)
+	addNew(c, "sending %s", secretRoutes(c.base.Secrets), secretRoutes(c.wide.Secrets))
 	switch {
 	case base.Mode == EnvPassthrough:
 	case wide.Mode == EnvPassthrough:
@@ -198,6 +206,15 @@ func (c *comparison) compareEnv() {
 		harmless := []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TZ", "TMPDIR", "PWD"}
 		addNew(c, "the variable %s", slices.Concat(base.Allow, harmless), wide.Allowlist)
 	}
+}
+
+func secretRoutes(secrets []Secret) (routes []string) {
+	for _, secret := range secrets {
+		for _, host := range secret.Hosts {
+			routes = append(routes, "your "+secret.Name+" to "+host)
+		}
+	}
+	return routes
 }
 
 func (c *comparison) compareOthers() {

@@ -21,8 +21,9 @@ import (
 var ErrLive = errors.New("the session is live")
 
 // Enter starts the session's sandbox as prepare describes it or, with mayJoin,
-// joins the one that is running. prepare fills in all of the spec but its Dir.
-func (s *Session) Enter(ctx context.Context, mayJoin bool, prepare func() (keeper.Spec, error)) (*Member, error) {
+// joins the one that is running. prepare fills in all of the spec but its Dir, and gives its policy the seed.
+func (s *Session) Enter(ctx context.Context, mayJoin bool, prepareWith func(seed string) (keeper.Spec, error)) (*Member, error) {
+	prepare := func() (keeper.Spec, error) { return prepareWith(s.Seed()) }
 	s.isolation.choose(s.Dir)
 	prepared := sync.OnceValues(prepare)
 	for {

@@ -29,7 +29,7 @@ func (s *Directory) Trial(ctx context.Context, root string, prepare func() (keep
 	session := &Session{state.Dir{State: s.dir, Name: state.TrialPrefix + rand.Text(), Root: root}, s.notices, s.isolation, s.process}
 	removeAbandonedTrials(session.Dir)
 	var spec keeper.Spec
-	member, err := session.Enter(ctx, false, func() (_ keeper.Spec, err error) {
+	member, err := session.Enter(ctx, false, func(string) (_ keeper.Spec, err error) {
 		spec, err = prepare()
 		return spec, err
 	})

@@ -9,6 +9,8 @@ import (
 type secret struct {
 	text  string
 	quote string // between which the text is right as it is, in a format that has no escape function
+	role  string
+	shape shape
 }
 
 // masked is a real file whose names and values know what the stand-in has for them.
@@ -105,7 +107,7 @@ func (m *masked) hide(s *scalar, parts []part, identity string) {
 	s.shown = replaceParts(s.text, parts, func(p part) string {
 		placeholder := newPlaceholder(strconv.Quote(m.file.Path)+identity+" "+p.role+strconv.Itoa(seen[p.role]), p.shape)
 		seen[p.role]++
-		m.secrets[placeholder] = secret{p.of(s.text), quote}
+		m.secrets[placeholder] = secret{p.of(s.text), quote, p.role, p.shape}
 		return placeholder
 	})
 }

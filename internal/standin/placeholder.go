@@ -44,8 +44,10 @@ func newPlaceholder(identity string, s shape) string {
 // Placeholder returns the placeholder for a secret that is in no file.
 func Placeholder(name string) string { return newPlaceholder(name, plain) }
 
-// HasPlaceholder reports whether data holds a placeholder, plain or in the base64 of a stand-in.
-func HasPlaceholder(data []byte) bool { return indexPlain(data) >= 0 || indexEncoded(data) >= 0 }
+// HasPlaceholder reports whether data holds a placeholder: plain, shaped, or in the base64 of a stand-in.
+func HasPlaceholder(data []byte) bool {
+	return indexPlain(data) >= 0 || indexEncoded(data) >= 0 || hasShaped(data)
+}
 
 // A Finder is HasPlaceholder for data that comes in pieces.
 type Finder struct {
@@ -108,7 +110,7 @@ func Placeholders(data []byte) (found []string) {
 	for _, place := range placeholdersIn(text) {
 		found = append(found, place.of(text))
 	}
-	return found
+	return append(found, shapedIn(data)...)
 }
 
 // placeholdersIn returns the places of the placeholders in text, in order.
@@ -138,7 +140,7 @@ func placeholdersIn(text string) (found []span) {
 func hasRemnant(text string) bool {
 	const telling = len("escrow-pl")
 	lower := strings.ReplaceAll(strings.ToLower(text), "_", "-")
-	if strings.Contains(lower, prefix[:telling]+"aceh") || strings.Contains(text, encodedPrefix[:12]) {
+	if strings.Contains(lower, prefix[:telling]+"aceh") || strings.Contains(text, encodedPrefix[:12]) || hasShaped([]byte(text)) {
 		return true
 	}
 	if i := strings.LastIndex(lower, prefix[:telling]); i >= 0 && strings.HasPrefix(prefix, lower[i:]) {

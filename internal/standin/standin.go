@@ -19,6 +19,8 @@ package standin
 import (
 	"bytes"
 	"strings"
+
+	"github.com/escrow/escrow/internal/textdiff"
 )
 
 // Format names a file's syntax, and the tool whose settings it holds.
@@ -51,15 +53,22 @@ type File struct {
 	Format   Format
 	Path     string   // goes into each placeholder's identity
 	Examples [][]byte // dotenv only: the tracked example files beside it
+
+	// Seed is the session's. Usable lists, by Usable.Key, the secrets whose placeholders are made from it.
+	Seed   string
+	Usable []string
 }
 
 // Mask returns the stand-in for real, in the same encoding. It is empty if real cannot be parsed.
 func (f File) Mask(real []byte) []byte {
+	if find := f.Format.verbatim(); find != nil {
+		return f.maskVerbatim(find, real)
+	}
 	m, ok := f.mask(real)
 	if !ok {
 		return []byte{}
 	}
-	return m.doc.encode(m.standIn)
+	return m.doc.encode(m.forSession())
 }
 
 // Secrets holds what each placeholder stands for. The zero value is empty and ready for use.
@@ -98,6 +107,8 @@ func (f File) Merge(base, host, staged []byte) (merged []byte, ok bool) {
 		return host, true
 	case bytes.Equal(base, host):
 		return staged, true
+	case f.Format.verbatim() != nil:
+		return textdiff.Merge(base, host, staged)
 	}
 	hostDoc, ok := f.Format.read(host)
 	if !ok {
@@ -125,10 +136,16 @@ func (f File) Apply(change Change, real []byte, others Secrets) ([]byte, error) 
 	if bytes.Equal(change.Base, change.Staged) {
 		return real, nil
 	}
+	if find := f.Format.verbatim(); find != nil {
+		return f.applyVerbatim(find, change, real)
+	}
 	host, parsed := f.mask(real)
 	if !parsed {
+		change.Staged = f.withPlainPlaceholders(change.Staged, others.byPlaceholder)
 		return f.appendTo(real, change, others)
 	}
+	change.Base = f.withPlainPlaceholders(change.Base, host.secrets, others.byPlaceholder)
+	change.Staged = f.withPlainPlaceholders(change.Staged, host.secrets, others.byPlaceholder)
 	return merge(f.Format, change, host.doc, &restorer{host: host, others: others})
 }
 

@@ -78,6 +78,8 @@ type Spec struct {
 	Plan   *plan.Plan
 	Launch Launch
 	Label  string
+	// Credentials is an encoded credential.Set. It has the real values, and so is never stored.
+	Credentials []byte
 	// NewPolicy says that the session's last run had another.
 	NewPolicy bool
 }
@@ -158,6 +160,7 @@ func (s Spec) encode(w *wire.Writer) {
 	s.Launch.encode(w)
 	w.String(s.Label)
 	w.Bool(s.NewPolicy)
+	w.Bytes(s.Credentials)
 	w.Len(s.Plan.LandlockABI)
 	w.Strings(s.Plan.ForeignDirs)
 	w.Bool(s.Plan.ForeignFiles)
@@ -191,7 +194,7 @@ func (s Spec) encode(w *wire.Writer) {
 }
 
 func decodeSpec(r *wire.Reader) Spec {
-	s := Spec{Dir: state.Dir{State: r.String(), Name: r.String(), Root: r.String()}, Policy: r.Bytes(), Launch: decodeLaunch(r), Label: r.String(), NewPolicy: r.Bool()}
+	s := Spec{Dir: state.Dir{State: r.String(), Name: r.String(), Root: r.String()}, Policy: r.Bytes(), Launch: decodeLaunch(r), Label: r.String(), NewPolicy: r.Bool(), Credentials: r.Bytes()}
 	s.Plan = &plan.Plan{LandlockABI: int(r.Int()), ForeignDirs: r.Strings(), ForeignFiles: r.Bool(), Isolation: r.String(), Unsupervised: r.Bool(), UDP: r.Bool(), MaskLayer: r.Bool()}
 	for range r.Len() {
 		s.Plan.Mounts = append(s.Plan.Mounts, plan.Mount{Kind: plan.MountKind(r.String()), Path: r.String(), Dir: r.Bool(), StandIn: r.Bool()})
@@ -257,13 +260,14 @@ func (o Outcome) encode(w *wire.Writer) {
 		w.Len(refusal.Count)
 		w.String(refusal.Rule)
 		w.String(refusal.Flag)
+		w.String(refusal.Request)
 	}
 }
 
 func decodeOutcome(r *wire.Reader) Outcome {
 	o := Outcome{Status: decodeStatus(r), Notices: r.Strings()}
 	for range r.Len() {
-		o.Refused = append(o.Refused, egress.Refusal{Host: r.String(), Port: uint16(r.Int()), Count: int(r.Int()), Rule: r.String(), Flag: r.String()})
+		o.Refused = append(o.Refused, egress.Refusal{Host: r.String(), Port: uint16(r.Int()), Count: int(r.Int()), Rule: r.String(), Flag: r.String(), Request: r.String()})
 	}
 	return o
 }

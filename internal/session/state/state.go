@@ -4,6 +4,8 @@ package state
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -186,6 +188,12 @@ func (d Dir) Policy() (*policy.Policy, error) {
 func (d Dir) HasPolicy(encoded []byte) bool {
 	stored, err := wire.ReadFile(d.Path(policyFile), policyFile)
 	return err == nil && bytes.Equal(stored, encoded)
+}
+
+// Seed returns the seed of the session's placeholders, which is kept with its policy. A new session gets a new one.
+func (d Dir) Seed() string {
+	stored, _ := wire.ReadFile(d.Path(policyFile), policyFile) // without a policy, nothing has had a placeholder
+	return cmp.Or(policy.SeedOf(stored), rand.Text())
 }
 
 // SetPolicy stores an encoded policy, unless that is the stored one.

@@ -1,0 +1,109 @@
+package credential
+
+import (
+	"bytes"
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
+	"github.com/escrow/escrow/internal/tree"
+)
+
+// A variable usually gets its value in a shell's start-up file. The sandbox can read that, and its shells run it.
+
+type heldVariable struct {
+	use        Use
+	name, kind string
+}
+
+// holdStartUpFiles gives a stand-in to each start-up file that has the value of a held variable.
+func (f *finder) holdStartUpFiles() {
+	const mostFiles = 64
+	if len(f.variables) == 0 {
+		return
+	}
+	paths := f.startUpFiles()
+	var seen []string
+	for i := 0; i < min(len(paths), mostFiles); i++ {
+		real, err := readFile(paths[i])
+		if err != nil {
+			continue // then the sandbox cannot read it either
+		}
+		if path := policy.Resolve(paths[i]); !slices.Contains(seen, path) {
+			seen, paths = append(seen, path), append(paths, f.sourcedBy(real)...)
+			f.holdStartUpFile(path, real)
+		}
+	}
+}
+
+func (f *finder) startUpFiles() (paths []string) {
+	home := f.policy.Home
+	config := cmp.Or(f.getenv("XDG_CONFIG_HOME"), tree.Join(home, ".config"))
+	for _, place := range [][2]string{
+		{home, ".profile .bash_profile .bash_login .bashrc .kshrc .cshrc .tcshrc"},
+		{cmp.Or(f.getenv("ZDOTDIR"), home), ".zshenv .zprofile .zshrc .zlogin"},
+		{config, "fish/config.fish"},
+		{f.policy.Root, ".envrc"},
+	} {
+		for name := range strings.FieldsSeq(place[1]) {
+			paths = append(paths, tree.Join(place[0], name))
+		}
+	}
+	for _, pattern := range []string{"fish/conf.d/*.fish", "environment.d/*.conf"} {
+		matches, _ := filepath.Glob(tree.Join(policy.Quote(config), pattern)) // the pattern is well formed
+		paths = append(paths, matches...)
+	}
+	return paths
+}
+
+// sourcedBy lists the files in the home that a start-up file reads with `source` or a dot.
+func (f *finder) sourcedBy(script []byte) (paths []string) {
+	previous := ""
+	for word := range strings.FieldsSeq(string(script)) {
+		if previous == "source" || previous == "." {
+			path := strings.NewReplacer(`"`, "", "'", "", ";", "").Replace(word)
+			for _, home := range []string{"~/", "$HOME/", "${HOME}/", f.policy.Home + "/"} {
+				if rest, found := strings.CutPrefix(path, home); found {
+					paths = append(paths, filepath.Join(f.policy.Home, rest))
+				}
+			}
+		}
+		previous = word
+	}
+	return paths
+}
+
+func (f *finder) holdStartUpFile(path string, real []byte) {
+	var names []string
+	for _, variable := range f.variables {
+		if bytes.Contains(real, []byte(variable.name)) && !slices.Contains(names, variable.name) {
+			names = append(names, variable.name)
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	// A file that is hidden already, such as ~/.env, stays so.
+	verdict := f.policy.Decide(policy.OpRead, policy.Target{Path: path})
+	if verdict.Decision == policy.Denied && verdict.StandIn == "" {
+		return
+	}
+	format := standin.Format(cmp.Or(verdict.StandIn, string(standin.Shell(names))))
+	settings, _ := f.parse(path, format, real) // what is no text is no script
+	isHidden := verdict.StandIn != ""
+	for _, setting := range settings {
+		for _, variable := range f.variables {
+			if !slices.Equal(setting.Path, []string{variable.name}) {
+				continue
+			}
+			f.holdSetting(variable.use, setting)
+			if !isHidden {
+				f.hide(variable.kind, path, format)
+				isHidden = true
+			}
+		}
+	}
+}

@@ -1,0 +1,202 @@
+package intercept
+
+import (
+	"compress/gzip"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/escrow/escrow/internal/policy"
+)
+
+// upstreams are the pools of connections to real servers. A request is sent in the version of HTTP that it came in, if the server has that.
+type upstreams struct {
+	http1, http2 *http.Transport
+	// local is for a secret without TLS, and so never leaves this machine.
+	local   *http.Transport
+	buffers bufferPool
+}
+
+func newUpstreams(network Network, roots func() *x509.CertPool) *upstreams {
+	pool := func(localOnly bool, protocols ...string) *http.Transport {
+		dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+			to, err := policy.ParseDestination(address)
+			if err != nil {
+				return nil, err
+			}
+			return network.Dial(ctx, to, localOnly)
+		}
+		return &http.Transport{
+			DialContext: dial, ForceAttemptHTTP2: len(protocols) > 1, DisableCompression: true,
+			MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second, ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: 1 << 20,
+			// After a laptop's sleep, a dead connection would otherwise take every new request.
+			HTTP2: &http.HTTP2Config{SendPingTimeout: 20 * time.Second, PingTimeout: 10 * time.Second},
+			DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+				conn, err := dial(ctx, "", address)
+				if err != nil {
+					return nil, err
+				}
+				name, _, _ := net.SplitHostPort(address)
+				return handshake(ctx, conn, &tls.Config{ServerName: name, RootCAs: roots(), NextProtos: protocols, MinVersion: tls.VersionTLS12})
+			},
+		}
+	}
+	return &upstreams{http1: pool(false, "http/1.1"), http2: pool(false, "h2", "http/1.1"), local: pool(true)}
+}
+
+func handshake(ctx context.Context, conn net.Conn, config *tls.Config) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	secure := tls.Client(conn, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return secure, nil
+}
+
+func (u *upstreams) closeIdle() {
+	for _, pool := range []*http.Transport{u.http1, u.http2, u.local} {
+		pool.CloseIdleConnections()
+	}
+}
+
+// ErrNotLocal is how Network.Dial refuses a destination that is not this machine's loopback.
+var ErrNotLocal = errors.New("a secret never leaves this machine without TLS; use https")
+
+// forward sends the request to the real server, and streams the answer back. It follows no redirect.
+func (x *exchange) forward(out http.ResponseWriter) {
+	_ = http.NewResponseController(out).EnableFullDuplex() // a server may answer before it has the whole body
+	scrubbed := &scrubbedResponse{ResponseWriter: out}
+	scrubbed.cover(x.secrets(), x.sent)
+	proxy := httputil.ReverseProxy{
+		Rewrite: x.rewrite, Transport: x, BufferPool: &x.gate.upstreams.buffers, ErrorLog: log.New(io.Discard, "", 0),
+		ModifyResponse: func(response *http.Response) error {
+			scrubbed.cover(x.secrets(), x.sent) // the request may have brought a new one
+			scrubbed.scrubHeader(response.Header)
+			if response.Header["Content-Type"] == nil {
+				out.Header()["Content-Type"] = nil // or net/http would guess one
+			}
+			if scrubbed.hasSecrets() {
+				if err := decompress(response); err != nil {
+					return err
+				}
+			}
+			x.noteIssued(response)
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { x.fail(out, err, scrubbed) },
+	}
+	proxy.ServeHTTP(scrubbed, x.request)
+	scrubbed.finish()
+}
+
+func (x *exchange) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL.Scheme, r.Out.URL.Host = "http", x.peer.Host.WithPort(x.peer.Port)
+	if x.isTLS {
+		r.Out.URL.Scheme = "https"
+	}
+	r.Out.URL.User, r.Out.URL.RawQuery, r.Out.Trailer = nil, r.In.URL.RawQuery, nil
+	if len(x.secrets()) == 0 {
+		return
+	}
+	// The answer has to be searched, so it may come only in a form that escrow can read.
+	r.Out.Header.Del("Sec-Websocket-Extensions")
+	accepted := "identity"
+	if strings.Contains(r.In.Header.Get("Accept-Encoding"), "gzip") && r.In.Header.Get("Range") == "" {
+		accepted = "gzip"
+	}
+	r.Out.Header.Set("Accept-Encoding", accepted)
+}
+
+// RoundTrip sends the request by way of the Interposer, and logs it unless it turns out to be refused.
+func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	pool := x.gate.upstreams.http1
+	switch {
+	case !x.isTLS && len(x.sent) > 0:
+		pool = x.gate.upstreams.local
+	case x.request.ProtoMajor == 2:
+		pool = x.gate.upstreams.http2
+	}
+	if x.config.Interposer != nil {
+		response, err = x.config.Interposer.RoundTrip(request, x.peer, pool)
+	} else {
+		response, err = pool.RoundTrip(request)
+	}
+	if errors.Is(err, ErrNotLocal) {
+		err = &Refusal{Reason: ErrNotLocal.Error()}
+	}
+	if _, isRefused := errors.AsType[*Refusal](err); !isRefused {
+		x.gate.network.Report(x.event())
+	}
+	return response, err
+}
+
+func (x *exchange) fail(out http.ResponseWriter, err error, scrubbed *scrubbedResponse) {
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		x.refuse(out, refusal)
+		return
+	}
+	if x.request.Context().Err() != nil {
+		panic(http.ErrAbortHandler) // the client has gone, or a reload has cut the request
+	}
+	event := x.event()
+	event.Failure = errors.New(scrubbed.scrubText(err.Error())) // an error may quote what the server sent
+	x.gate.network.Report(event)
+	x.answer(out, http.StatusBadGateway, "escrow got no answer to "+event.Request+": "+event.Failure.Error())
+}
+
+// decompress leaves a response's body plain, or fails if it cannot.
+func decompress(response *http.Response) error {
+	if response.StatusCode == http.StatusSwitchingProtocols && response.Header.Get("Sec-Websocket-Extensions") != "" {
+		return errors.New("the server chose a WebSocket extension that was not offered")
+	}
+	switch encoding := strings.ToLower(strings.Join(response.Header["Content-Encoding"], ",")); {
+	case encoding == "" || encoding == "identity" || response.Body == http.NoBody || response.Request.Method == http.MethodHead:
+	case encoding == "gzip" || encoding == "x-gzip":
+		response.Header.Del("Content-Encoding")
+		response.Header.Del("Content-Length")
+		response.Body, response.ContentLength = &gzipBody{ReadCloser: response.Body}, -1
+	default:
+		return fmt.Errorf("the response is encoded as %q, which was not asked for and cannot be searched for secrets", encoding)
+	}
+	return nil
+}
+
+// gzipBody reads nothing before it is read, so that the headers of a stream are not held up.
+type gzipBody struct {
+	io.ReadCloser
+	plain *gzip.Reader
+}
+
+func (b *gzipBody) Read(into []byte) (n int, err error) {
+	if b.plain == nil {
+		if b.plain, err = gzip.NewReader(b.ReadCloser); err != nil {
+			return 0, err
+		}
+	}
+	return b.plain.Read(into)
+}
+
+type bufferPool struct{ pool sync.Pool }
+
+const bufferSize = 64 << 10
+
+func (p *bufferPool) Get() []byte {
+	if buffer, ok := p.pool.Get().(*[bufferSize]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[bufferSize]byte)(buffer)) }
