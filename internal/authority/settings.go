@@ -1,0 +1,178 @@
+package authority
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/escrow/escrow/internal/gitrepo"
+)
+
+// A user is a home and an environment.
+type user struct {
+	home    string
+	environ []string
+}
+
+func (u user) getenv(name string) string { return getenv(u.environ, name) }
+
+func getenv(env []string, name string) string {
+	for _, entry := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(entry, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+// settings are the authorities that an environment and the tools' files name.
+type settings struct {
+	paths  []string // of files and directories
+	inline string   // PEM
+	// overrides are the variables without which a tool would obey its setting, and so not trust escrow.
+	overrides []string
+}
+
+// A tool says how one program's files name authorities.
+type tool struct {
+	keys []string
+	// override is a variable that wins over the keys, and is set only if one of them is used.
+	override     string
+	userFiles    []string
+	projectFiles []string
+}
+
+func (u user) tools() []tool {
+	home := func(name string) string { return filepath.Join(u.home, name) }
+	config := func(name string) string {
+		return filepath.Join(cmp.Or(u.getenv("XDG_CONFIG_HOME"), home(".config")), name)
+	}
+	cargo := cmp.Or(u.getenv("CARGO_HOME"), home(".cargo"))
+	npm := []string{
+		cmp.Or(u.getenv("npm_config_userconfig"), u.getenv("NPM_CONFIG_USERCONFIG"), home(".npmrc")),
+		cmp.Or(u.getenv("npm_config_globalconfig"), u.getenv("NPM_CONFIG_GLOBALCONFIG"), "/usr/local/etc/npmrc"),
+		"/etc/npmrc", "/usr/etc/npmrc", home(".yarnrc"), config("pnpm/rc"),
+	}
+	pip := []string{u.getenv("PIP_CONFIG_FILE"), "/etc/pip.conf", config("pip/pip.conf"), home(".pip/pip.conf"), home("Library/Application Support/pip/pip.conf")}
+	return []tool{
+		{[]string{"cafile", "ca", "ca[]"}, "npm_config_cafile", npm, []string{".npmrc", ".yarnrc"}},
+		{[]string{"httpsCaFilePath"}, "YARN_HTTPS_CA_FILE_PATH", []string{home(".yarnrc.yml")}, []string{".yarnrc.yml"}},
+		{[]string{"caFilePath"}, "YARN_CA_FILE_PATH", []string{home(".yarnrc.yml")}, []string{".yarnrc.yml"}},
+		{[]string{"cert"}, "", pip, []string{".venv/pip.conf"}},
+		{[]string{"cainfo", "http.cainfo"}, "", []string{cargo + "/config.toml", cargo + "/config"}, []string{".cargo/config.toml"}},
+		{[]string{"ca_bundle"}, "", []string{cmp.Or(u.getenv("AWS_CONFIG_FILE"), home(".aws/config"))}, nil},
+		{[]string{"ssl_verify"}, "CONDA_SSL_VERIFY", []string{home(".condarc")}, nil},
+		{[]string{"BUNDLE_SSL_CA_CERT"}, "BUNDLE_SSL_CA_CERT", []string{home(".bundle/config")}, nil},
+		{[]string{"cacert", "--cacert", "capath", "--capath"}, "", []string{home(".curlrc")}, nil},
+		{[]string{"ca_certificate", "ca-certificate", "ca_directory", "ca-directory"}, "", []string{home(".wgetrc")}, nil},
+	}
+}
+
+// settings returns what the user names. A path in it may be relative.
+func (u user) settings() settings {
+	var s settings
+	for _, entry := range u.environ {
+		name, value, _ := strings.Cut(entry, "=")
+		switch {
+		case value == "":
+		case name == "SSL_CERT_DIR" || name == "GIT_SSL_CAPATH":
+			s.paths = append(s.paths, filepath.SplitList(value)...)
+		case strings.EqualFold(name, "npm_config_ca"), strings.EqualFold(name, "npm_config_cafile"):
+			s.note(u, value, "npm_config_cafile")
+		case slices.Contains(bundleVariables, name), slices.Contains(addingVariables, name):
+			s.note(u, value, "")
+		case slices.Contains(overridingVariables, name):
+			s.note(u, value, name)
+		}
+	}
+	for _, tool := range u.tools() {
+		s.read(u, tool, tool.userFiles)
+	}
+	git := []string{cmp.Or(u.getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), u.getenv("GIT_CONFIG_GLOBAL")}
+	if git[1] == "" {
+		git = append(git, filepath.Join(u.home, ".gitconfig"), filepath.Join(cmp.Or(u.getenv("XDG_CONFIG_HOME"), filepath.Join(u.home, ".config")), "git/config"))
+	}
+	s.paths = append(s.paths, gitrepo.AuthorityPaths(u.home, slices.DeleteFunc(git, isRelative)...)...)
+	return s
+}
+
+func isRelative(path string) bool { return !filepath.IsAbs(path) }
+
+// projectSettings returns what the project in dir names, and what the user names relative to it.
+func (u user) projectSettings(dir string, ofUser settings) settings {
+	var s settings
+	if dir == "" {
+		return s
+	}
+	for _, tool := range u.tools() {
+		for _, name := range tool.projectFiles {
+			s.read(u, tool, []string{filepath.Join(dir, name)})
+		}
+	}
+	s.paths = append(s.paths, gitrepo.AuthorityPaths(u.home, filepath.Join(dir, ".git/config"))...)
+	s.paths = append(s.paths, slices.DeleteFunc(slices.Clone(ofUser.paths), filepath.IsAbs)...)
+	for i, path := range s.paths {
+		if isRelative(path) {
+			s.paths[i] = filepath.Join(dir, path)
+		}
+	}
+	return s
+}
+
+// read looks for a tool's keys. In each of the formats, a setting that names one file is a key and a value on one line.
+func (s *settings) read(u user, tool tool, files []string) {
+	for _, file := range files {
+		if isRelative(file) {
+			continue
+		}
+		for line := range strings.Lines(string(readFile(file))) {
+			if key, value := splitSetting(line); slices.Contains(tool.keys, key) {
+				s.note(u, value, tool.override)
+			}
+		}
+	}
+}
+
+func splitSetting(line string) (key, value string) {
+	const separators = "=: \t"
+	line = strings.TrimSpace(line)
+	end := strings.IndexAny(line, separators)
+	if end < 0 {
+		return "", ""
+	}
+	key, value = strings.Trim(line[:end], `"`), strings.TrimLeft(line[end:], separators)
+	if strings.HasPrefix(value, `"`) || strings.HasPrefix(value, "'") {
+		value, _, _ = strings.Cut(value[1:], value[:1])
+		return key, value
+	}
+	value, _, _ = strings.Cut(value, " #")
+	return key, strings.TrimSpace(value)
+}
+
+// note takes a setting's value, which is a path or the certificates themselves.
+func (s *settings) note(u user, value, override string) {
+	switch {
+	case slices.Contains([]string{"", "null", "true", "false", "yes", "no", "truststore"}, strings.ToLower(value)):
+		return
+	case strings.Contains(value, beginCertificate):
+		s.inline += strings.ReplaceAll(value, `\n`, "\n") + "\n"
+	default:
+		s.paths = append(s.paths, u.expand(value))
+	}
+	if override != "" {
+		s.overrides = append(s.overrides, override)
+	}
+}
+
+// expand replaces a leading ~ and each ${NAME}, as npm and Yarn do.
+func (u user) expand(path string) string {
+	if rest, found := strings.CutPrefix(path, "~/"); found {
+		path = filepath.Join(u.home, rest)
+	}
+	before, rest, _ := strings.Cut(path, "${")
+	if name, after, found := strings.Cut(rest, "}"); found {
+		return before + u.getenv(name) + u.expand(after)
+	}
+	return path
+}
