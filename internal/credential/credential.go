@@ -24,8 +24,6 @@ type Set struct {
 	Variables []string
 	// GitSettings are the keys and values that git inside is given.
 	GitSettings [][2]string
-	// IsUsers says that a host is opened because the user asked for it, and not only for an agent.
-	IsUsers bool
 }
 
 // Use says what a credential is, and where it may go.

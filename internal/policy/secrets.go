@@ -37,6 +37,16 @@ func (p *Policy) WritesWith(kind string) bool {
 	return slices.Contains(p.UseCredentials, kind+writeSuffix)
 }
 
+// OpensUsersHosts reports whether a host is opened because the user asked for it, and not only for an agent.
+func (p *Policy) OpensUsersHosts() bool {
+	isUsersRule := func(entry NetEntry) bool {
+		_, request, _ := cutRequest(entry.Value)
+		return request.isSet() && profileOf(entry.Source) == ""
+	}
+	isUsersSecret := p.Agent == "" && len(p.Net.Guarded) > 0 || len(p.Secrets) > 0 || p.WritesWith("github") || p.WritesWith("git")
+	return isUsersSecret || slices.ContainsFunc(slices.Concat(p.Net.Hosts, p.Net.Deny), isUsersRule)
+}
+
 // Additions are what the user's own settings add to a policy, for the credentials that it uses.
 type Additions struct {
 	// Hosts are allowed. The source of each is a type of UseCredentials.

@@ -115,6 +115,12 @@ func (s *Sandbox) ownsListeners(listeners []uint64) bool {
 	return len(listeners) > 0 && !slices.ContainsFunc(listeners, func(inode uint64) bool { return !s.sockets.madeBySandbox(inode) })
 }
 
+// IsHostsServer reports whether something listens at a loopback address, and the sandbox has no part in that.
+func (s *Sandbox) IsHostsServer(addr netip.AddrPort) bool {
+	listeners, _ := tcpListeners(addr) // if they cannot be listed, there are none
+	return len(listeners) > 0 && !slices.ContainsFunc(listeners, s.sockets.madeBySandbox)
+}
+
 // routeTCP connects directly to the proxy or to a loopback listener of the sandbox. For any other destination,
 // Network.Admit refuses the connection or says where to make it.
 func (s *Sandbox) routeTCP(fd int, asked netip.Addr, port uint16, caller sandbox.Process) func() error {

@@ -191,10 +191,10 @@ func (s *Sandbox) setRunWritable(writable bool) error {
 	return mountError("set the mode of", "/run", unix.MountSetattr(s.run, "", unix.AT_EMPTY_PATH, &attributes))
 }
 
-// SetPolicy replaces the contents of sandbox.PolicyFile.
-func (s *Sandbox) SetPolicy(data []byte) error {
+// Publish makes or replaces a file in sandbox.RunDir.
+func (s *Sandbox) Publish(path string, data []byte) error {
 	return s.inMountNamespace(func() error {
-		name := strings.TrimPrefix(sandbox.PolicyFile, "/run/")
+		name := strings.TrimPrefix(path, "/run/")
 		run := tmpfsBuilder{s.run, "/run", s.setRunWritable(true)}
 		run.file(name+".new", 0o644, data)
 		if run.err == nil {

@@ -3,6 +3,7 @@ package keeper
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -76,12 +77,12 @@ func (k *keeper) openCopy(spec Spec) error {
 		return err
 	}
 	c.workspace.Files.Attach()
-	if err := errors.Join(c.furnish(), c.SetPolicy(spec.Policy)); err != nil {
+	if err := errors.Join(c.furnish(), c.Publish(sandbox.PolicyFile, spec.Policy)); err != nil {
 		return explainFull(k.dir, err)
 	}
 	err = WithShortPath(c.own, filepath.Base(sandbox.StepSocket), k.listenForSteps)
 	if err == nil {
-		c.proxy, err = egress.StartProxy(egress.Config{Net: rules.Net, Environ: os.Environ(), Record: k.logEvent})
+		c.proxy, err = egress.StartProxy(egress.Config{Net: rules.Net, Environ: os.Environ(), Record: k.logEvent, LeadsInside: k.leadsInside})
 	}
 	k.copied = c
 	return err
@@ -140,13 +141,13 @@ func (c *copied) furnish() error {
 	return os.Symlink(c.executable, c.path(sandbox.Executable))
 }
 
-// SetPolicy replaces what stands for sandbox.PolicyFile.
-func (c *copied) SetPolicy(encoded []byte) error {
-	path := c.path(sandbox.PolicyFile)
-	if old, _ := os.ReadFile(path); slices.Equal(old, encoded) {
+// Publish replaces what stands for a file in sandbox.RunDir.
+func (c *copied) Publish(ofRunDir string, data []byte) error {
+	path := c.path(ofRunDir)
+	if old, _ := os.ReadFile(path); slices.Equal(old, data) {
 		return nil
 	}
-	if err := os.WriteFile(path+".new", encoded, 0o600); err != nil {
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)
@@ -186,4 +187,11 @@ func (c *copied) checkReload(next *plan.Plan, isHidden func(plan.Mount) bool) er
 		}
 	}
 	return nil
+}
+
+// leadsInside reports whether the server at an address of the host's loopback may be one that the sandbox has started.
+// Seatbelt refuses to let it start one on a port that gets a secret.
+func (k *keeper) leadsInside(addr netip.AddrPort) bool {
+	walls, canTell := k.sandbox.(interface{ IsHostsServer(netip.AddrPort) bool })
+	return canTell && !walls.IsHostsServer(addr)
 }

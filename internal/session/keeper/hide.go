@@ -9,6 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -178,7 +179,7 @@ func (k *keeper) takeFoundRules() error {
 
 func (k *keeper) publishPolicy(encoded []byte) error {
 	err := k.dir.SetPolicy(encoded)
-	return errors.Join(k.sandbox.SetPolicy(encoded), err)
+	return errors.Join(k.sandbox.Publish(sandbox.PolicyFile, encoded), err)
 }
 
 // isLifted reports whether a path that had a mask needs none any more.

@@ -15,6 +15,7 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/intercept"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
@@ -48,30 +49,35 @@ type isolation interface {
 	Refresh() error
 	// Reveal takes away the masks on the chosen paths.
 	Reveal(chosen func(path string) bool) error
-	SetPolicy(encoded []byte) error
+	// Publish replaces a file in sandbox.RunDir.
+	Publish(path string, data []byte) error
 }
 
 // carrier is what the keeper needs of a relay or a proxy.
 type carrier interface {
 	Update(policy.Net) error
 	Refused() []egress.Refusal
+	Gate() *intercept.Gate
 	Close()
 }
 
 type keeper struct {
-	dir      state.Dir
-	plan     *plan.Plan
-	policy   atomic.Pointer[policy.Policy]
-	judge    *mask.Judge // has the policy too, and the denies that are found during the run
-	live     *os.File
-	launcher *wire.Conn
-	sandbox  walls
-	relay    network
-	copied   *copied // nil if the stage is an overlay
-	log      *audit.Log
-	listener *net.UnixListener
-	done     chan struct{}
-	isOpen   atomic.Bool // the sandbox has been built
+	dir     state.Dir
+	plan    *plan.Plan
+	policy  atomic.Pointer[policy.Policy]
+	judge   *mask.Judge // has the policy too, and the denies that are found during the run
+	secrets atomic.Pointer[heldSecrets]
+	// firstSecrets are prepared while the sandbox is built.
+	firstSecrets func() (*heldSecrets, error)
+	live         *os.File
+	launcher     *wire.Conn
+	sandbox      walls
+	relay        network
+	copied       *copied // nil if the stage is an overlay
+	log          *audit.Log
+	listener     *net.UnixListener
+	done         chan struct{}
+	isOpen       atomic.Bool // the sandbox has been built
 	platform
 
 	// mutex guards the recorder and all below it. It is taken before the session's lock.
@@ -141,6 +147,8 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	if err := k.setPolicy(rules); err != nil {
 		return err
 	}
+	k.firstSecrets = sync.OnceValues(func() (*heldSecrets, error) { return k.holdSecrets(rules, spec.Credentials, &heldSecrets{}) })
+	go k.firstSecrets() //nolint:errcheck // asked for again below
 	k.view.begin(rules.Root)
 	k.host.begin()
 	k.steps.atBoundary = k.drainReads
@@ -148,6 +156,14 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	if err := build(spec); err != nil {
 		return err
 	}
+	secrets, err := k.firstSecrets()
+	if err == nil && k.copied != nil {
+		err = explainFull(k.dir, secrets.publishTrust(k.copied.Publish))
+	}
+	if err != nil {
+		return err
+	}
+	k.useSecrets(secrets)
 	if err := k.listen(); err != nil {
 		return err
 	}

@@ -125,7 +125,7 @@ func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
 	return overlays, explainFull(k.dir, err)
 }
 
-func ownFiles(encodedPolicy []byte) map[string][]byte {
+func (k *keeper) ownFiles(encodedPolicy []byte) map[string][]byte {
 	files := egress.Files()
 	files[sandbox.PolicyFile] = encodedPolicy
 	// Root's files appear to be nobody's, and ssh refuses to include such a file.
@@ -134,6 +134,9 @@ func ownFiles(encodedPolicy []byte) map[string][]byte {
 		if data, err := os.ReadFile(path); err == nil {
 			files[path] = data
 		}
+	}
+	if secrets, err := k.firstSecrets(); err == nil { // open reports the error
+		return secrets.filesToMount(files)
 	}
 	return files
 }
@@ -145,7 +148,7 @@ func (k *keeper) mount(spec Spec, overlays []namespaces.Overlay) error {
 	})
 	err := k.mounts.Build(namespaces.Contents{
 		Plan: &built, Overlays: overlays, MayHideBelow: k.judge.MayHideBelow, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
-		Files:  func() map[string][]byte { return ownFiles(spec.Policy) },
+		Files:  func() map[string][]byte { return k.ownFiles(spec.Policy) },
 		Listen: k.listenForSteps,
 	})
 	if _, ok := errors.AsType[namespaces.OverlayError](err); ok && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EACCES) {

@@ -100,6 +100,7 @@ func (k *keeper) spawn(r *run, files []*os.File) (int, error) {
 func (k *keeper) environment(r *run) []string {
 	env, dropped := k.policy.Load().Environ(r.Env)
 	env = append(env, mask.StandInVariables(k.policy.Load(), dropped)...)
+	env = k.withTrust(k.secrets.Load().set.Environ(env))
 	env = slices.DeleteFunc(egress.Environ(env), func(variable string) bool {
 		return strings.HasPrefix(variable, policy.FileVariable+"=") || strings.HasPrefix(variable, "ESCROW_SESSION=")
 	})

@@ -131,10 +131,18 @@ func (k *keeper) reload(spec Spec) error {
 	} else if err := k.reloadProfile(rules, spec.Plan); err != nil {
 		return err
 	}
+	secrets, err := k.holdSecrets(rules, spec.Credentials, k.secrets.Load())
+	if err == nil {
+		err = secrets.publishTrust(k.sandbox.Publish)
+	}
+	if err != nil {
+		return err
+	}
 	k.report(k.checkpoint(k.steps.current(), nil)) // what was done under the old policy is judged by it
 	if err := k.relay.Update(rules.Net); err != nil {
 		return err
 	}
+	k.useSecrets(secrets)
 	k.host.stop()
 	defer k.watch()
 	before := k.judge.Policy()

@@ -1,0 +1,123 @@
+package keeper
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/escrow/escrow/internal/authority"
+	"github.com/escrow/escrow/internal/credential"
+	"github.com/escrow/escrow/internal/intercept"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
+)
+
+// heldSecrets is what the keeper holds for the sandbox under one policy. It is not changed once it is made.
+type heldSecrets struct {
+	set  *credential.Set
+	gate intercept.Config
+
+	// These are nil until some host is opened. An authority is good for its first names
+	// only, so a reload that opens more hosts adds another.
+	authorities []*authority.Authority
+	roots       *authority.Roots
+	forJava     bool
+	// trustFiles make the sandbox's programs trust the authorities. They are by path, in sandbox.RunDir.
+	trustFiles map[string][]byte
+}
+
+// holdSecrets prepares for a policy and its encoded credential.Set. earlier is what is in force, and is empty at the start.
+func (k *keeper) holdSecrets(rules *policy.Policy, encoded []byte, earlier *heldSecrets) (*heldSecrets, error) {
+	set, err := credential.Decode(encoded)
+	if err != nil {
+		return nil, err
+	}
+	h := &heldSecrets{set: set, authorities: earlier.authorities, roots: earlier.roots, forJava: earlier.forJava || rules.OpensUsersHosts()}
+	vault, guards, err := credential.NewVault(set, k.judge)
+	if err == nil {
+		err = h.addAuthority(rules)
+	}
+	if err != nil || h.authorities == nil {
+		return h, err
+	}
+	if h.roots == nil {
+		h.roots = authority.HostRoots(rules.Home, os.Environ()).InProject(rules.Root)
+	}
+	h.gate = intercept.Config{Sources: []intercept.Source{vault}, Guards: guards, Certificate: h.certificate, Roots: h.roots.Pool}
+	h.trustFiles = map[string][]byte{}
+	for name, data := range h.roots.Files(h.authorities, h.forJava) {
+		h.trustFiles[filepath.Join(sandbox.RunDir, name)] = data
+	}
+	return h, nil
+}
+
+// addAuthority adds one for the opened hosts that have none yet.
+func (h *heldSecrets) addAuthority(rules *policy.Policy) error {
+	net, err := rules.Net.Compile()
+	if err != nil {
+		return err
+	}
+	uncovered := slices.DeleteFunc(net.OpenedHosts(), func(host string) bool {
+		return slices.ContainsFunc(h.authorities, func(a *authority.Authority) bool { return a.Covers(host) })
+	})
+	if len(uncovered) == 0 {
+		return nil
+	}
+	added, err := authority.New(uncovered)
+	h.authorities = append(slices.Clip(h.authorities), added)
+	return err
+}
+
+// certificate takes the oldest authority that will do, since a program that is running knows no later one.
+func (h *heldSecrets) certificate(host string) (*tls.Certificate, error) {
+	for _, a := range h.authorities {
+		if a.Covers(host) {
+			return a.Certificate(host)
+		}
+	}
+	return nil, fmt.Errorf("escrow has no certificate for %s", host)
+}
+
+// filesToMount adds the system's bundles, for the programs that start with an empty environment.
+func (h *heldSecrets) filesToMount(files map[string][]byte) map[string][]byte {
+	for path, data := range h.trustFiles {
+		files[path] = data
+	}
+	if h.roots != nil {
+		for _, path := range h.roots.SystemBundles() {
+			files[path] = h.trustFiles[filepath.Join(sandbox.RunDir, authority.BundleName)]
+		}
+	}
+	return files
+}
+
+// publishTrust writes the trust files, where they were not part of the mounts.
+func (h *heldSecrets) publishTrust(publish func(path string, data []byte) error) (err error) {
+	for path, data := range h.trustFiles {
+		err = errors.Join(err, publish(path, data))
+	}
+	return err
+}
+
+// useSecrets puts them in force.
+func (k *keeper) useSecrets(h *heldSecrets) {
+	k.secrets.Store(h)
+	k.relay.Gate().Configure(h.gate)
+}
+
+// withTrust returns a command's environment with what makes its programs trust escrow's authority.
+func (k *keeper) withTrust(env []string) []string {
+	h := k.secrets.Load()
+	if h.roots == nil {
+		return env
+	}
+	var proxy netip.AddrPort
+	if k.copied != nil {
+		proxy = k.copied.proxy.Addr()
+	}
+	return h.roots.Environ(env, k.own(sandbox.RunDir), h.forJava, proxy)
+}
