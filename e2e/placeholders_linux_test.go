@@ -57,8 +57,8 @@ func (e *echoServer) wantHeard(t *testing.T, want ...string) {
 // searchForKey prints each place in which a command finds the real value.
 const searchForKey = `printf '%s%s\n' ` + realKeyStart + ` ` + realKeyEnd + ` > "$TMPDIR/sought"
 env | grep -f "$TMPDIR/sought"
-grep -rlsf "$TMPDIR/sought" . "$HOME" "$(dirname "$ESCROW_POLICY")" /proc/[0-9]*/environ /proc/[0-9]*/cmdline -D skip --exclude=sought --exclude=escrow
-true`
+grep -rlsf "$TMPDIR/sought" . "$HOME" "$(dirname "$ESCROW_POLICY")" /proc/[0-9]*/environ /proc/[0-9]*/cmdline -D skip --exclude=sought --exclude=escrow | cat
+`
 
 func TestSecretIsUsedWithoutBeingSeen(t *testing.T) {
 	w := newNetWorld(t, "curl", "git", "bash")
