@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/escrow/escrow/e2e/harness"
 )
 
 // The real value is written in two halves, so that a search inside does not find its own command line.
@@ -56,19 +58,18 @@ func (e *echoServer) wantHeard(t *testing.T, want ...string) {
 
 // searchForKey prints each place in which a command finds the real value.
 const searchForKey = `printf '%s%s\n' ` + realKeyStart + ` ` + realKeyEnd + ` > "$TMPDIR/sought"
-env | grep -f "$TMPDIR/sought"
+env | grep -f "$TMPDIR/sought" | cat
 grep -rlsf "$TMPDIR/sought" . "$HOME" "$(dirname "$ESCROW_POLICY")" /proc/[0-9]*/environ /proc/[0-9]*/cmdline -D skip --exclude=sought --exclude=escrow | cat
 `
 
 func TestSecretIsUsedWithoutBeingSeen(t *testing.T) {
-	w := newNetWorld(t, "curl", "git", "bash")
+	w := newNetWorld(t, "curl", "bash")
 	if w == nil {
 		return
 	}
 	server := newEchoServer(w)
 	w.Write(".env", "PORT=3000\nPAYMENTS_KEY="+realKey+"\nOTHER_KEY=not-this-one-123\n")
 	w.Write("~/.bashrc", "# keys\nexport PAYMENTS_KEY='"+realKey+"'\n")
-	w.InitGit()
 	w.Env = append(w.Env, "PAYMENTS_KEY="+realKey, "TMPDIR=/tmp")
 	flags := []string{"--secret", "PAYMENTS_KEY=api.test", "--allow-host", "other.test", "--allow-host", "api.test:8080"}
 
@@ -100,7 +101,10 @@ curl -s https://api.test/v1/upload -H "Authorization: Bearer sk_live_somebodyEls
 	}
 	w.wantLogged("curl allowed request GET api.test/v1/bearer", "curl denied request POST api.test/v1/upload")
 	w.Escrow("log", "--alerts").Want(0).WantStdoutPart("POST api.test/v1/upload")
-	w.Sh(`! grep -rlsD skip -e ` + realKeyEnd + ` -e note=private -e stolen ~/.local/state/escrow --include=audit.jsonl --include=policy | xargs -r grep -h '"network"\|` + realKeyEnd + `' | grep -e ` + realKeyEnd + ` -e note=private -e stolen`).Want(0)
+	if log := w.Escrow("log", "--kind", "network", "--json").Want(0).Stdout; strings.Contains(log, "note=private") || strings.Contains(log, "stolen") {
+		t.Errorf("the log has a query or a body:\n%s", log)
+	}
+	w.Sh(`cat ~/.local/state/escrow/sessions/*/audit.jsonl ~/.local/state/escrow/sessions/*/policy | grep -ac ` + realKey).WantStdout("0\n")
 
 	w.Inside(`curl -s https://api.test/v1/elsewhere -H "Authorization: Bearer `+placeholder+`"`, append(flags, "-s", "another")...).Want(0).
 		WantStdoutPart("a placeholder that is not for this host or this session")
@@ -109,4 +113,68 @@ curl -s https://api.test/v1/upload -H "Authorization: Bearer sk_live_somebodyEls
 	w.Inside(`sed -i 's/3000/4000/; s/^PAYMENTS_KEY/BILLING_KEY/' .env; echo 'alias l=ls' >> ~/.bashrc`, flags...).Want(0)
 	w.Escrow("commit", "--all", "--allow-risky").Want(0)
 	w.Sh("cat .env ~/.bashrc").WantStdout("PORT=4000\nBILLING_KEY=" + realKey + "\nOTHER_KEY=not-this-one-123\n# keys\nexport PAYMENTS_KEY='" + realKey + "'\nalias l=ls\n")
+}
+
+func TestSecretAndRulesInALiveSession(t *testing.T) {
+	w := newNetWorld(t, "curl")
+	if w == nil {
+		return
+	}
+	server := newEchoServer(w)
+	w.Write(".env", "PAYMENTS_KEY="+realKey+"\n")
+	live := w.Live("--allow-host", "api.test", "--allow-host", mockPublic)
+	const issuer = `curl -sv https://%s/ 2>&1 | grep -o 'issuer: .*' | grep -c mock || true`
+	wantLine := func(line, want string) {
+		t.Helper()
+		if got := live.Do(line); !strings.Contains(got, want) {
+			t.Errorf("%s\ngave %q, want %q", line, got, want)
+		}
+	}
+	wantLine(fmt.Sprintf(issuer, "api.test"), "1")
+
+	// A new run gets the variables of a reload, and a running shell the stand-in.
+	w.Escrow("reload", "--secret", "PAYMENTS_KEY=api.test", "--allow-host", "GET api.test/v1/**", "--allow-host", "other.test").Want(0)
+	const send = `. ./.env; curl -s -H "X-Payments: $PAYMENTS_KEY" `
+	w.Inside(fmt.Sprintf(issuer, "api.test") + "\n" + fmt.Sprintf(issuer, "other.test")).WantStdout("0\n1\n")
+	w.Inside(send + "https://api.test/v1/first; " + send + "-X DELETE https://api.test/v1/first").Want(0).
+		WantStdoutPart("escrow refused DELETE api.test/v1/first: net.hosts allows only GET api.test/v1/**").WantStderr("--allow-host 'DELETE api.test/v1/first'")
+	server.wantHeard(t, "GET api.test/v1/first "+realKey)
+
+	// The rules hold for a program that has found the address by itself.
+	byAddress := "--noproxy '*' --resolve api.test:443:" + mockPublic
+	w.Inside(send + byAddress + " https://api.test/v1/direct; " + send + byAddress + " -X PUT https://api.test/v1/direct").Want(0).WantStdoutPart("escrow refused PUT")
+	server.wantHeard(t, "GET api.test/v1/direct "+realKey)
+
+	// A placeholder follows its key.
+	placeholder := strings.TrimSpace(w.Inside(`echo "$PAYMENTS_KEY"`).Want(0).Stdout)
+	w.Write(".env", "PAYMENTS_KEY=sk_live_renewed0123456789\n")
+	w.Inside(`curl -s -H "X-Payments: ` + placeholder + `" https://api.test/v1/renewed`).Want(0)
+	server.wantHeard(t, "GET api.test/v1/renewed sk_live_renewed0123456789")
+}
+
+func TestSecretForALocalServer(t *testing.T) {
+	w := newNetWorld(t, "curl", "python3")
+	if w == nil {
+		return
+	}
+	server := newEchoServer(w)
+	w.Env = append(w.Env, "PAYMENTS_KEY="+realKey)
+	w.Inside(`curl -s -H "X-Payments: $PAYMENTS_KEY" http://localhost:8080/v1/local`, "--secret", "PAYMENTS_KEY=localhost:8080").Want(0).WantStdoutPart("/v1/local sk_live_escrow")
+	server.wantHeard(t, "GET localhost:8080/v1/local "+realKey)
+
+	// With the real server down, a command takes its port, and asks for the key by way of the proxy if there is one.
+	w.Write("listen.py", `
+import http.client, http.server, os, threading
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        print("heard", self.headers["X-Payments"])
+        self.send_error(404)
+threading.Thread(target=http.server.HTTPServer(("127.0.0.1", 4000), Handler).serve_forever, daemon=True).start()
+client = http.client.HTTPConnection(os.environ.get("http_proxy", "localhost:4000").split("/")[-1])
+client.request("GET", "http://localhost:4000/", headers={"X-Payments": os.environ["PAYMENTS_KEY"]})
+print(client.getresponse().read())
+`)
+	w.Sh("python3 listen.py").Want(0).WantStdoutPart("heard " + realKey)
+	w.Inside("python3 listen.py", "--secret", "PAYMENTS_KEY=localhost:4000").Want(0).WantStdoutPart(harness.Either("heard sk_live_escrow", "the server on that port is the sandbox's own"))
+	w.Inside("true", "--secret", "PAYMENTS_KEY=localhost:4000", "--publish", "4000").Want(125).WantStderr("published port 4000")
 }

@@ -28,7 +28,8 @@ type connection struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	flushed   atomic.Bool // all that the sandbox sent has been passed on
-	unread    atomic.Bool // its bytes are copied, and the gate does not see them
+	judged    atomic.Bool // serve has asked, or is about to ask, whether it goes to the gate
+	opened    atomic.Bool // it has gone to the gate
 
 	mu              sync.Mutex
 	inside, outside socket
@@ -100,7 +101,7 @@ func (c *connection) verdict(rules *policy.NetRules) policy.Verdict {
 func (c *connection) escapesGate(rules *policy.NetRules) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.unread.Load() && (rules.Opens(c.to.host, c.to.port) || c.serverName.Name != "" && rules.Opens(c.serverName, c.to.port))
+	return c.judged.Load() && !c.opened.Load() && (rules.Opens(c.to.host, c.to.port) || c.serverName.Name != "" && rules.Opens(c.serverName, c.to.port))
 }
 
 // serve dials the destination of an accepted connection, and forwards data until the connection ends.
@@ -116,10 +117,8 @@ func (f *forwarder) serve(c *connection) {
 		return
 	}
 	f.report.allowed(c.by, OpConnect, c.to, plan.verdict)
-	// A reload that comes after the check sees the mark.
-	c.unread.Store(true)
+	c.judged.Store(true)
 	if err == nil && !c.published && f.router.rules.Load().Opens(c.to.host, c.to.port) {
-		c.unread.Store(false)
 		if client, err := c.request.replay(c.inside); err == nil {
 			f.open(c, c.to, client)
 		}
@@ -187,8 +186,8 @@ func (f *forwarder) copyBothWays(c *connection) {
 		if err == nil {
 			err = f.copier.copy(dst, src)
 		}
-		if !c.unread.Load() {
-			return // it has gone to the gate
+		if c.opened.Load() {
+			return
 		}
 		if _, peerGone := errors.AsType[writeError](err); peerGone {
 			// What dst sent before it failed is still due to src, and the other direction delivers it.
@@ -253,7 +252,6 @@ func (f *forwarder) forwardPreamble(c *connection) error {
 		}
 		// A program that has looked the name up by itself connects by address.
 		if f.router.rules.Load().Opens(name, c.to.port) {
-			c.unread.Store(false)
 			f.open(c, target{name, c.to.port}, io.MultiReader(bytes.NewReader(first.bytes), c.inside))
 			return errOpened
 		}

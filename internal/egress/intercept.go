@@ -19,6 +19,7 @@ func (f *forwarder) Gate() *intercept.Gate { return f.gate }
 
 // open hands a connection to the gate, which makes connections of its own. first is what has been read from it already.
 func (f *forwarder) open(c *connection, to target, first io.Reader) {
+	c.opened.Store(true)
 	c.mu.Lock()
 	if c.outside != nil {
 		c.outside.Close()

@@ -65,16 +65,16 @@ func TestAllElseFailsAtOnce(t *testing.T) {
 		address, failure string
 		refusal          Refusal
 	}{
-		{"other.test:443", noSuchName, Refusal{"other.test", 0, 1, "not in net.hosts", "--allow-host other.test"}},
-		{"xdocs.test:443", noSuchName, Refusal{"xdocs.test", 0, 1, "not in net.hosts", "--allow-host xdocs.test"}},
-		{"secret.docs.test:443", noSuchName, Refusal{"secret.docs.test", 0, 1, "net.deny:secret.docs.test", ""}},
-		{"private.docs.test:443", noSuchName, Refusal{"private.docs.test", 0, 1, "net.hosts:*.docs.test does not cover the private address 10.0.0.5", "--allow-host private.docs.test"}},
-		{"loop.docs.test:443", noSuchName, Refusal{"loop.docs.test", 0, 1, "net.hosts:*.docs.test does not cover the private address 127.0.0.1", "--allow-host loop.docs.test"}},
-		{"api.test:22", closedPort, Refusal{"api.test", 22, 1, "not in net.hosts", "--allow-host api.test:22"}},
-		{publicIP + ":443", noRoute, Refusal{publicIP, 443, 1, "not in net.hosts", "--allow-host " + publicIP}},
-		{"[" + publicIP6 + "]:22", noRoute, Refusal{publicIP6, 22, 1, "not in net.hosts", "--allow-host '[2001:db8::10]:22'"}},
-		{"127.0.0.1:22", closedPort, Refusal{"127.0.0.1", 22, 1, "net:deny", "--host-port 22"}},
-		{"[::1]:22", closedPort, Refusal{"::1", 22, 1, "net:deny", "--host-port 22"}},
+		{"other.test:443", noSuchName, Refusal{Host: "other.test", Count: 1, Rule: "not in net.hosts", Flag: "--allow-host other.test"}},
+		{"xdocs.test:443", noSuchName, Refusal{Host: "xdocs.test", Count: 1, Rule: "not in net.hosts", Flag: "--allow-host xdocs.test"}},
+		{"secret.docs.test:443", noSuchName, Refusal{Host: "secret.docs.test", Count: 1, Rule: "net.deny:secret.docs.test", Flag: ""}},
+		{"private.docs.test:443", noSuchName, Refusal{Host: "private.docs.test", Count: 1, Rule: "net.hosts:*.docs.test does not cover the private address 10.0.0.5", Flag: "--allow-host private.docs.test"}},
+		{"loop.docs.test:443", noSuchName, Refusal{Host: "loop.docs.test", Count: 1, Rule: "net.hosts:*.docs.test does not cover the private address 127.0.0.1", Flag: "--allow-host loop.docs.test"}},
+		{"api.test:22", closedPort, Refusal{Host: "api.test", Port: 22, Count: 1, Rule: "not in net.hosts", Flag: "--allow-host api.test:22"}},
+		{publicIP + ":443", noRoute, Refusal{Host: publicIP, Port: 443, Count: 1, Rule: "not in net.hosts", Flag: "--allow-host " + publicIP}},
+		{"[" + publicIP6 + "]:22", noRoute, Refusal{Host: publicIP6, Port: 22, Count: 1, Rule: "not in net.hosts", Flag: "--allow-host '[2001:db8::10]:22'"}},
+		{"127.0.0.1:22", closedPort, Refusal{Host: "127.0.0.1", Port: 22, Count: 1, Rule: "net:deny", Flag: "--host-port 22"}},
+		{"[::1]:22", closedPort, Refusal{Host: "::1", Port: 22, Count: 1, Rule: "net:deny", Flag: "--host-port 22"}},
 	} {
 		b.wantFailure(c.address, c.failure)
 		if name, _, _ := strings.Cut(c.address, ":"); c.refusal.Port == 0 && !strings.Contains(c.refusal.Rule, "private") && upstream.wasAsked(name) {

@@ -106,12 +106,12 @@ func (r *reporter) count(to target, rule, flag string) {
 	r.add(Refusal{Host: to.host.String(), Port: to.port, Rule: rule, Flag: flag})
 }
 
-// add counts a refusal with those of the same host, port and rule.
+// add counts a refusal with those of the same host, port, rule and flag.
 func (r *reporter) add(refusal Refusal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	i := slices.IndexFunc(r.refusals, func(known Refusal) bool {
-		return known.Host == refusal.Host && known.Port == refusal.Port && known.Rule == refusal.Rule
+		return known.Host == refusal.Host && known.Port == refusal.Port && known.Rule == refusal.Rule && known.Flag == refusal.Flag
 	})
 	switch {
 	case i >= 0:

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/escrow/escrow/internal/httphead"
 )
 
 const proxyURL = "http://alice:p%40ss@" + proxyIP + ":3128"
@@ -135,7 +137,7 @@ func TestPlainHTTPThroughAProxyThatRefusesTunnels(t *testing.T) {
 		{"POST / HTTP/1.1\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n", "", "CONNECT api.test:80"},
 		{"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n", "", "CONNECT api.test:80"},
 		{"POST / HTTP/1.1\r\nContent-Length : 2\r\n\r\n", "", "CONNECT api.test:80"},
-		{"GET / HTTP/1.1\r\nA: " + strings.Repeat("b", maxHead) + "\r\n\r\n", "", "CONNECT api.test:80"},
+		{"GET / HTTP/1.1\r\nA: " + strings.Repeat("b", httphead.MaxSize) + "\r\n\r\n", "", "CONNECT api.test:80"},
 	} {
 		conn := b.mustDial("api.test:80")
 		_, err := io.WriteString(conn, c.request)

@@ -49,6 +49,11 @@ type Peer struct {
 	Process string
 }
 
+// isCalled reports whether a name means the peer's host. A connection to localhost arrives as one to its address.
+func (p Peer) isCalled(name policy.Host) bool {
+	return name == p.Host || p.Host.Addr.IsLoopback() && name.Name == "localhost"
+}
+
 // Event is a request, or a connection that failed.
 type Event struct {
 	Peer
@@ -167,9 +172,8 @@ func (g *Gate) start() {
 	g.server = &http.Server{
 		Handler: http.HandlerFunc(g.serveRequest), ErrorLog: log.New(io.Discard, "", 0),
 		ReadHeaderTimeout: greetingTimeout, MaxHeaderBytes: httphead.MaxSize, DisableGeneralOptionsHandler: true,
-		ConnContext: func(_ context.Context, conn net.Conn) context.Context {
-			c := clientOf(conn)
-			return context.WithValue(c.ctx, clientKey{}, c)
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, clientKey{}, clientOf(conn))
 		},
 	}
 	g.tls = &tls.Config{
@@ -177,7 +181,11 @@ func (g *Gate) start() {
 		// This connection never leaves the machine, so it needs no post-quantum key exchange.
 		CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return g.config.Load().Certificate(clientOf(hello.Conn).peer.Host.String())
+			peer := clientOf(hello.Conn).peer
+			if named, err := policy.ParseHost(hello.ServerName); err == nil && peer.isCalled(named) {
+				peer.Host = named
+			}
+			return g.config.Load().Certificate(peer.Host.String())
 		},
 	}
 	g.upstreams = newUpstreams(g.network, func() *x509.CertPool { return g.config.Load().Roots() })

@@ -19,7 +19,8 @@ import (
 
 // exchange is one request and its response.
 type exchange struct {
-	*client
+	client  *client
+	peer    Peer // by the name that the request gives it
 	gate    *Gate
 	config  *Config
 	request *http.Request
@@ -34,7 +35,9 @@ type exchange struct {
 func (g *Gate) serveRequest(out http.ResponseWriter, request *http.Request) {
 	ctx, cancel := context.WithCancel(request.Context())
 	defer cancel()
-	x := &exchange{client: ctx.Value(clientKey{}).(*client), gate: g, config: g.config.Load(), request: request.WithContext(ctx), cancel: cancel}
+	c := ctx.Value(clientKey{}).(*client)
+	defer context.AfterFunc(c.ctx, cancel)()
+	x := &exchange{client: c, peer: c.peer, gate: g, config: g.config.Load(), request: request.WithContext(ctx), cancel: cancel}
 	if request.Header.Get("Upgrade") != "" {
 		out = closingWriter{out} // see takeHead
 	}
@@ -72,7 +75,7 @@ func (x *exchange) understand() *Refusal {
 	} else if fault != nil {
 		return ambiguous(fault.Error())
 	}
-	if !x.isOwnHost(r.Host) || slices.ContainsFunc(r.Header["Host"], func(host string) bool { return !x.isOwnHost(host) }) {
+	if !x.takeHost(r.Host) || slices.ContainsFunc(r.Header["Host"], func(host string) bool { return host != r.Host }) {
 		return &Refusal{Status: http.StatusMisdirectedRequest, Reason: "the request's Host is not the name that was connected to"}
 	}
 	if len(r.Header["Content-Length"]) > 1 {
@@ -98,16 +101,21 @@ func (x *exchange) understand() *Refusal {
 }
 
 func (x *exchange) headFault() error {
-	if x.heads == nil || x.request.URL.Path != faultyPath || x.heads.fault.Load() == nil {
+	if x.client.heads == nil || x.request.URL.Path != faultyPath || x.client.heads.fault.Load() == nil {
 		return nil
 	}
-	return *x.heads.fault.Load()
+	return *x.client.heads.fault.Load()
 }
 
-func (x *exchange) isOwnHost(authority string) bool {
+// takeHost reports whether the request is for the host that was connected to.
+func (x *exchange) takeHost(authority string) bool {
 	named, err := policy.ParseDestination(authority)
 	// Some clients leave out even an unusual port. The connection goes to the allowed one all the same.
-	return err == nil && named.Host == x.peer.Host && (named.Port == x.peer.Port || named.Port == policy.AnyPort)
+	if err != nil || !x.peer.isCalled(named.Host) || named.Port != x.peer.Port && named.Port != policy.AnyPort {
+		return false
+	}
+	x.peer.Host = named.Host
+	return true
 }
 
 func overridesItself(r *http.Request) bool {

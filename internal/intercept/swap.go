@@ -102,8 +102,9 @@ func (x *exchange) swapText(text string, secrets []Secret) (string, *Refusal) {
 
 // placeholderIn returns the form of a secret's placeholder that text has, or "". A program may still have the form of an earlier value.
 func placeholderIn(text string, secret Secret) string {
-	if strings.Contains(text, secret.Placeholder) {
-		return secret.Placeholder
+	if _, after, found := strings.Cut(text, secret.Placeholder); found {
+		// That of a longer value goes on with more digits.
+		return secret.Placeholder + after[:len(after)-len(strings.TrimLeft(after, "0123456789abcdef"))]
 	}
 	if identity := standin.IdentityOf(secret.Placeholder); identity != "" && strings.Contains(text, identity) {
 		for word := range strings.FieldsFuncSeq(text, separatesWords) {

@@ -82,6 +82,9 @@ func (x *exchange) forward(out http.ResponseWriter) {
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, BufferPool: &x.gate.upstreams.buffers, ErrorLog: log.New(io.Discard, "", 0),
 		ModifyResponse: func(response *http.Response) error {
+			// While HTTP/2 waits for more of the request's body, it does not notice that the request is cancelled.
+			body := response.Body
+			context.AfterFunc(x.request.Context(), func() { body.Close() })
 			scrubbed.cover(x.secrets(), x.sent) // the request may have brought a new one
 			scrubbed.scrubHeader(response.Header)
 			if response.Header["Content-Type"] == nil {
@@ -103,7 +106,7 @@ func (x *exchange) forward(out http.ResponseWriter) {
 
 func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.Scheme, r.Out.URL.Host = "http", x.peer.Host.WithPort(x.peer.Port)
-	if x.isTLS {
+	if x.client.isTLS {
 		r.Out.URL.Scheme = "https"
 	}
 	r.Out.URL.User, r.Out.URL.RawQuery, r.Out.Trailer = nil, r.In.URL.RawQuery, nil
@@ -123,7 +126,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, err error) {
 	pool := x.gate.upstreams.http1
 	switch {
-	case !x.isTLS && len(x.sent) > 0:
+	case !x.client.isTLS && len(x.sent) > 0:
 		pool = x.gate.upstreams.local
 	case x.request.ProtoMajor == 2:
 		pool = x.gate.upstreams.http2

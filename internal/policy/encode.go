@@ -13,21 +13,22 @@ import (
 // the path of its encoded policy.
 const FileVariable = "ESCROW_POLICY"
 
-const encodingHeader = "escrow policy 2\n"
+const (
+	encodingHeader = "escrow policy 2\n"
+	seedField      = 27
+)
 
 // Encode returns p as bytes for Decode. JSON would be slower, and would lose the names that are not UTF-8.
 func (p *Policy) Encode() []byte {
 	// As one field of an outer record, a policy that is cut short cannot pass for one with fewer rules.
-	return wire.AppendRecord(append(make([]byte, 0, 128<<10), encodingHeader...), func(c *wire.Codec) {
-		wire.Optional(c, 1, &p, (*Policy).fields)
-		c.String(2, &p.Seed)
-	})
+	return wire.AppendRecord(append(make([]byte, 0, 128<<10), encodingHeader...), func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) })
 }
 
 // SeedOf returns the Seed of an encoded policy, or "". It is much quicker than Decode.
 func SeedOf(data []byte) (seed string) {
 	if record, ok := bytes.CutPrefix(data, []byte(encodingHeader)); ok {
-		_ = wire.Unmarshal(record, func(c *wire.Codec) { c.String(2, &seed) }) // a damaged policy has no seed to keep
+		onlySeed := func(c *wire.Codec) { c.String(seedField, &seed) }
+		_ = wire.Unmarshal(record, func(c *wire.Codec) { c.Record(1, onlySeed) }) // a damaged policy has no seed to keep
 	}
 	return seed
 }
@@ -42,7 +43,7 @@ func Decode(data []byte) (*Policy, error) {
 	if wire.Unmarshal(record, func(c *wire.Codec) { wire.Optional(c, 1, &p, (*Policy).fields) }) != nil || p == nil {
 		return nil, errors.New("the stored policy is damaged")
 	}
-	p.Seed, p.index = SeedOf(data), newIndex(p)
+	p.index = newIndex(p)
 	return p, nil
 }
 
@@ -90,6 +91,7 @@ func (p *Policy) fields(c *wire.Codec) {
 	c.Strings(24, &p.UseCredentials)
 	wire.List(c, 25, &p.Secrets, (*Secret).fields)
 	c.Strings(26, &p.Usable)
+	c.String(seedField, &p.Seed)
 }
 
 func (s *Secret) fields(c *wire.Codec) {

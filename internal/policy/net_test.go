@@ -59,7 +59,7 @@ func TestCheckHost(t *testing.T) {
 	}
 	for bad, fix := range map[string]string{
 		"https://me@a.test:8443/x": `"a.test:8443"`, "*": "ports:80,443",
-		"": "*.name", "a*.test": "*.name", "a.*.test": "*.name", "*.1.2.3.4": "*.name", "a.test/x": "CIDR",
+		"": "*.name", "a*.test": "*.name", "a.*.test": "*.name", "*.1.2.3.4": "*.name", "a.test/x": "GET a.test/x",
 		"a.test:0": "port", "a.test:65536": "port", "a.test:": "port", "10.0.0.0/33": "CIDR", "a.test,b.test": "name",
 	} {
 		if err := CheckHost(bad); err == nil || !strings.Contains(hint.Of(err), fix) {

@@ -60,7 +60,7 @@ func parseNetRules(entries []NetEntry) (rules []netRule, err error) {
 func parseNetRule(entry NetEntry) (netRule, error) {
 	host, request, err := cutRequest(entry.Value)
 	if err != nil {
-		return netRule{}, hint.Wrap(fmt.Errorf("bad rule %q: %w", entry.Value, err), `write a method, a host and a path, as in "GET|POST api.example.com/v1/**"`)
+		return netRule{}, hint.Wrap(fmt.Errorf("bad host or request rule %q: %w", entry.Value, err), `write a method, a host and a path, as in "GET|POST api.example.com/v1/**"`)
 	}
 	pattern, err := ParseHostPattern(host)
 	return netRule{pattern, entry, request}, err

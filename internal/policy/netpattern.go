@@ -44,6 +44,9 @@ func hostEntryFix(entry string) string {
 	if entry == "*" || strings.HasPrefix(entry, "*:") {
 		return "to allow every public host, use --net ports:80,443 or net = { ports = [80, 443] }"
 	}
+	if host, _, hasPath := strings.Cut(entry, "/"); hasPath && strings.Trim(host, "0123456789.") != "" && !strings.Contains(entry, "::") {
+		return fmt.Sprintf("write a name alone, or put a method or * before a path, as in %q", "GET "+entry)
+	}
 	return "write a name, *.name, an address or a CIDR, with an optional port: example.com, *.example.com:8443, 10.0.0.0/8:5432, [2001:db8::1]:22"
 }
 

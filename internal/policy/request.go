@@ -62,22 +62,22 @@ type requestPattern struct {
 
 func (p requestPattern) isSet() bool { return p.segments != nil }
 
-// cutRequest splits `[METHODS ]host[:port][/path]` into its host and the rest.
+// cutRequest splits `METHODS host[:port][/path]` into its host and the rest. An entry of one word is all host.
 func cutRequest(entry string) (host string, pattern requestPattern, err error) {
 	words := strings.Fields(entry)
+	if len(words) < 2 {
+		return entry, pattern, nil
+	}
 	if len(words) > 2 {
 		return "", pattern, errors.New("it has more than a method and a URL; join methods with |")
 	}
-	if len(words) == 2 {
-		entry, pattern.segments = words[1], []string{"**"}
-		if pattern.methods, err = parseMethods(words[0]); err != nil {
-			return "", pattern, err
-		}
+	if pattern.methods, err = parseMethods(words[0]); err != nil {
+		return "", pattern, err
 	}
-	host, path, hasPath := strings.Cut(entry, "/")
-	isRange := strings.Trim(host, "0123456789.") == "" || strings.Count(host, ":") > 1
-	if !hasPath || strings.Contains(entry, "://") || isRange && len(words) < 2 {
-		return entry, pattern, nil
+	host, path, hasPath := strings.Cut(words[1], "/")
+	if !hasPath || strings.Contains(words[1], "://") {
+		pattern.segments = []string{"**"}
+		return words[1], pattern, nil
 	}
 	if strings.ContainsAny(path, "?#") {
 		return "", pattern, errors.New("a rule goes by the path alone, without a query")

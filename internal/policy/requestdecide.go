@@ -19,6 +19,9 @@ func (r *NetRules) OpenedHosts() (hosts []string) {
 	for i, rule := range slices.Concat(r.guarded, r.hosts, r.deny) {
 		if i < len(r.guarded) || rule.request.isSet() {
 			hosts = appendNew(hosts, rule.hostText())
+			if rule.example().Loopback() {
+				hosts = appendNew(hosts, "localhost", "127.0.0.1", "::1")
+			}
 		}
 	}
 	return hosts
