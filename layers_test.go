@@ -34,7 +34,7 @@ var layers = [][]string{
 	{"store"},
 	{"stage"},
 	{"sandbox"},
-	{"credential"},
+	{"credential", "sshagent"},
 	{"egress", "audit", "agent", "registry"},
 	{"intercept", "authority", "httphead"},
 	{"survey", "plan", "sbpl", "host"},

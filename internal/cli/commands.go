@@ -43,6 +43,7 @@ func commands() []*cobra.Command {
 		gcCommand(),
 		unattendedGCCommand(),
 		stepCommand(),
+		sshProxyCommand(),
 		reloadCommand(),
 		serveCommand(),
 	}

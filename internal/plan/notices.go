@@ -130,6 +130,9 @@ func describeOverruled(f *Findings) (lines []string) {
 		cause := describeCause(p, verdict)
 		if rule.Verb == policy.VerbSocket { // lifting the deny would open the keys beside an agent's socket
 			cause = "move the socket out of what " + verdict.Rule + " covers"
+			if kind := verdict.CredentialType(); kind == "ssh" || kind == "gpg" || kind == "1password" || kind == "bitwarden" {
+				cause = "for an ssh agent, use --use-cred ssh instead; or " + cause
+			}
 		}
 		lines = append(lines, fmt.Sprintf("a deny overrules %s:%s (%s)", rule.Verb, shortPath(p, path), cause))
 	}

@@ -7,6 +7,14 @@ import (
 	"github.com/escrow/escrow/internal/text"
 )
 
+// CredentialType names the type of the catalogue that the verdict comes from, or is empty.
+func (v Verdict) CredentialType() string {
+	if kind, inCatalogue := strings.CutPrefix(v.Source, sourceCatalogue+":"); inCatalogue {
+		return kind
+	}
+	return ""
+}
+
 // Lift names the flag or edit that lifts a deny. It is empty for what is
 // allowed, and for what nothing can lift.
 func (v Verdict) Lift() string {

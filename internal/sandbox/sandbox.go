@@ -30,6 +30,7 @@ const (
 	Executable = BinDir + "/escrow"
 	PolicyFile = RunDir + "/policy"
 	StepSocket = RunDir + "/step.sock"
+	SSHDir     = RunDir + "/ssh"
 )
 
 // Process describes a process in the sandbox. Name is untrusted: the process chooses it.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -31,6 +32,7 @@ func (s *Sandbox) builtinGrants() []plan.Grant {
 		{Path: "/proc", Access: plan.Read}, {Path: "/dev", Access: plan.List},
 		{Path: s.Executable, Access: plan.Read | plan.Execute},
 		{Path: s.Own, Access: plan.Read | plan.Connect},
+		{Path: s.Own + strings.TrimPrefix(sandbox.SSHDir, sandbox.RunDir), Access: plan.Execute},
 		{Path: s.Runtime, Access: plan.Modify | plan.Create},
 	}
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx"} {

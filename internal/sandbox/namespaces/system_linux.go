@@ -207,6 +207,19 @@ func (s *Sandbox) Publish(path string, data []byte) error {
 	})
 }
 
+// MakeOwnDir makes an empty directory below sandbox.RunDir, and gives fill a path by which to write there.
+func (s *Sandbox) MakeOwnDir(path string, fill func(dir string) error) error {
+	if err := s.inMountNamespace(func() error { return s.setRunWritable(true) }); err != nil {
+		return err
+	}
+	dir := tree.ShortPath(s.run, strings.TrimPrefix(path, "/run/"))
+	err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700))
+	if err == nil {
+		err = fill(dir)
+	}
+	return errors.Join(err, s.inMountNamespace(func() error { return s.setRunWritable(false) }))
+}
+
 func (s *Sandbox) attachSystem(sys systemMounts) error {
 	for _, p := range sys.mounts {
 		if err := s.attach(p.source, p.Path); err != nil {

@@ -33,7 +33,7 @@ type copied struct {
 	executable string
 	plan       *plan.Plan
 	proxy      *egress.Proxy
-	links      sync.Map // see shortened
+	links      sync.Map // see shortName
 }
 
 // openCopy brings the copy up to date, and starts the proxy.
@@ -133,6 +133,7 @@ func (c *copied) runtime() string { return filepath.Join(c.own, "run") }
 
 func (c *copied) furnish() error {
 	_ = os.Remove(c.path(sandbox.StepSocket))
+	_ = stage.RemoveAll(c.path(sandbox.SSHDir)) // this run may not be given what an earlier one was
 	err := errors.Join(stage.RemoveAll(c.runtime()), os.MkdirAll(c.runtime(), 0o700), os.MkdirAll(c.path(sandbox.BinDir), 0o700))
 	if target, _ := os.Readlink(c.path(sandbox.Executable)); err != nil || target == c.executable {
 		return err
@@ -151,6 +152,15 @@ func (c *copied) Publish(ofRunDir string, data []byte) error {
 		return err
 	}
 	return os.Rename(path+".new", path)
+}
+
+// MakeOwnDir replaces what a failed attempt has left.
+func (c *copied) MakeOwnDir(path string, fill func(dir string) error) error {
+	dir := c.path(path)
+	if err := errors.Join(stage.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return err
+	}
+	return fill(dir)
 }
 
 // Cover has nothing to do: a denied file is never copied, and checkReload refuses the rest.

@@ -51,6 +51,8 @@ type isolation interface {
 	Reveal(chosen func(path string) bool) error
 	// Publish replaces a file in sandbox.RunDir.
 	Publish(path string, data []byte) error
+	// MakeOwnDir makes an empty directory below sandbox.RunDir, and gives fill a path by which to write there.
+	MakeOwnDir(path string, fill func(dir string) error) error
 }
 
 // carrier is what the keeper needs of a relay or a proxy.
@@ -66,6 +68,7 @@ type keeper struct {
 	plan    *plan.Plan
 	policy  atomic.Pointer[policy.Policy]
 	judge   *mask.Judge // has the policy too, and the denies that are found during the run
+	ssh     atomic.Pointer[servedAgent]
 	secrets atomic.Pointer[heldSecrets]
 	// firstSecrets are prepared while the sandbox is built.
 	firstSecrets func() (*heldSecrets, error)
@@ -153,6 +156,10 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	k.host.begin()
 	k.steps.atBoundary = k.drainReads
 	k.writes.untrapped.Store(k.plan.Unsupervised || k.plan.Isolation == plan.Seatbelt)
+	sshAgent, err := k.openSSHAgent(rules)
+	if err != nil {
+		return err
+	}
 	if err := build(spec); err != nil {
 		return err
 	}
@@ -164,6 +171,9 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 		return err
 	}
 	k.useSecrets(secrets)
+	if err := k.serveSSHAgent(sshAgent, rules); err != nil {
+		return err
+	}
 	if err := k.listen(); err != nil {
 		return err
 	}
@@ -295,8 +305,11 @@ type noticeList struct {
 	messages []string
 }
 
-func (n *noticeList) add(message string) {
-	const most = 20
+const mostNotices = 20
+
+func (n *noticeList) add(message string) { n.addUpTo(mostNotices, message) }
+
+func (n *noticeList) addUpTo(most int, message string) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	if len(n.messages) < most && !slices.Contains(n.messages, message) {

@@ -45,11 +45,19 @@ func (c *copied) relocate(command *sandbox.Command) {
 	command.Env = c.proxy.Environ(append(env, CopyVariable+"="+string(c.prefix), "TMPDIR="+c.shortened(c.inside(temporary))))
 }
 
-// shortened returns a short name for a temporary directory whose own leaves no room
-// for a socket's. It is a link in the host's /tmp, for as long as the sandbox exists.
+// shortened returns the short name of a temporary directory that is in the copy.
 func (c *copied) shortened(dir string) string {
+	if _, inCopy := c.prefix.Real(dir); !inCopy {
+		return dir
+	}
+	return c.shortName(dir)
+}
+
+// shortName returns a short name for a directory whose own leaves no room for a
+// socket's. It is a link in the host's /tmp, for as long as the sandbox exists.
+func (c *copied) shortName(dir string) string {
 	const longest = 64 // of a socket address's 104 or 108 bytes
-	if _, inCopy := c.prefix.Real(dir); !inCopy || len(dir) <= longest {
+	if len(dir) <= longest {
 		return dir
 	}
 	sum := sha256.Sum256([]byte(dir))

@@ -115,7 +115,7 @@ func (k *keeper) environment(r *run) []string {
 		// Bash expands PS0 after it has read a command line, and before it runs it.
 		env = append(env, "PS0=$(HISTTIMEFORMAT= history 1 | "+text.ShellJoin(k.own(sandbox.Executable))+" step --history)")
 	}
-	return env
+	return k.withSSHAgent(env)
 }
 
 // own returns where the sandbox has a path of sandbox.RunDir.

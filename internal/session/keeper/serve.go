@@ -126,6 +126,11 @@ func (k *keeper) reload(spec Spec) error {
 		return err
 	}
 	// The parts that can be refused go first.
+	if sshAgent, err := k.openSSHAgent(rules); err != nil {
+		return err
+	} else if err := k.serveSSHAgent(sshAgent, rules); err != nil {
+		return err
+	}
 	if err := k.copied.checkReload(spec.Plan, k.hidesAlready); err != nil {
 		return err
 	} else if err := k.reloadProfile(rules, spec.Plan); err != nil {

@@ -64,7 +64,10 @@ func (r *roster) find(pid int) *command {
 }
 
 // logEvent records an event as part of the command that its process belongs to.
-func (k *keeper) logEvent(event audit.Event) { k.logAs(k.commandOf(event.PID), event) }
+func (k *keeper) logEvent(event audit.Event) {
+	k.tellSSHAgent(event)
+	k.logAs(k.commandOf(event.PID), event)
+}
 
 func (k *keeper) logAs(owner *command, event audit.Event) {
 	if owner != nil {
