@@ -70,6 +70,8 @@ func TestSecretIsUsedWithoutBeingSeen(t *testing.T) {
 	server := newEchoServer(w)
 	w.Write(".env", "PORT=3000\nPAYMENTS_KEY="+realKey+"\nOTHER_KEY=not-this-one-123\n")
 	w.Write("~/.bashrc", "# keys\nexport PAYMENTS_KEY='"+realKey+"'\n")
+	w.Write("~/.profile", "source ~/.keys\n")
+	w.Write("~/.keys", `export PAYMENTS_KEY="${PAYMENTS_KEY:-`+realKey+`}"; alias pay='curl -u `+realKey+`:'`+"\n")
 	w.Env = append(w.Env, "PAYMENTS_KEY="+realKey, "TMPDIR=/tmp")
 	flags := []string{"--secret", "PAYMENTS_KEY=api.test", "--allow-host", "other.test", "--allow-host", "api.test:8080"}
 
@@ -85,7 +87,7 @@ func TestSecretIsUsedWithoutBeingSeen(t *testing.T) {
 curl -si https://api.test/v1/bearer?note=private -H "Authorization: Bearer $PAYMENTS_KEY"
 curl -s https://api.test/v1/basic -u "shop:$PAYMENTS_KEY" --http1.1
 (. ./.env; curl -s https://api.test/v1/dotenv -H "X-Payments: $PAYMENTS_KEY")
-bash -c '. ~/.bashrc; curl -s https://api.test/v1/bashrc -H "X-Payments: $PAYMENTS_KEY"'
+bash -c 'unset PAYMENTS_KEY; . ~/.keys; . ~/.bashrc; curl -s https://api.test/v1/bashrc -H "X-Payments: $PAYMENTS_KEY"'
 curl -s --location-trusted https://api.test/away -H "X-Payments: $PAYMENTS_KEY"
 curl -s http://api.test:8080/v1/port -H "X-Payments: $PAYMENTS_KEY"
 curl -s http://api.test/v1/plain -H "X-Payments: $PAYMENTS_KEY"

@@ -110,8 +110,8 @@ func (f *finder) setenv(name, value string) {
 // holdVariable gives the sandbox a placeholder for a variable, and reports whether that is set.
 // Either way, a value that a shell's start-up file gives it is held too.
 func (f *finder) holdVariable(use Use, name string) bool {
-	f.variables = append(f.variables, heldVariable{use, name, f.kind})
 	value := strings.TrimSpace(f.getenv(name)) // one that came from a file may have kept its line end
+	f.variables = append(f.variables, heldVariable{use, name, f.kind, value})
 	if value != "" {
 		f.setenv(name, f.hold(use, "$"+name, value))
 	}

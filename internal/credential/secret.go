@@ -32,12 +32,10 @@ func (f *finder) findSecret(secret policy.Secret) error {
 	case last.Value == "":
 		return hint.Wrap(fmt.Errorf("%s: the secret %s is set neither in the environment nor in %s", secret.Source, secret.Name, dotenv),
 			"export %s before you start escrow, or add it to that file", secret.Name)
-	case len(last.Secrets) == 1 && last.Secrets[0].Value == last.Value:
-		f.setenv(secret.Name, last.Secrets[0].Placeholder)
 	case strings.Contains(last.Value, "${"):
 		return hint.Wrap(fmt.Errorf("%s: %s refers to another variable in %s", secret.Source, secret.Name, dotenv), "name that variable as the secret")
 	default:
-		f.setenv(secret.Name, f.hold(use, "$"+secret.Name, last.Value))
+		f.setenv(secret.Name, last.Secrets[0].Placeholder)
 	}
 	return nil
 }

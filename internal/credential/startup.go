@@ -17,6 +17,12 @@ import (
 type heldVariable struct {
 	use        Use
 	name, kind string
+	value      string // in the environment
+}
+
+// isIn passes over a short value, which may be there by chance.
+func (v heldVariable) isIn(script []byte) bool {
+	return len(v.value) >= 16 && bytes.Contains(script, []byte(v.value))
 }
 
 // holdStartUpFiles gives a stand-in to each start-up file that has the value of a held variable.
@@ -77,33 +83,49 @@ func (f *finder) sourcedBy(script []byte) (paths []string) {
 }
 
 func (f *finder) holdStartUpFile(path string, real []byte) {
-	var names []string
-	for _, variable := range f.variables {
-		if bytes.Contains(real, []byte(variable.name)) && !slices.Contains(names, variable.name) {
-			names = append(names, variable.name)
-		}
-	}
-	if len(names) == 0 {
+	variables := slices.DeleteFunc(slices.Clone(f.variables), func(v heldVariable) bool { return !bytes.Contains(real, []byte(v.name)) && !v.isIn(real) })
+	if len(variables) == 0 {
 		return
 	}
-	// A file that is hidden already, such as ~/.env, stays so.
+	// A file that is hidden already, such as ~/.env, stays as it is.
 	verdict := f.policy.Decide(policy.OpRead, policy.Target{Path: path})
 	if verdict.Decision == policy.Denied && verdict.StandIn == "" {
 		return
 	}
-	format := standin.Format(cmp.Or(verdict.StandIn, string(standin.Shell(names))))
+	format, isEnough := standin.Format(verdict.StandIn), true
+	if format == "" {
+		format, isEnough = formatHiding(variables, real)
+	}
+	if !isEnough {
+		f.hide(variables[0].kind, path, "")
+		return
+	}
 	settings, _ := f.parse(path, format, real) // what is no text is no script
-	isHidden := verdict.StandIn != ""
 	for _, setting := range settings {
-		for _, variable := range f.variables {
-			if !slices.Equal(setting.Path, []string{variable.name}) {
-				continue
-			}
-			f.holdSetting(variable.use, setting)
-			if !isHidden {
-				f.hide(variable.kind, path, format)
-				isHidden = true
+		for _, variable := range variables {
+			if slices.Equal(setting.Path, []string{variable.name}) || setting.Value == variable.value {
+				f.holdSetting(variable.use, setting)
 			}
 		}
 	}
+	if len(settings) > 0 && verdict.StandIn == "" {
+		f.hide(variables[0].kind, path, format)
+	}
+}
+
+// formatHiding finds the values by the variables' names, and by their shapes too if the script has one elsewhere, as in an alias.
+func formatHiding(variables []heldVariable, script []byte) (_ standin.Format, isEnough bool) {
+	var sought []string
+	shows := func(v heldVariable) bool { return v.isIn(standin.File{Format: standin.Shell(sought)}.Mask(script)) }
+	for _, variable := range variables {
+		if !slices.Contains(sought, variable.name) {
+			sought = append(sought, variable.name)
+		}
+	}
+	for _, variable := range variables {
+		if shows(variable) {
+			sought = append(sought, standin.ShapeOf(variable.value))
+		}
+	}
+	return standin.Shell(sought), !slices.ContainsFunc(variables, shows)
 }

@@ -85,7 +85,9 @@ func (n gateNetwork) Report(e intercept.Event) {
 	switch {
 	case e.Failure != nil:
 		event.Op, event.Target, event.Rule = OpFail, to.String(), e.Failure.Error()
-		n.report.add(Refusal{Host: e.Host.String(), Port: e.Port, Rule: event.Rule})
+		if e.Lasts || n.router.proxies.forTarget(to) != "" {
+			n.report.count(to, event.Rule, "")
+		}
 	case e.Refusal != nil:
 		event.Verdict, event.Rule, event.Alert = audit.Denied, e.Refusal.Reason, e.Refusal.Alert
 		n.report.add(Refusal{Host: e.Host.String(), Port: e.Port, Request: event.Target, Rule: event.Rule, Flag: e.Refusal.Flag})

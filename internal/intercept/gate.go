@@ -64,6 +64,8 @@ type Event struct {
 	Refusal *Refusal
 	// Failure is why something that was allowed did not work.
 	Failure error
+	// Lasts says that the failure will come again until the user does something, unlike a network that is down.
+	Lasts bool
 }
 
 // Refusal is the reason for which escrow itself answers a request.
@@ -135,6 +137,8 @@ type Gate struct {
 	tls       *tls.Config
 	upstreams *upstreams
 
+	requests atomic.Int64 // that are open
+
 	mutex sync.Mutex
 	open  map[*exchange]struct{}
 }
@@ -142,7 +146,7 @@ type Gate struct {
 // New returns a Gate that has no secrets yet.
 func New(network Network) *Gate {
 	g := &Gate{network: network, open: map[*exchange]struct{}{}}
-	g.config.Store(&Config{})
+	g.Configure(Config{})
 	return g
 }
 
@@ -154,7 +158,7 @@ func (g *Gate) Enforce() {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	for x := range g.open {
-		if g.network.Rules().DecideRequest(x.peer.Host, x.peer.Port, x.asked).Decision != policy.Allowed {
+		if x.decide().Decision != policy.Allowed {
 			x.cancel()
 		}
 	}
@@ -185,7 +189,10 @@ func (g *Gate) start() {
 			if named, err := policy.ParseHost(hello.ServerName); err == nil && peer.isCalled(named) {
 				peer.Host = named
 			}
-			return g.config.Load().Certificate(peer.Host.String())
+			if certificate := g.config.Load().Certificate; certificate != nil {
+				return certificate(peer.Host.String())
+			}
+			return nil, errors.New("the gate has no authority")
 		},
 	}
 	g.upstreams = newUpstreams(g.network, func() *x509.CertPool { return g.config.Load().Roots() })
@@ -198,7 +205,7 @@ func (g *Gate) Serve(ctx context.Context, conn net.Conn, peer Peer) {
 	c := newClient(ctx, conn, peer)
 	served, err := c.greet(g.tls)
 	if remote, ok := errors.AsType[*net.OpError](err); ok && remote.Op == "remote error" {
-		g.network.Report(Event{Peer: peer, Failure: errors.New("the program does not trust escrow's certificate authority (" + remote.Err.Error() + ")")})
+		g.network.Report(Event{Peer: peer, Lasts: true, Failure: errors.New("the program does not trust escrow's certificate authority (" + remote.Err.Error() + ")")})
 	}
 	if err != nil {
 		return
@@ -210,18 +217,14 @@ func (g *Gate) Serve(ctx context.Context, conn net.Conn, peer Peer) {
 	}
 }
 
-// admit counts a request as open, unless there are too many.
-func (g *Gate) admit(x *exchange) bool {
+// watch lets a reload see a request, until forget.
+func (g *Gate) watch(x *exchange) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if len(g.open) >= maxRequests {
-		return false
-	}
 	g.open[x] = struct{}{}
-	return true
 }
 
-func (g *Gate) release(x *exchange) {
+func (g *Gate) forget(x *exchange) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	delete(g.open, x)

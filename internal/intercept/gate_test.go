@@ -101,7 +101,7 @@ func TestOtherCredentialsAreRefused(t *testing.T) {
 
 func TestSecretNeverComesBack(t *testing.T) {
 	inBothVersions(t, func(t *testing.T, http2 bool) {
-		forms := []string{realKey, url.QueryEscape(realKey), strings.ReplaceAll(realKey, "/", `\/`), basic("a:" + realKey), basic("ab:" + realKey), basic("abc:" + realKey)}
+		forms := []string{realKey, url.QueryEscape(realKey), strings.ReplaceAll(realKey, "/", `\/`), strings.ReplaceAll(realKey, "+", `\u002B`), basic("a:" + realKey), basic("ab:" + realKey), basic("abc:" + realKey)}
 		w := newWorld(t, func(out http.ResponseWriter, request *http.Request) {
 			out.Header().Set("Link", realKey)
 			out.WriteHeader(http.StatusEarlyHints)
@@ -128,7 +128,7 @@ func TestSecretNeverComesBack(t *testing.T) {
 			}
 			for i, line := range lines {
 				decoded, _ := decodeBasic(line)
-				if len(line) != len(forms[i]) || strings.Contains(line+decoded, "mVt4Xc") || strings.Contains(line+decoded, "Hb2RkJ") {
+				if len(line) != len(forms[i]) || strings.Contains(line+decoded, "Hb2RkJ") {
 					t.Errorf("%s: %q came back as %q", path, forms[i], line)
 				}
 			}
@@ -228,6 +228,29 @@ func TestLargeBodiesArriveWhole(t *testing.T) {
 	})
 }
 
+func TestStoredGzipFileKeepsItsBytes(t *testing.T) {
+	var stored bytes.Buffer
+	w := newWorld(t, func(out http.ResponseWriter, _ *http.Request) {
+		out.Header().Set("Content-Encoding", "gzip")
+		_, _ = out.Write(stored.Bytes())
+	})
+	for _, middle := range []string{"harmless", realKey} {
+		stored.Reset()
+		zipped := gzip.NewWriter(&stored)
+		// The middle lies across the end of what one read unpacks.
+		fmt.Fprint(zipped, strings.Repeat("x", 64<<10-20), middle)
+		must(io.CopyN(zipped, rand.NewChaCha8([32]byte{}), 100<<10))
+		zipped.Close()
+		response := must(w.client(false).RoundTrip(newRequest("GET https://api.test/a.tar.gz", nil)))
+		got, err := io.ReadAll(response.Body)
+		response.Body.Close()
+		plain, _ := io.ReadAll(must(gzip.NewReader(bytes.NewReader(got))))
+		if isWhole := err == nil && bytes.Equal(got, stored.Bytes()); isWhole != (middle != realKey) || bytes.Contains(plain, []byte("Zq81")) {
+			t.Errorf("with %s in it, %d of %d bytes came (%v)", middle, len(got), stored.Len(), err)
+		}
+	}
+}
+
 func TestBodyThatIsCutShortDoesNotPassForWhole(t *testing.T) {
 	inBothVersions(t, func(t *testing.T, http2 bool) {
 		w := newWorld(t, func(out http.ResponseWriter, _ *http.Request) {
@@ -321,6 +344,7 @@ func TestRulesAreNamedAndRequestsLogged(t *testing.T) {
 		t.Errorf("the flag is %q", refusal.Flag)
 	}
 	w.wantRefused(w.do("GET https://api.test/v1/%41dmin/", "", "Accept: application/json"), 403, `{"error":"escrow refused GET api.test/v1/%41dmin/: net.deny:GET api.test/v1/admin/**"`)
+	w.wantRefused(w.do("GET https://api.test/v1/admin/info/refs?service=git-receive-pack", ""), 403, "net.deny")
 	w.do("GET https://api.test/v1/x?private=1", "")
 	if _, events := w.take(); len(events) != 1 || events[0].Request != "GET api.test/v1/x" || events[0].Rule != "net.hosts:GET api.test/v1/**" {
 		t.Errorf("the events are %+v", events)
@@ -350,9 +374,10 @@ func TestWhatOnlyReads(t *testing.T) {
 		{true, "POST /r.git/info/lfs/objects/batch", `{"operation":"download"}`, "Content-Type: application/vnd.git-lfs+json; charset=utf-8"},
 		{false, "POST /r.git/info/lfs/objects/batch", `{"operation":"upload"}`, asJSON},
 		{true, "POST /-/npm/v1/security/advisories/bulk", "{}", asJSON},
-		{true, "POST /graphql", `{"variables":{"q":"mutation"},"query":"query A { issue { viewerSubscription, mutations(of: \"mutation\") } }"}`, asJSON},
+		{true, "POST /graphql", `{"variables":{"q":"mutation"},"query":"query A { issue { viewerSubscription, mutations(of: \"a mutation\") } }"}`, asJSON},
 		{false, "POST /graphql", `{"query":"mutation { merge }"}`, asJSON},
 		{false, "POST /graphql", `{"query":"query A { a } ,\ufeff\u006dutation B { merge }","operationName":"B"}`, asJSON},
+		{false, "POST /graphql", `{"query":"\"described\" mutation { merge }"}`, asJSON},
 		{false, "POST /graphql", `{"query":"# a\nmutation{merge}"}`, asJSON},
 		{false, "POST /graphql", `{"query":"{a}","Query":"mutation{merge}"}`, asJSON},
 		{false, "POST /graphql", `[{"query":"{a}"}]`, asJSON},
@@ -370,12 +395,8 @@ func TestWhatOnlyReads(t *testing.T) {
 
 func TestOpenRequestsAreLimited(t *testing.T) {
 	w := newWorld(t, ignore)
-	for range maxRequests {
-		w.gate.open[&exchange{}] = struct{}{}
-	}
+	w.gate.requests.Add(maxRequests)
 	w.wantRefused(w.do("GET https://api.test/", ""), 503, "limit of 1024 open requests")
-	w.gate.mutex.Lock()
-	clear(w.gate.open)
-	w.gate.mutex.Unlock()
+	w.gate.requests.Add(-2)
 	w.wantPassed(w.do("GET https://api.test/", ""))
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/escrow/escrow/internal/standin"
 )
@@ -32,6 +33,13 @@ func (r replacement) spellings() []replacement {
 		r.real, r.shown = r.real[len(public):], r.shown[len(public):]
 	}
 	all := []replacement{r, {real: url.QueryEscape(r.real), shown: r.shown}, {real: strings.ReplaceAll(r.real, "/", `\/`), shown: r.shown}}
+	// Servers differ in which signs they escape, and how. Without its long runs of letters and digits, a key is of no use in any spelling.
+	runs := strings.FieldsFunc(r.real, func(c rune) bool { return c > unicode.MaxASCII || !isNameByte(byte(c)) && c != '-' })
+	for _, run := range runs {
+		if len(run) >= 3*gramSize && len(runs) > 1 {
+			all = append(all, replacement{real: run})
+		}
+	}
 	encode := func(text string, skipped int) string {
 		text = text[min(skipped, len(text)):]
 		return base64.StdEncoding.EncodeToString([]byte(text[:len(text)-len(text)%3]))

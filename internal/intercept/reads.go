@@ -16,11 +16,7 @@ const largestQuestion = 1 << 20
 // classify describes a request to the policy. git, Git LFS, GraphQL and npm's audit all read by POST.
 func classify(r *http.Request, path string) policy.Request {
 	asked := policy.Request{Method: r.Method, Path: path}
-	repository, isAdvertisement := strings.CutSuffix(path, "/info/refs")
 	switch {
-	case r.Method == http.MethodGet && isAdvertisement && strings.Contains(r.URL.RawQuery, "git-receive-pack"):
-		// A push starts so, and git shows the reason for a refusal only here.
-		asked.Method, asked.Path = http.MethodPost, repository+"/git-receive-pack"
 	case r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions:
 		asked.Reads = !isWebSocket(r)
 	case r.Method != http.MethodPost || r.URL.RawQuery != "":
@@ -34,6 +30,13 @@ func classify(r *http.Request, path string) policy.Request {
 		asked.Reads = onlyQueries(bodyMember(r, "query"))
 	}
 	return asked
+}
+
+// pushStartedBy returns the request that follows the first one of a git push. git shows the reason for a refusal only at the first.
+func pushStartedBy(r *http.Request, asked policy.Request) (policy.Request, bool) {
+	repository, listsRefs := strings.CutSuffix(asked.Path, "/info/refs")
+	push := policy.Request{Method: http.MethodPost, Path: repository + "/git-receive-pack"}
+	return push, listsRefs && r.Method == http.MethodGet && r.URL.RawQuery == "service=git-receive-pack"
 }
 
 // bodyMember returns a string of the JSON object in a request's body, or "" if there is any doubt about it. The body can still be sent.
@@ -66,13 +69,15 @@ func bodyMember(r *http.Request, name string) (value string) {
 }
 
 // onlyQueries reports whether a GraphQL document has operations, and none of them is a mutation or a subscription.
-// It does not parse strings, in which servers differ. Instead it refuses those words wherever an operation could start.
+// It does not parse strings, in which servers differ. Instead it refuses those words wherever an operation could start,
+// which after a comment is anywhere.
 func onlyQueries(document string) bool {
+	uncommented, _, _ := strings.Cut(document, "#")
 	for _, keyword := range []string{"mutation", "subscription"} {
 		for rest := document; strings.Contains(rest, keyword); {
 			_, rest, _ = strings.Cut(rest, keyword)
 			before := document[:len(document)-len(rest)-len(keyword)]
-			if mayEndDefinition(before) && (rest == "" || !isNameByte(rest[0])) {
+			if (len(before) > len(uncommented) || mayPrecedeOperation(before)) && (rest == "" || !isNameByte(rest[0])) {
 				return false
 			}
 		}
@@ -80,10 +85,10 @@ func onlyQueries(document string) bool {
 	return strings.Contains(document, "{")
 }
 
-// mayEndDefinition reports whether a new definition could follow this text. After a comment, anything could.
-func mayEndDefinition(before string) bool {
+// mayPrecedeOperation reports whether text is empty, or ends as a definition or a description does.
+func mayPrecedeOperation(before string) bool {
 	last := strings.TrimRightFunc(before, func(r rune) bool { return r <= ' ' || r == ',' || r > '~' })
-	return last == "" || strings.HasSuffix(last, "}") || strings.Contains(before, "#")
+	return last == "" || strings.HasSuffix(last, "}") || strings.HasSuffix(last, `"`)
 }
 
 func isNameByte(c byte) bool {

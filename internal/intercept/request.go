@@ -41,7 +41,8 @@ func (g *Gate) serveRequest(out http.ResponseWriter, request *http.Request) {
 	if request.Header.Get("Upgrade") != "" {
 		out = closingWriter{out} // see takeHead
 	}
-	defer g.release(x)
+	defer g.requests.Add(-1)
+	defer g.forget(x)
 	if refusal := x.check(); refusal != nil {
 		x.refuse(out, refusal)
 		return
@@ -51,19 +52,27 @@ func (g *Gate) serveRequest(out http.ResponseWriter, request *http.Request) {
 
 // check leaves the request ready to be sent, or refuses it.
 func (x *exchange) check() *Refusal {
+	if x.gate.requests.Add(1) > maxRequests {
+		return &Refusal{Status: http.StatusServiceUnavailable, Reason: fmt.Sprintf("escrow's limit of %d open requests", maxRequests)}
+	}
 	if refusal := x.understand(); refusal != nil {
 		return refusal
 	}
-	// Once it is admitted, a reload sees it.
-	if !x.gate.admit(x) {
-		return &Refusal{Status: http.StatusServiceUnavailable, Reason: fmt.Sprintf("escrow's limit of %d open requests", maxRequests)}
+	push, startsPush := pushStartedBy(x.request, x.asked)
+	if startsPush && x.decide().Verb != policy.VerbDeny {
+		x.asked = push
 	}
-	verdict := x.gate.network.Rules().DecideRequest(x.peer.Host, x.peer.Port, x.asked)
+	x.gate.watch(x)
+	verdict := x.decide()
 	if verdict.Decision != policy.Allowed {
 		return &Refusal{Reason: verdict.Rule, Flag: verdict.RequestFlag(x.peer.Destination, x.asked)}
 	}
 	x.rule = verdict.Rule
 	return x.swap()
+}
+
+func (x *exchange) decide() policy.Verdict {
+	return x.gate.network.Rules().DecideRequest(x.peer.Host, x.peer.Port, x.asked)
 }
 
 // understand fills in x.asked, unless the real server could take the request for another.

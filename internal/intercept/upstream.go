@@ -1,12 +1,10 @@
 package intercept
 
 import (
-	"compress/gzip"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net"
@@ -91,7 +89,7 @@ func (x *exchange) forward(out http.ResponseWriter) {
 				out.Header()["Content-Type"] = nil // or net/http would guess one
 			}
 			if scrubbed.hasSecrets() {
-				if err := decompress(response); err != nil {
+				if err := makeSearchable(response, scrubbed.body.needles); err != nil {
 					return err
 				}
 			}
@@ -155,40 +153,9 @@ func (x *exchange) fail(out http.ResponseWriter, err error, scrubbed *scrubbedRe
 	}
 	event := x.event()
 	event.Failure = errors.New(scrubbed.scrubText(err.Error())) // an error may quote what the server sent
+	_, event.Lasts = errors.AsType[*tls.CertificateVerificationError](err)
 	x.gate.network.Report(event)
 	x.answer(out, http.StatusBadGateway, "escrow got no answer to "+event.Request+": "+event.Failure.Error())
-}
-
-// decompress leaves a response's body plain, or fails if it cannot.
-func decompress(response *http.Response) error {
-	if response.StatusCode == http.StatusSwitchingProtocols && response.Header.Get("Sec-Websocket-Extensions") != "" {
-		return errors.New("the server chose a WebSocket extension that was not offered")
-	}
-	switch encoding := strings.ToLower(strings.Join(response.Header["Content-Encoding"], ",")); {
-	case encoding == "" || encoding == "identity" || response.Body == http.NoBody || response.Request.Method == http.MethodHead:
-	case encoding == "gzip" || encoding == "x-gzip":
-		response.Header.Del("Content-Encoding")
-		response.Header.Del("Content-Length")
-		response.Body, response.ContentLength = &gzipBody{ReadCloser: response.Body}, -1
-	default:
-		return fmt.Errorf("the response is encoded as %q, which was not asked for and cannot be searched for secrets", encoding)
-	}
-	return nil
-}
-
-// gzipBody reads nothing before it is read, so that the headers of a stream are not held up.
-type gzipBody struct {
-	io.ReadCloser
-	plain *gzip.Reader
-}
-
-func (b *gzipBody) Read(into []byte) (n int, err error) {
-	if b.plain == nil {
-		if b.plain, err = gzip.NewReader(b.ReadCloser); err != nil {
-			return 0, err
-		}
-	}
-	return b.plain.Read(into)
 }
 
 type bufferPool struct{ pool sync.Pool }

@@ -21,7 +21,7 @@ import (
 	"github.com/escrow/escrow/internal/standin"
 )
 
-const realKey = "sk-test-Zq81mVt4Xc/0Lw+6Hb2RkJ9sYd"
+const realKey = "sk-test-Zq81mVt4Xc/0Lw+6Hb2RkJ9sYdQ4"
 
 var placeholder = standin.Shaped("seed", "key", realKey)
 

@@ -88,6 +88,9 @@ func (j *Judge) StandInFile(path, format string) standin.File {
 	if format != "dotenv" {
 		return file
 	}
+	for _, secret := range j.Policy().Secrets {
+		file.Declared = append(file.Declared, secret.Name)
+	}
 	dir := tree.Parent(path)
 	for _, stem := range slices.Compact([]string{path, dir + "/.env", dir + "/env"}) {
 		for _, ending := range []string{".example", ".sample", ".template", ".dist", ".defaults"} {

@@ -175,7 +175,7 @@ type Verdict struct {
 
 	// UnlessTracked marks a deny that an entry in Policy.Exempt would lift.
 	UnlessTracked bool `json:"-"`
-	// Soft marks a deny that a grant at or below its path would lift.
+	// Soft marks a deny that a grant at or below its path would lift, or for a request, a grant of its whole host.
 	Soft bool `json:"-"`
 	// Floating marks a rule that starts with **/, which Linux enforces only where the policy Guards.
 	Floating bool `json:"-"`

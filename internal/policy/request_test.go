@@ -23,9 +23,9 @@ func TestRequestRules(t *testing.T) {
 		{Net{Hosts: own("a.test"), Deny: own("POST a.test/files/**")}, []string{"GET /files", "POST /other"}, []string{"POST /files", "POST //Files;v=1/", "POST /a%2fb"}},
 		// The user's rule narrows the host, however else that is allowed.
 		{Net{Mode: NetAllow, Hosts: own("a.test", "implied a.test", "GET a.test")}, []string{"GET /"}, []string{"POST /"}},
-		// One that came with a credential does not, and adds to the user's.
+		{Net{Hosts: own("GET a.test/x", "implied GET a.test")}, []string{"GET /x"}, []string{"GET /"}},
+		// One that came with a credential does not.
 		{Net{Hosts: own("a.test", "implied GET a.test")}, []string{"POST /"}, nil},
-		{Net{Hosts: own("POST a.test/x", "implied GET a.test")}, []string{"GET /", "POST /x"}, []string{"POST /"}},
 	} {
 		rules, err := c.net.Compile()
 		if err != nil {

@@ -43,35 +43,43 @@ func (r *NetRules) DecideRequest(host Host, port uint16, request Request) Verdic
 			return verdict
 		}
 	}
-	var unmatched []netRule
-	for _, rule := range r.hosts {
-		switch {
-		case !rule.request.isSet() || !rule.grants(host, port):
-		case rule.request.grants(request):
+	named := slices.DeleteFunc(slices.Clone(r.hosts), func(rule netRule) bool { return !rule.request.isSet() || !rule.grants(host, port) })
+	isUsers := slices.ContainsFunc(named, func(rule netRule) bool { return !rule.Implied })
+	named = slices.DeleteFunc(named, func(rule netRule) bool { return isUsers && rule.Implied })
+	for _, rule := range named {
+		if rule.request.grants(request) {
 			return rule.verdict(Allowed, "net.hosts:")
-		default:
-			unmatched = append(unmatched, rule)
 		}
 	}
-	if strings.Contains(request.Path, encodedSlash) {
-		return Verdict{Decision: Denied, Rule: "the path has an encoded slash, and no rule has one", Source: sourceDefault}
+	whole := r.wholeHosts.Decide(host, port)
+	isWhole := !isUsers && whole.Decision == Allowed
+	switch {
+	case strings.Contains(request.Path, encodedSlash) && isWhole:
+		return Verdict{Decision: Denied, Rule: ruleEncodedSlash, Source: sourceDefault}
+	case strings.Contains(request.Path, encodedSlash) && Scope(named).Covers(host, port, request):
+		return Verdict{Decision: Denied, Rule: ruleEncodedSlash, Source: named[0].Source}
+	case isWhole || len(named) == 0:
+		return whole
 	}
-	if !slices.ContainsFunc(unmatched, func(rule netRule) bool { return !rule.Implied }) {
-		if verdict = r.wholeHosts.Decide(host, port); verdict.Decision == Allowed || len(unmatched) == 0 {
-			return verdict
-		}
-	}
-	return Verdict{Decision: Denied, Rule: "net.hosts allows only " + Scope(unmatched).String(), Source: unmatched[0].Source}
+	return Verdict{Decision: Denied, Rule: "net.hosts allows only " + Scope(named).String(), Source: named[0].Source, Soft: !isUsers}
 }
+
+const ruleEncodedSlash = "the path has an encoded slash, and no rule has one"
 
 // RequestFlag is the flag that lifts the refusal of a request, or "" if none can.
 func (v Verdict) RequestFlag(d Destination, request Request) string {
-	if kind, isUsed := strings.CutPrefix(v.Source, sourceUse); isUsed && slices.Contains(UsableTypes(), kind+writeSuffix) {
-		return "--use-cred " + kind + writeSuffix
-	}
+	kind, isUsed := strings.CutPrefix(v.Source, sourceUse)
 	entry := request.Method + " " + d.Authority() + request.Path
-	if v.Verb == VerbDeny || CheckHost(entry) != nil || strings.Contains(request.Path, "*") {
+	switch {
+	case v.Soft && isUsed && slices.Contains(UsableTypes(), kind+writeSuffix):
+		return "--use-cred " + kind + writeSuffix
+	case v.Soft: // a first rule of the user's would set aside those that came with the credential
+		return "--allow-host " + text.ShellJoin(d.Authority())
+	case v.Verb == VerbDeny || CheckHost(entry) != nil || strings.Contains(request.Path, "*"):
 		return ""
+	case v.Rule == ruleEncodedSlash && (isUsed || v.Source == sourceDefault):
+		others := map[bool]string{true: methodRead, false: "*"}[isUsed]
+		return "--allow-host " + text.ShellJoin(others+" "+d.Authority()) + " --allow-host " + text.ShellJoin(entry)
 	}
 	return "--allow-host " + text.ShellJoin(entry)
 }

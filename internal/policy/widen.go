@@ -190,6 +190,13 @@ func (c *comparison) compareEnv() {
 	base, wide := c.base.Env, c.wide.Env
 	addNew(c, "the %s credentials", c.base.AllowCredentials, c.wide.AllowCredentials)
 	addNew(c, "using your %s credentials", c.base.UseCredentials, c.wide.UseCredentials)
+	// The files that have a held value are hidden only while it is held.
+	for _, secret := range c.base.Secrets {
+		if !slices.ContainsFunc(c.wide.Secrets, func(kept Secret) bool { return kept.Name == secret.Name }) {
+			c.add("no longer hiding your secret %s", secret.Name)
+		}
+	}
+	addNew(c, "no longer holding your %s credentials", c.wide.UseCredentials, c.base.UseCredentials)
 	addNew(c, "sending %s", secretRoutes(c.base.Secrets), secretRoutes(c.wide.Secrets))
 	switch {
 	case base.Mode == EnvPassthrough:

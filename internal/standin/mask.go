@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -88,6 +89,9 @@ func (m *masked) maskNames(group *node) bool {
 
 // secretParts returns the secret parts that value has as the value of n.
 func (m *masked) secretParts(n *node, value string) []part {
+	if m.file.Format == Dotenv && slices.Contains(m.file.Declared, n.key.text) && value != "" && !strings.Contains(value, "${") {
+		return whole(value)
+	}
 	if value == "" || onlyReferences(value) || m.examples[entry{name: n.key.text, value: value}] {
 		return nil
 	}

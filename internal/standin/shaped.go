@@ -31,10 +31,12 @@ func Shaped(seed, identity, real string) string {
 	}
 	shaped := []byte(hexMark + random)[:len(body)]
 	for i := range body {
-		// In a UUID the digit after the second dash is the version, and that after the third the variant.
-		if isUUID := len(body) == 36 && strings.Count(body, "-") == 4; body[i] == '-' || isUUID && (i == 14 || i == 19) {
-			shaped[i] = body[i]
+		if body[i] == '-' {
+			shaped[i] = '-'
 		}
+	}
+	if isUUID := len(body) == 36 && strings.Count(body, "-") == 4; isUUID {
+		shaped[14], shaped[19] = '4', '8' // the version and the variant
 	}
 	return public + string(shaped) + padding
 }

@@ -2,6 +2,7 @@ package standin
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -10,10 +11,30 @@ const shellFormat = "shell:"
 // Shell is the format of a shell's start-up file, in which the values that are given to these variables are secret.
 func Shell(variables []string) Format { return Format(shellFormat + strings.Join(variables, ",")) }
 
+// ShapeOf is an item for Shell that finds a value by what its placeholder shows anyway: its prefix and its length.
+func ShapeOf(real string) string { return PublicPart(real) + "*" + strconv.Itoa(len(real)) }
+
+func locateByShape(text, shape string) (found []located) {
+	const tokenBytes = alphanumeric + "_-.+/="
+	prefix, digits, _ := strings.Cut(shape, "*")
+	size, _ := strconv.Atoi(digits)
+	for start := 0; size > 0 && start+size <= len(text); start++ {
+		word := span{start, start + size}
+		isWhole := (start == 0 || !at(text, start-1, alphanumeric+"_/.")) && !at(text, word.end, alphanumeric+"_-/")
+		if isWhole && strings.HasPrefix(text[start:], prefix) && only(word.of(text), tokenBytes) && (prefix != "" || looksRandom(word.of(text))) {
+			found = append(found, located{word, []string{shape}})
+		}
+	}
+	return found
+}
+
 // locateAssignments finds NAME=value, and the `set -x NAME value` and `setenv NAME value` of fish and csh, also in comments.
 // A value that the shell works out, as with $(...), is not in the file.
 func locateAssignments(text string, names []string) (found []located) {
 	for _, name := range names {
+		if strings.Contains(name, "*") {
+			found = append(found, locateByShape(text, name)...)
+		}
 		for pos := 0; strings.Contains(text[pos:], name); {
 			start := pos + strings.Index(text[pos:], name)
 			pos = start + len(name)
@@ -30,7 +51,7 @@ func locateAssignments(text string, names []string) (found []located) {
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b located) int { return a.start - b.start })
+	slices.SortStableFunc(found, func(a, b located) int { return a.start - b.start })
 	// One value may have another's name in it.
 	end := 0
 	return slices.DeleteFunc(found, func(place located) bool {
@@ -46,7 +67,7 @@ func literalAt(text string, pos int) span {
 	if at(text, pos, `'"`) {
 		word = span{pos + 1, until(text, pos+1, text[pos:pos+1]+"\n")}
 	}
-	if !at(text, pos, "'") && strings.ContainsAny(word.of(text), "$`(") {
+	if at(text, pos, "(") || !at(text, pos, "'") && strings.ContainsAny(word.of(text), "$`") {
 		return span{}
 	}
 	return word

@@ -57,6 +57,8 @@ type File struct {
 	// Seed is the session's. Usable lists, by Usable.Key, the secrets whose placeholders are made from it.
 	Seed   string
 	Usable []string
+	// Declared lists the dotenv keys that the user calls secret, however harmless they look.
+	Declared []string
 }
 
 // Mask returns the stand-in for real, in the same encoding. It is empty if real cannot be parsed.

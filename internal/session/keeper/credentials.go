@@ -109,6 +109,17 @@ func (k *keeper) useSecrets(h *heldSecrets) {
 	k.relay.Gate().Configure(h.gate)
 }
 
+// updateNetwork gives the gate its certificates before the rules send it a connection that needs one.
+func (k *keeper) updateNetwork(rules policy.Net, secrets *heldSecrets) error {
+	earlier := k.secrets.Load()
+	k.useSecrets(secrets)
+	err := k.relay.Update(rules)
+	if err != nil {
+		k.useSecrets(earlier)
+	}
+	return err
+}
+
 // withTrust returns a command's environment with what makes its programs trust escrow's authority.
 func (k *keeper) withTrust(env []string) []string {
 	h := k.secrets.Load()

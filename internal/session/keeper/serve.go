@@ -144,10 +144,9 @@ func (k *keeper) reload(spec Spec) error {
 		return err
 	}
 	k.report(k.checkpoint(k.steps.current(), nil)) // what was done under the old policy is judged by it
-	if err := k.relay.Update(rules.Net); err != nil {
+	if err := k.updateNetwork(rules.Net, secrets); err != nil {
 		return err
 	}
-	k.useSecrets(secrets)
 	k.host.stop()
 	defer k.watch()
 	before := k.judge.Policy()
