@@ -179,17 +179,17 @@ func TestLearnMakesNpmTestPass(t *testing.T) {
 	unchanged := w.Snapshot(shared)
 
 	const refusals = "refused\nrefused\nrefused\n"
-	w.Escrow(append([]string{"learn"}, npmTest...)...).Want(1).WantStdout(refusals).WantStderr("3 proposals").WantStderr("a credential of the type ssh")
+	w.Escrow(append([]string{"learn"}, npmTest...)...).Want(1).WantStdout(refusals).WantStderr("4 proposals").WantStderr("a credential of the type ssh")
 	listed := strings.Fields(w.Escrow("learn", "--list").Want(0).Stdout)
-	if listed = slices.DeleteFunc(listed, func(word string) bool { return !strings.Contains(word, ":") }); !slices.Equal(listed, []string{"stage:" + shared, "read:~/lib/src", "host:api.test"}) {
+	if listed = slices.DeleteFunc(listed, func(word string) bool { return !strings.Contains(word, ":") }); !slices.Equal(listed, []string{"use-credentials:ssh", "stage:" + shared, "read:~/lib/src", "host:api.test"}) {
 		t.Fatalf("proposed %q", listed)
 	}
 	w.Escrow(append([]string{"run"}, npmTest...)...).Want(1).WantStdout(refusals)
 
-	w.Escrow("learn", "--accept", "2").Want(0)
+	w.Escrow("learn", "--accept", "3").Want(0)
 	w.Escrow(append([]string{"run"}, npmTest...)...).Want(1).WantStdout("refused\nrefused\n")
 	w.Escrow("learn", "--accept-all").Want(0)
-	w.Escrow(append([]string{"learn"}, npmTest...)...).Want(0).WantStdout("").WantStderr("nothing to propose")
+	w.Escrow(append([]string{"learn"}, npmTest...)...).Want(0).WantStdout("").WantStderr("1 proposal,").WantStderr("use-credentials:ssh")
 	unchanged()
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session"
+	"github.com/escrow/escrow/internal/sshagent"
 )
 
 // flagsAllowing returns the narrowest flag that lets a destination through.
@@ -32,7 +33,7 @@ func NetRules(s *session.Session) (*policy.NetRules, error) {
 
 // GrantFor gives the flag that would lift an event's refusal, if one can, and whether the policy now allows it.
 func GrantFor(event audit.Event, rules func() (*policy.NetRules, error)) (flag string, granted bool) {
-	if event.Kind != audit.Network || event.Verdict != audit.Denied || event.Op == egress.OpUDP {
+	if event.Kind != audit.Network || event.Verdict != audit.Denied || event.Op == egress.OpUDP || sshagent.IsOp(event.Op) {
 		return "", false
 	}
 	d, err := policy.ParseDestination(event.Target)
@@ -48,14 +49,23 @@ func GrantFor(event audit.Event, rules func() (*policy.NetRules, error)) (flag s
 	return d.Flag(), verdict.Decision == policy.Allowed
 }
 
-// AllowDestination is `escrow reload --allow-host` for one host, and checks that it had the effect.
+// AllowDestination is `escrow reload --allow-host` for one host or one request, and checks that it had the effect.
 // It returns the flag that later runs need.
 func (a *App) AllowDestination(s *session.Session, target string) (flag string, err error) {
-	d, err := policy.ParseDestination(target)
+	d, request, err := parseRefused(target)
 	if err != nil {
-		return "", fmt.Errorf("%q is not a host: %w", target, err)
+		return "", fmt.Errorf("%q is not a host or a request: %w", target, err)
 	}
 	flags, spelled := flagsAllowing(d), d.Flag()
+	decide := func(rules *policy.NetRules) policy.Verdict { return rules.Decide(d.Host, d.Port) }
+	if request != nil {
+		entry := policy.Verdict{}.RequestEntry(d, *request)
+		if entry == "" {
+			return "", fmt.Errorf("no rule can spell %q alone", target)
+		}
+		flags, spelled = policy.Flags{AllowHost: []string{entry}}, policy.Verdict{}.RequestFlag(d, *request)
+		decide = func(rules *policy.NetRules) policy.Verdict { return rules.DecideRequest(d.Host, d.Port, *request) }
+	}
 	if err := d.Host.Objection(); err != nil {
 		return "", hint.Wrap(fmt.Errorf("%s is not allowed from here: %w", target, err), "if you mean it, run `escrow reload -s %s %s`", s.Name, spelled)
 	}
@@ -68,8 +78,18 @@ func (a *App) AllowDestination(s *session.Session, target string) (flag string, 
 	if err != nil {
 		return "", err
 	}
-	if verdict := rules.Decide(d.Host, d.Port); verdict.Decision != policy.Allowed {
+	if verdict := decide(rules); verdict.Decision != policy.Allowed {
 		return "", fmt.Errorf("%s is still refused, by %s", target, verdict.Rule)
 	}
 	return spelled, nil
+}
+
+// parseRefused reads the target of a network event. request is nil for a lookup or a connection.
+func parseRefused(target string) (_ policy.Destination, request *policy.Request, _ error) {
+	if !strings.Contains(target, " ") {
+		d, err := policy.ParseDestination(target)
+		return d, nil, err
+	}
+	d, asked, err := egress.ParseRequest(audit.SplitRequest(target))
+	return d, &asked, err
 }

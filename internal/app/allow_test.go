@@ -7,6 +7,30 @@ import (
 	"github.com/escrow/escrow/internal/policy"
 )
 
+func TestRequestAdvice(t *testing.T) {
+	rules := policy.Net{
+		Hosts: []policy.NetEntry{{Value: "GET api.test/v1/**"}, {Value: "PUT api.test/granted"}, {Value: "READ git.test/app/**", Source: "use-credentials:git", Implied: true}},
+		Deny:  []policy.NetEntry{{Value: "* api.test/admin/**"}},
+	}.Compile
+	for target, want := range map[string]Advice{
+		"POST api.test/v1/a":                 {Grant: "--allow-host 'POST api.test/v1/a'"},
+		"PUT api.test/granted":               {Grant: "--allow-host 'PUT api.test/granted'", Granted: true},
+		"POST git.test/app/git-receive-pack": {Wider: "--use-cred git:write"},
+		"GET api.test/v1/other-credential":   {},
+		"POST api.test/admin/a":              {},
+		"POST api.test/v2/**":                {},
+		"POST api.test/v2/%2A%2A":            {},
+		"POST api.test/v1/../a":              {},
+		"POST api.test/v1/[redacted]":        {},
+		"POST 10.0.0.5/a":                    {},
+		"? api.test/":                        {},
+	} {
+		if got := requestAdvice(audit.Event{Kind: audit.Network, Op: audit.OpRequest, Target: target, Verdict: audit.Denied}, rules); got != want {
+			t.Errorf("%s: got %+v, want %+v", target, got, want)
+		}
+	}
+}
+
 func TestGrantFor(t *testing.T) {
 	rules := policy.Net{Hosts: []policy.NetEntry{{Value: "*.ok.test"}}, Deny: []policy.NetEntry{{Value: "never.test"}}}.Compile
 	for _, c := range []struct {

@@ -111,7 +111,7 @@ func TestAProjectsPolicyNeedsTrust(t *testing.T) {
 
 func TestExplain(t *testing.T) {
 	a, root := newProject(t)
-	p, _, err := a.PolicyToExplain(SessionChoice{}, policy.Flags{Deny: []string{"secret"}, AllowHost: []string{"api.test"}}, false)
+	p, _, err := a.PolicyToExplain(t.Context(), SessionChoice{}, policy.Flags{Deny: []string{"secret"}, AllowHost: []string{"api.test"}}, false)
 	check(t, err)
 	got, err := a.Explain(p, []string{"main.go", "secret", "https://api.test", "https://other.test"})
 	check(t, err)

@@ -36,8 +36,8 @@ type Diagnosis struct {
 }
 
 // Diagnose compiles the policy for an examined machine.
-func (a *App) Diagnose(exam host.Examination, flags policy.Flags, direct bool) (*Diagnosis, error) {
-	p, err := a.LoadPolicy(flags, nil, direct)
+func (a *App) Diagnose(ctx context.Context, exam host.Examination, flags policy.Flags, direct bool) (*Diagnosis, error) {
+	p, err := a.LoadAsForRun(ctx, flags, nil, direct)
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,14 @@
 package app
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
@@ -22,7 +20,7 @@ import (
 
 // PolicyToExplain returns the policy that a run with these flags would be under, and its isolation.
 // With no flags, that is the running policy of the live session which the run would join.
-func (a *App) PolicyToExplain(choice SessionChoice, flags policy.Flags, direct bool) (p *policy.Policy, isolation string, err error) {
+func (a *App) PolicyToExplain(ctx context.Context, choice SessionChoice, flags policy.Flags, direct bool) (p *policy.Policy, isolation string, err error) {
 	if flags.IsZero() && !direct {
 		if s, err := a.OpenSession(choice); err == nil && s.Live() {
 			if p, err := s.Policy(); err == nil {
@@ -32,6 +30,9 @@ func (a *App) PolicyToExplain(choice SessionChoice, flags policy.Flags, direct b
 		}
 	}
 	p, err = a.policyInForce(flags, direct)
+	if err == nil && !a.InsideSandbox() {
+		p, err = a.withCredentialsToExplain(ctx, p)
+	}
 	return p, session.Auto, err
 }
 
@@ -47,8 +48,8 @@ func (a *App) Explain(p *policy.Policy, targets []string) ([]Explanation, error)
 	explanations := make([]Explanation, len(targets))
 	for i, target := range targets {
 		explain := a.explainPath
-		if scheme, _, ok := strings.Cut(target, "://"); ok && !strings.Contains(scheme, "/") {
-			explain = explainURL
+		if isURL(target) {
+			explain = a.explainURL
 		}
 		var err error
 		if explanations[i], err = explain(p, target); err != nil {
@@ -58,13 +59,16 @@ func (a *App) Explain(p *policy.Policy, targets []string) ([]Explanation, error)
 	return explanations, nil
 }
 
-// An Explanation is the policy's verdicts on one target. Lift says how to allow what is denied.
+// An Explanation is the policy's verdicts on one target. Lift says how to allow what is denied,
+// and Use, which is the better choice, how to use the credentials without showing them.
 type Explanation struct {
 	Target  string          `json:"target"`
 	Read    *policy.Verdict `json:"read,omitempty"`
 	Write   *policy.Verdict `json:"write,omitempty"`
 	Exec    *policy.Verdict `json:"exec,omitempty"`
 	Connect *policy.Verdict `json:"connect,omitempty"`
+	Request *policy.Verdict `json:"request,omitempty"`
+	Use     string          `json:"use,omitempty"`
 	Risk    string          `json:"risk,omitempty"`
 	Lift    string          `json:"lift,omitempty"`
 	Notes   []string        `json:"notes,omitempty"`
@@ -118,6 +122,10 @@ func (a *App) explainPath(p *policy.Policy, path string) (Explanation, error) {
 		}
 	}
 	e.Notes = append(readings(e.Read, e.Write), caveats(p, target, *e.Write, absent)...)
+	use := p.UseOf(target.Path, *e.Read)
+	if e.Use = use.Flag(); use.InForce {
+		e.Notes = append(e.Notes, "escrow uses credentials from here for the sandbox, without showing them")
+	}
 	if line, ok := p.UnenforcedDeny(target); ok {
 		e.Notes = append(e.Notes, fmt.Sprintf("%s (%s) is not enforced, since builds need it: see `escrow builtin build-files`; .escrowignore or -d would hide it",
 			line.Source, line.Rule))
@@ -152,24 +160,4 @@ func caveats(p *policy.Policy, target policy.Target, write policy.Verdict, absen
 		notes = append(notes, "nothing is there yet: the rule guards the host's files, and does not keep the sandbox from making its own")
 	}
 	return notes
-}
-
-func explainURL(p *policy.Policy, target string) (Explanation, error) {
-	parsed, err := url.Parse(target)
-	if err != nil || parsed.Hostname() == "" {
-		return Explanation{}, hint.Wrap(fmt.Errorf("%q is not a URL with a host", target), "write it as https://HOST or tcp://HOST:PORT")
-	}
-	port := map[string]uint64{"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "git": 9418}[parsed.Scheme]
-	if parsed.Port() != "" {
-		port, err = strconv.ParseUint(parsed.Port(), 10, 16)
-	}
-	if err != nil || port == 0 {
-		return Explanation{}, hint.Wrap(fmt.Errorf("%q has no port from 1 to 65535", target), "write it as %s://HOST:PORT", parsed.Scheme)
-	}
-	verdict := p.Net.Decide(parsed.Hostname(), uint16(port))
-	e := Explanation{Target: target, Connect: &verdict}
-	if verdict.Decision == policy.Denied {
-		e.Lift = p.Net.Lift(parsed.Hostname(), uint16(port))
-	}
-	return e, nil
 }

@@ -1,6 +1,8 @@
 package app
 
 import (
+	"slices"
+
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/learn"
 	"github.com/escrow/escrow/internal/migrate"
@@ -27,6 +29,11 @@ func (r *Run) Learn() (*Learned, error) {
 	if err != nil {
 		return nil, err
 	}
+	inForce, err := r.Session.Policy()
+	if err != nil {
+		return nil, err
+	}
+	learner.Net = inForce.Net
 	if err := r.Events(audit.Filter{Denied: true}, learner.Observe); err != nil {
 		return nil, err
 	}
@@ -81,7 +88,10 @@ func (a *App) EditGrants(root string, flags policy.Flags, edit GrantEdit) (done 
 		done.Forgotten = forgotten
 	}
 	if edit.AcceptAll {
-		chosen = done.Store.Proposals
+		// The use of a credential is accepted only by its number or its name.
+		chosen = slices.DeleteFunc(slices.Clone(done.Store.Proposals), func(p learn.Proposal) bool {
+			return p.Kind == learn.Use && !slices.ContainsFunc(chosen, func(named learn.Proposal) bool { return named.Grant == p.Grant })
+		})
 	}
 	if len(chosen) > 0 {
 		if err := done.Store.Accept(options, chosen); err != nil {

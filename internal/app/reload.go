@@ -60,7 +60,7 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 			err = client.Reload(spec)
 		}
 		if err == nil {
-			lines = describeReload(added, lifted, changed, flags.DenyNet)
+			lines = append(describeReload(added, lifted, changed, flags.DenyNet), describeNewUses(running, tightened)...)
 		}
 		return err
 	})
@@ -124,4 +124,31 @@ func describeReload(added []policy.Rule, lifted []string, changed, denyNet bool)
 		return []string{now}
 	}
 	return []string{now, "other changes apply from the next run that starts this session; give it any flags again"}
+}
+
+// describeNewUses says what becomes of the secrets, the credentials and the opened hosts that a reload adds.
+func describeNewUses(running, next *policy.Policy) (lines []string) {
+	var names []string
+	for _, secret := range next.Secrets {
+		if !slices.ContainsFunc(running.Secrets, func(known policy.Secret) bool { return known.Name == secret.Name }) {
+			names = append(names, secret.Name)
+		}
+	}
+	for _, kind := range next.UseCredentials {
+		if !slices.Contains(running.UseCredentials, kind) {
+			names = append(names, "your "+kind+" credentials")
+		}
+	}
+	if len(names) > 0 {
+		lines = append(lines, "now in use: "+strings.Join(names, ", ")+"; the placeholders in files work at once, but running commands keep their environment, and only a new run gets the variables")
+	}
+	wereOpened := running.Net.OpenedHosts()
+	if opened := slices.DeleteFunc(next.Net.OpenedHosts(), func(host string) bool { return slices.Contains(wereOpened, host) }); len(opened) > 0 {
+		when := "a program that is running already may not trust its certificate"
+		if len(wereOpened) == 0 {
+			when = "only a new run is sure to trust its certificate"
+		}
+		lines = append(lines, "escrow now reads the requests to "+strings.Join(opened, ", ")+"; "+when)
+	}
+	return lines
 }

@@ -38,3 +38,27 @@ func ChooseRegistries(suggestions []registry.Suggestion, allowOwn bool, ask func
 	}
 	return allowed, offered, nil
 }
+
+// OfferCredentials adds to a first policy the registries for which the user's own settings have a token, and that the project needs.
+// It uses none unasked, and returns the suggestions that are left to choose from. ask is nil if there is nobody to ask.
+func (a *App) OfferCredentials(starter *policy.Starter, suggestions []registry.Suggestion, ask func(kind string) (bool, error)) (_ []registry.Suggestion, err error) {
+	for _, own := range registry.OwnSettings(starter.Root, a.Environ) {
+		if !own.HasToken || !own.InProject {
+			continue
+		}
+		use := false
+		if ask != nil {
+			if use, err = ask(own.Type); err != nil {
+				return nil, err
+			}
+		}
+		if !use {
+			starter.OfferedUses = append(starter.OfferedUses, own.Type)
+			continue
+		}
+		starter.Uses = append(starter.Uses, own.Type)
+		// Listing such a host too would allow more than reading there.
+		suggestions = slices.DeleteFunc(suggestions, func(s registry.Suggestion) bool { return slices.Contains(own.Hosts, s.Host) })
+	}
+	return suggestions, nil
+}

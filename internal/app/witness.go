@@ -18,7 +18,7 @@ func (a *App) Witness(ctx context.Context, options LaunchOptions, request witnes
 		return nil, invalid(err)
 	}
 	if s := request.Specimen; s != nil && s.Policy != nil && s.Policy.Format == witness.FormatSBPL {
-		p, err := a.LoadPolicy(options.Flags, nil, false)
+		p, err := a.LoadAsForRun(ctx, options.Flags, nil, false)
 		if err != nil {
 			return nil, err
 		}
@@ -27,16 +27,16 @@ func (a *App) Witness(ctx context.Context, options LaunchOptions, request witnes
 	if request.Sessions, err = l.openDirectory(); err != nil {
 		return nil, err
 	}
-	if request.Policy, err = l.witnessedPolicy(request.Specimen); err != nil {
+	if request.Policy, err = l.witnessedPolicy(ctx, request.Specimen); err != nil {
 		return nil, err
 	}
 	request.Compile = l.compileForWitness
 	return witness.Run(ctx, request)
 }
 
-func (l *launcher) witnessedPolicy(specimen *witness.Specimen) (*policy.Policy, error) {
+func (l *launcher) witnessedPolicy(ctx context.Context, specimen *witness.Specimen) (*policy.Policy, error) {
 	if specimen == nil || specimen.Policy == nil {
-		return l.app.LoadPolicy(l.options.Flags, nil, l.options.Direct)
+		return l.app.LoadAsForRun(ctx, l.options.Flags, nil, l.options.Direct)
 	}
 	if l.options.Flags.Blueprint != "" {
 		return nil, invalid(hint.Wrap(errors.New("the specimen has a policy of its own"), "leave out --blueprint, or the specimen's policy"))
@@ -46,7 +46,11 @@ func (l *launcher) witnessedPolicy(specimen *witness.Specimen) (*policy.Policy, 
 		return nil, err
 	}
 	options.Blueprint = &policy.Text{Name: "specimen", Content: specimen.Policy.Source}
-	return policy.Load(options)
+	p, err := policy.Load(options)
+	if err != nil {
+		return nil, err
+	}
+	return withCredentials(ctx, p, l.app.Environ)
 }
 
 func (l *launcher) compileForWitness(p *policy.Policy) (keeper.Spec, *plan.Findings, plan.Report, error) {

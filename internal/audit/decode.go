@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// decode parses one line. Nearly all lines are exactly as AppendJSON wrote them, and
+// decode parses one line. Nearly all lines are exactly as appendLine wrote them, and
 // decodeFast reads those several times faster than encoding/json would.
 func decode(line []byte) (Event, bool) {
 	if event, ok := decodeFast(string(line)); ok {

@@ -44,9 +44,21 @@ func plainPrefix(s string) (n int) {
 	return n
 }
 
-// AppendJSON appends the event's line. The reader's fast path relies on this
-// order of fields.
+// AppendJSON appends the event as a line of JSON. A request also has its method, host and path, which the log does not store twice.
 func AppendJSON(line []byte, event Event) []byte {
+	line = appendLine(line, event)
+	request, isRequest := event.Request()
+	if !isRequest {
+		return line
+	}
+	line = appendField(line[:len(line)-len("}\n")], `,"method":"`, request.Method)
+	line = appendField(line, `","host":"`, request.Host)
+	return append(appendEscaped(append(line, `","path":"`...), request.Path), "\"}\n"...)
+}
+
+// appendLine appends the event's line of the log. The reader's fast path relies on this
+// order of fields.
+func appendLine(line []byte, event Event) []byte {
 	line = appendTime(append(line, `{"time":"`...), event.Time)
 	line = appendField(line, `","session":"`, event.Session)
 	line = strconv.AppendInt(append(line, `","step":`...), int64(event.Step), 10)

@@ -62,7 +62,7 @@ func (l *Log) Record(event Event) {
 	if !event.Alert && matchesAny(l.rules.ignore, event) {
 		return
 	}
-	l.buffer = AppendJSON(l.buffer, l.prepare(event))
+	l.buffer = appendLine(l.buffer, l.prepare(event))
 	l.buffered++
 	switch {
 	case l.closed:
@@ -153,7 +153,7 @@ func (l *Log) reportGap() {
 		return
 	}
 	gap := l.prepare(Event{Kind: Gap, Op: "dropped", Target: text.Count(missing, "event"), Rule: l.cause.Error(), Dropped: missing})
-	if l.write(AppendJSON(nil, gap), 2*MaxSize) == nil {
+	if l.write(appendLine(nil, gap), 2*MaxSize) == nil {
 		l.reported = l.dropped
 	}
 }

@@ -67,10 +67,11 @@ func (r rule) matches(event Event) bool {
 	if r.kind != event.Kind {
 		return false
 	}
-	// A host's pattern covers its connections as well as its lookups.
-	colon := strings.LastIndexByte(event.Target, ':')
-	if r.kind == Network && colon > 0 && glob(r.pattern, event.Target[:colon]) {
-		return true
+	// A host's pattern covers its connections and requests as well as its lookups.
+	if request, isRequest := event.Request(); isRequest {
+		return r.matchesRequest(request)
+	} else if r.kind == Network {
+		return r.matchesHost(event.Target)
 	}
 	// A program's pattern covers it under whatever directory it was named.
 	program, _, _ := strings.Cut(event.Target, " ")
@@ -79,6 +80,25 @@ func (r rule) matches(event Event) bool {
 		return true
 	}
 	return glob(r.pattern, event.Target)
+}
+
+func (r rule) matchesHost(hostAndPort string) bool {
+	colon := strings.LastIndexByte(hostAndPort, ':')
+	return colon > 0 && glob(r.pattern, hostAndPort[:colon]) || glob(r.pattern, hostAndPort)
+}
+
+// matchesRequest looks at the path only if the pattern has one. Otherwise a path could pass for an ignored host.
+func (r rule) matchesRequest(request Request) bool {
+	if method, rest, hasMethod := strings.Cut(r.pattern, " "); hasMethod {
+		if r.pattern = rest; !glob(method, request.Method) {
+			return false
+		}
+	}
+	path := "*"
+	if slash := strings.IndexByte(r.pattern, '/'); slash >= 0 {
+		r.pattern, path = r.pattern[:slash], r.pattern[slash:]
+	}
+	return r.matchesHost(request.Host) && glob(path, request.Path)
 }
 
 // glob backtracks to the latest * only, so a hostile target cannot make it exponential.

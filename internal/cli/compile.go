@@ -30,13 +30,13 @@ func compileCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&reportOnly, "report-only", false, "leave the plan out")
 	cmd.Flags().BoolVar(&direct, "direct", false, "compile as for run --direct")
 	cmd.Flags().Bool("json", false, "print JSON, as always")
-	cmd.RunE = func(*cobra.Command, []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		a := newApp()
 		h, err := a.TargetHost(target, isolation)
 		if err != nil {
 			return err
 		}
-		p, err := a.LoadPolicy(*flags, nil, direct)
+		p, err := a.LoadAsForRun(cmd.Context(), *flags, nil, direct)
 		if err != nil {
 			return err
 		}
@@ -68,6 +68,9 @@ func printPlan(out io.Writer, c *app.Compiled) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "Project: %s\nIsolation: %s, Landlock ABI %d\n", text.Escape(findings.Policy.Root), compiled.Isolation, compiled.LandlockABI)
 	printPolicyFiles(table, findings.Policy)
+	if opened := findings.Policy.Net.OpenedHosts(); len(opened) > 0 {
+		fmt.Fprintf(table, "Requests are read for: %s\n", text.Escape(strings.Join(opened, ", ")))
+	}
 	if compiled.Isolation == plan.Namespaces {
 		fmt.Fprintln(table, "\nMounts, over the host's tree made read-only:")
 	} else {

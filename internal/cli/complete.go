@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -20,4 +23,21 @@ func completeSession(*cobra.Command, []string, string) (found []cobra.Completion
 		}
 	}
 	return found, cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeCredentials offers the types for a command's flags, if it has them.
+func completeCredentials(cmd *cobra.Command) {
+	if cmd.Flags().Lookup("use-cred") == nil {
+		return
+	}
+	_ = cmd.RegisterFlagCompletionFunc("use-cred", cobra.FixedCompletions(policy.UsableTypes(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("allow-cred", func(*cobra.Command, []string, string) (found []cobra.Completion, _ cobra.ShellCompDirective) {
+		for _, kind := range policy.CredentialTypes() {
+			if slices.Contains(policy.UsableTypes(), kind) {
+				kind = cobra.CompletionWithDesc(kind, "hands them over; --use-cred "+kind+" does not")
+			}
+			found = append(found, kind)
+		}
+		return found, cobra.ShellCompDirectiveNoFileComp
+	})
 }

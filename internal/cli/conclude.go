@@ -24,9 +24,11 @@ func (r *runner) conclude(ctx context.Context, outcome keeper.Outcome, status in
 	for _, notice := range outcome.Notices {
 		tell(notice)
 	}
-	if r.afterCommand == nil {
-		r.reportRefused(outcome.Refused)
-	}
+	// The alert says all there is to say of a refusal that no flag lifts, and learn has its own words for the others.
+	outcome.Refused = slices.DeleteFunc(outcome.Refused, func(refusal egress.Refusal) bool {
+		return refusal.Alert && refusal.Flag == "" || r.afterCommand != nil && !refusal.Failed
+	})
+	r.reportRefused(outcome.Refused)
 	logRows, err := r.reviewLog()
 	if err != nil {
 		return err
@@ -50,19 +52,40 @@ func (r *runner) conclude(ctx context.Context, outcome keeper.Outcome, status in
 const mostRefusals = 6
 
 func (r *runner) reportRefused(refused []egress.Refusal) {
+	if r.quiet || len(refused) == 0 {
+		return
+	}
+	adviser := newApp().Adviser(r.run.Session)
 	for _, refusal := range refused[:min(len(refused), mostRefusals)] {
-		fix := refusal.Rule
-		if refusal.Flag != "" {
-			fix = "allow it with " + refusal.Flag
-		}
-		if refusal.Flag != "" && refusal.Port == policy.AnyPort {
-			fix += " (add :PORT unless it is 80 or 443)"
-		}
-		r.notice("refused %s: %s", refusal.Target(), fix)
+		tell(describeRefusal(refusal, adviser.UseFor(refusal)))
 	}
 	if len(refused) > mostRefusals {
 		r.notice("refused %d more: see `escrow log --denied%s`", len(refused)-mostRefusals, sessionFlag(r.run.Session))
 	}
+}
+
+// describeRefusal words a refusal and its fix. use is the flags that would reach the host with the user's credentials, or "".
+func describeRefusal(refusal egress.Refusal, use string) string {
+	what, fix := text.Shorten(refusal.Target(), 200), "allow it with "+refusal.Flag
+	if refusal.Request != "" && refusal.Count > 1 {
+		what += fmt.Sprintf(" and %d more", refusal.Count-1)
+	}
+	switch {
+	case refusal.Failed:
+		return fmt.Sprintf("a connection to %s failed: %s", what, refusal.Rule)
+	case refusal.Flag == "":
+		fix = refusal.Rule
+	case refusal.Alert:
+		fix = refusal.Rule + "; only if that is yours, add " + refusal.Flag
+	case refusal.Request != "":
+		fix = refusal.Rule + "; " + fix
+	case use != "":
+		fix = "reach it with " + use + ", or without your credentials with " + refusal.Flag
+	}
+	if refusal.Flag != "" && refusal.Port == policy.AnyPort {
+		fix += " (add :PORT unless it is 80 or 443)"
+	}
+	return fmt.Sprintf("refused %s: %s", what, fix)
 }
 
 // reviewLog says what the run's part of the audit log has for the user.
@@ -83,6 +106,9 @@ func (r *runner) reportAlerts() (rows int) {
 	var gap audit.Event
 	err := r.run.Events(audit.Filter{Alerts: true}, func(event audit.Event) {
 		line := fmt.Sprintf("alert: %s %s (%s)", event.Op, text.Shorten(event.Target, 200), event.Verdict)
+		if event.Op == audit.OpRequest && event.Verdict == audit.Denied {
+			line += ": " + event.Rule
+		}
 		switch {
 		case event.Kind == audit.Gap:
 			gap.Dropped, gap.Rule = gap.Dropped+event.Dropped, event.Rule
@@ -103,7 +129,8 @@ func (r *runner) reportAlerts() (rows int) {
 		shown = append(shown, "cannot look for alerts: "+err.Error())
 	}
 	for _, line := range shown {
-		tell(line)
+		eraseProgress()
+		fmt.Fprintln(os.Stderr, paletteFor(os.Stderr).paint(yellow, "escrow: "+text.Escape(line)))
 	}
 	return len(shown)
 }

@@ -34,7 +34,7 @@ func doctorCommand() *cobra.Command {
 		if !asJSON {
 			printExamination(os.Stdout, exam) // It is of use even if the policy turns out to be faulty.
 		}
-		diagnosis, err := a.Diagnose(exam, *flags, direct)
+		diagnosis, err := a.Diagnose(cmd.Context(), exam, *flags, direct)
 		if err != nil {
 			return err
 		}

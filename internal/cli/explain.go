@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/escrow/escrow/internal/app"
+	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -18,7 +19,7 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "explain [PATH|URL...]",
 		Short:   "Show the policy in force, or the verdict and rule for each target",
-		Example: "  escrow explain .env ~/.bashrc https://api.example.com",
+		Example: "  escrow explain .env ~/.bashrc https://api.example.com\n  escrow explain 'POST https://api.example.com/v1/charges'",
 		GroupID: groupPolicy,
 	}
 	flags := addPolicyFlags(cmd)
@@ -26,7 +27,7 @@ func explainCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&direct, "direct", false, "explain as for run --direct")
 	cmd.RunE = func(cmd *cobra.Command, targets []string) error {
 		a := newApp()
-		p, isolation, err := a.PolicyToExplain(sessionChoice(cmd), *flags, direct)
+		p, isolation, err := a.PolicyToExplain(cmd.Context(), sessionChoice(cmd), *flags, direct)
 		if err != nil {
 			return err
 		}
@@ -58,9 +59,9 @@ func explainTargets(a *app.App, p *policy.Policy, targets []string, asJSON bool)
 
 func printExplanation(out io.Writer, e app.Explanation) {
 	fmt.Fprintln(out, text.Escape(e.Target))
-	for i, verdict := range []*policy.Verdict{e.Read, e.Write, e.Exec, e.Connect} {
+	for i, verdict := range []*policy.Verdict{e.Read, e.Write, e.Exec, e.Connect, e.Request} {
 		if verdict != nil {
-			op := []policy.Op{policy.OpRead, policy.OpWrite, policy.OpExec, policy.OpConnect}[i]
+			op := []policy.Op{policy.OpRead, policy.OpWrite, policy.OpExec, policy.OpConnect, audit.OpRequest}[i]
 			fmt.Fprintf(out, "  %s\t%s\t%s\t(%s)\n", op, verdict.Decision, text.Escape(verdict.Rule), text.Escape(verdict.Source))
 		}
 	}
@@ -69,6 +70,9 @@ func printExplanation(out io.Writer, e app.Explanation) {
 	}
 	for _, note := range e.Notes {
 		fmt.Fprintf(out, "  note: %s\n", text.Escape(note))
+	}
+	if e.Use != "" {
+		fmt.Fprintf(out, "  to use your credentials without showing them: %s\n", text.Escape(e.Use))
 	}
 	if e.Lift != "" {
 		fmt.Fprintf(out, "  to allow it: %s\n", text.Escape(e.Lift))

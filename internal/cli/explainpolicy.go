@@ -24,8 +24,9 @@ func explainPolicy(a *app.App, p *policy.Policy, isolation string, asJSON bool) 
 		Host        *host.Host     `json:"host,omitempty"`
 		PolicyFiles []string       `json:"policy_files"`
 		Policy      *policy.Policy `json:"policy"`
+		OpenedHosts []string       `json:"opened_hosts,omitempty"`
 		Report      *plan.Report   `json:"report,omitempty"`
-	}{Version: jsonVersion, PolicyFiles: p.Files, Policy: p}
+	}{Version: jsonVersion, PolicyFiles: p.Files, Policy: p, OpenedHosts: p.Net.OpenedHosts()}
 	if !a.InsideSandbox() {
 		compiled, err := a.CompileHere(p, isolation)
 		if err != nil {
@@ -70,13 +71,23 @@ func printSettings(out io.Writer, a *app.App, p *policy.Policy) {
 	setting("programs", programs)
 	setting("environment", string(p.Env.Mode))
 	if !a.InsideSandbox() {
-		_, dropped := p.Environ(a.Environ)
-		setting("  removed", dropped...)
+		setting("  removed", a.RemovedVariables(p)...)
 	}
-	setting("credentials", cmp.Or(strings.Join(p.AllowCredentials, ", "), "none allowed"))
+	setting("credentials", cmp.Or(strings.Join(p.AllowCredentials, ", "), "none")+" handed over")
+	setting("  used", p.UseCredentials...)
+	for _, secret := range p.Secrets {
+		setting("  secret", secret.Name+" for "+strings.Join(secret.Hosts, ", ")+" ("+secret.Source+")")
+	}
+	for _, held := range describeHeld(p) {
+		setting("  held", held)
+	}
 	setting("network", string(p.Net.Mode))
 	for _, entry := range p.Net.Hosts {
-		setting("  host", entry.Value+" ("+entry.Source+")")
+		name := "  host"
+		if entry.IsRequestRule() {
+			name = "  request"
+		}
+		setting(name, entry.Value+" ("+entry.Source+")")
 	}
 	for _, entry := range p.Net.Deny {
 		setting("  deny", entry.Value+" ("+entry.Source+")")
@@ -84,7 +95,22 @@ func printSettings(out io.Writer, a *app.App, p *policy.Policy) {
 	for i, ports := range [][]uint16{p.Net.Ports, p.Net.HostPorts, p.Net.Publish} {
 		setting([]string{"  ports", "  host-ports", "  publish"}[i], strings.Trim(fmt.Sprint(ports), "[]"))
 	}
+	setting("  opened", p.Net.OpenedHosts()...)
 	setting("MCP servers", slices.Sorted(maps.Keys(p.MCP))...)
+}
+
+// describeHeld says where each credential may go that was found for `use-credentials`.
+func describeHeld(p *policy.Policy) (lines []string) {
+	scopes := map[string][]string{}
+	for _, entry := range p.Net.Guarded {
+		if !slices.ContainsFunc(p.Secrets, func(secret policy.Secret) bool { return secret.Name == entry.Source }) {
+			scopes[entry.Source] = append(scopes[entry.Source], entry.Value)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(scopes)) {
+		lines = append(lines, name+" for "+strings.Join(scopes[name], ", "))
+	}
+	return lines
 }
 
 // printRules lists the rules one by one, but only counts the long built-in lists.

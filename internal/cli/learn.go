@@ -38,7 +38,7 @@ func learnCommand() *cobra.Command {
 	set := cmd.Flags()
 	set.BoolVar(&l.list, "list", false, "show the open proposals and the accepted grants")
 	set.StringArrayVar(&l.accept, "accept", nil, "accept the proposals that `N|PATTERN` names")
-	set.BoolVar(&l.acceptAll, "accept-all", false, "accept every open proposal")
+	set.BoolVar(&l.acceptAll, "accept-all", false, "accept every open proposal, but none to use credentials")
 	set.StringArrayVar(&l.forget, "forget", nil, "take back the accepted grants that `PATTERN` names")
 	set.BoolVar(&l.asJSON, "json", false, "print JSON")
 	_ = set.MarkHidden("audit")
@@ -112,6 +112,9 @@ func (l *learning) describe(out io.Writer, result learn.Result, missed int) {
 	if l.run.Session.LastIsolation() != plan.Namespaces && slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Write }) {
 		say("this isolation stages in a copy: a program that writes by the real path needs a passthrough rule instead of stage")
 	}
+	if slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Use }) {
+		say("use-credentials lets commands use yours without seeing them; --accept-all leaves that out")
+	}
 	say("nothing is granted until `escrow learn%s --accept N` or `--accept-all`", sessionFlag(l.run.Session))
 }
 
@@ -125,12 +128,15 @@ func (l *learning) printProposals(out io.Writer, proposals []learn.Proposal) {
 
 // examples names what a proposal was made for, if that is not the proposal itself.
 func examples(p learn.Proposal) string {
-	if p.Kind == learn.Host || p.Kind == learn.HostPort || p.Refused == 1 && p.Examples[0] == p.Target {
+	if p.Kind == learn.Host || p.Kind == learn.HostPort || p.Kind == learn.Request || p.Refused == 1 && p.Examples[0] == p.Target {
 		return ""
 	}
 	names := make([]string, len(p.Examples))
 	for i, path := range p.Examples {
-		names[i], _ = filepath.Rel(p.Target, path)
+		names[i] = filepath.Base(path)
+		if p.Kind != learn.Use {
+			names[i], _ = filepath.Rel(p.Target, path)
+		}
 		names[i] = text.Shorten(text.Escape(names[i]), 40)
 	}
 	if rest := p.Refused - len(names); rest > 0 {
@@ -162,7 +168,11 @@ func (l *learning) manage(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if l.acceptAll && len(done.Accepted) == 0 {
+	if left := done.Store.Proposals; l.acceptAll && len(left) > 0 {
+		for _, p := range left {
+			l.notice("left open: %s; accept it with --accept %d", p.Text(l.home), p.Number)
+		}
+	} else if l.acceptAll && len(done.Accepted) == 0 {
 		l.notice("there are no open proposals")
 	}
 	for _, p := range done.Accepted {

@@ -37,7 +37,7 @@ func logCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&flags.kinds, "kind", nil, "only events of this `KIND`: file, network, process or mcp")
 	cmd.Flags().BoolVar(&flags.filter.Denied, "denied", false, "only refusals")
 	cmd.Flags().BoolVar(&flags.filter.Masked, "masked", false, "only reads that got a stand-in; with --denied, both")
-	cmd.Flags().BoolVar(&flags.filter.Alerts, "alerts", false, "only events that an alert rule matched")
+	cmd.Flags().BoolVar(&flags.filter.Alerts, "alerts", false, "only alerts: what an alert rule matched, and requests with another credential")
 	cmd.Flags().StringVar(&flags.filter.Text, "grep", "", "only events with `TEXT` in their process, operation, target or rule")
 	cmd.Flags().IntVar(&flags.step, "step", 0, "only the events of step `N`")
 	cmd.Flags().StringVar(&flags.format, "format", "text", "print as `FORMAT`: text, json, csv or pipe")

@@ -48,6 +48,9 @@ func Root() *cobra.Command {
 	root.Version = describeVersion()
 	root.Flags().Bool("version", false, "print the version") // without cobra's -v, which is run's
 	_ = root.RegisterFlagCompletionFunc("session", completeSession)
+	for _, cmd := range root.Commands() {
+		completeCredentials(cmd)
+	}
 	return root
 }
 

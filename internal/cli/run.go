@@ -96,7 +96,7 @@ func newRunner(cmd *cobra.Command) *runner {
 			r.options.Flags.Set = append(r.options.Flags.Set, fmt.Sprintf("audit.level = %q", r.audit))
 		}
 		if r.dryRun {
-			return r.printPlan()
+			return r.printPlan(cmd.Context())
 		}
 		return r.runToEnd(cmd)
 	}
@@ -121,9 +121,9 @@ func (r *runner) check(choices *pflag.FlagSet) (err error) {
 	return err
 }
 
-func (r *runner) printPlan() error {
+func (r *runner) printPlan(ctx context.Context) error {
 	a := newApp()
-	p, err := a.LoadPolicy(r.options.Flags, r.options.Argv, r.options.Direct)
+	p, err := a.LoadAsForRun(ctx, r.options.Flags, r.options.Argv, r.options.Direct)
 	if err != nil {
 		return err
 	}
@@ -210,7 +210,7 @@ func printLoaded(sessionName string, compiled *app.Compiled) {
 			notify("rule %s (%s)", rule.Text, rule.Source)
 		}
 	}
-	if _, dropped := p.Environ(os.Environ()); len(dropped) > 0 {
+	if dropped := newApp().RemovedVariables(p); len(dropped) > 0 {
 		notify("removed from the environment: %s", strings.Join(dropped, ", "))
 	}
 }

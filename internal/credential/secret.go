@@ -11,6 +11,16 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
+// UnsetError says that a declared secret has no value.
+type UnsetError struct {
+	policy.Secret
+	dotenv string
+}
+
+func (e UnsetError) Error() string {
+	return fmt.Sprintf("%s: the secret %s is set neither in the environment nor in %s", e.Source, e.Name, e.dotenv)
+}
+
 // findSecret holds a [secrets.NAME]. If both the variable and the project's .env have it, each keeps its own value, as outside.
 func (f *finder) findSecret(secret policy.Secret) error {
 	use := Use{Name: secret.Name, Scope: secret.Hosts, Declared: true}
@@ -30,8 +40,7 @@ func (f *finder) findSecret(secret policy.Secret) error {
 	switch {
 	case isSet:
 	case last.Value == "":
-		return hint.Wrap(fmt.Errorf("%s: the secret %s is set neither in the environment nor in %s", secret.Source, secret.Name, dotenv),
-			"export %s before you start escrow, or add it to that file", secret.Name)
+		return hint.Wrap(UnsetError{secret, dotenv}, "export %s before you start escrow, or add it to that file", secret.Name)
 	case strings.Contains(last.Value, "${"):
 		return hint.Wrap(fmt.Errorf("%s: %s refers to another variable in %s", secret.Source, secret.Name, dotenv), "name that variable as the secret")
 	default:

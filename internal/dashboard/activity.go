@@ -11,7 +11,6 @@ import (
 
 	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/audit"
-	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -98,9 +97,7 @@ type eventJSON struct {
 	Number int `json:"number"`
 	// Short is the target as the review names it, if it is a file.
 	Short string `json:"short,omitempty"`
-	// Grant is the flag that would let a refused connection through, and Granted says that the policy has it now.
-	Grant   string `json:"grant,omitempty"`
-	Granted bool   `json:"granted,omitempty"`
+	app.Advice
 }
 
 func escapeEvent(event audit.Event) eventJSON {
@@ -125,7 +122,7 @@ func (s *Server) events(r *request) (any, error) {
 		tallyJSON
 		Events []eventJSON `json:"events"`
 	}{Events: []eventJSON{}}
-	rules := sync.OnceValues(func() (*policy.NetRules, error) { return app.NetRules(found) })
+	adviser := s.App.Adviser(found)
 	err = matches.advance(scanBudget, func(log *audit.Search, tally tallyJSON) error {
 		answer.tallyJSON = tally
 		end := min(r.number("end", log.Total), log.Total)
@@ -137,7 +134,8 @@ func (s *Server) events(r *request) (any, error) {
 			if event.Kind == audit.File {
 				row.Short = s.display(strings.TrimPrefix(event.Target, found.Root+"/"))
 			}
-			row.Grant, row.Granted = app.GrantFor(event, rules)
+			row.Advice = adviser.ForEvent(event)
+			row.Grant, row.Wider = text.Escape(row.Grant), text.Escape(row.Wider) // they can have a request's path
 			answer.Events = append(answer.Events, row)
 		}
 		return err
@@ -173,7 +171,7 @@ func (s *Server) export(r *request) (response, error) {
 	}}, err
 }
 
-// allow lets a live session reach a destination that it was refused.
+// allow lets a live session reach a destination, or make a request, that it was refused.
 func (s *Server) allow(in struct{ Session, Target string }) (any, error) {
 	found, err := s.session(in.Session)
 	if err != nil {

@@ -45,12 +45,12 @@ const (
 const (
 	OpLookup  = "lookup"  // a name was asked for
 	OpConnect = "connect" // a TCP connection to the outside
-	OpRequest = "request" // an HTTP request to a host that has a secret or a request rule
-	OpUDP     = "udp"     // a UDP socket was pointed at the outside
-	OpTLS     = "tls"     // a TLS hello was dropped
-	OpAccept  = "accept"  // a connection from the host to a published port
-	OpFail    = "fail"    // something allowed did not work; the rule says why
-	OpCut     = "cut"     // a new policy ended an open connection
+	OpRequest = audit.OpRequest
+	OpUDP     = "udp"    // a UDP socket was pointed at the outside
+	OpTLS     = "tls"    // a TLS hello was dropped
+	OpAccept  = "accept" // a connection from the host to a published port
+	OpFail    = "fail"   // something allowed did not work; the rule says why
+	OpCut     = "cut"    // a new policy ended an open connection
 )
 
 // Config is what Start and StartProxy need.

@@ -86,11 +86,11 @@ func (n gateNetwork) Report(e intercept.Event) {
 	case e.Failure != nil:
 		event.Op, event.Target, event.Rule = OpFail, to.String(), e.Failure.Error()
 		if e.Lasts || n.router.proxies.forTarget(to) != "" {
-			n.report.count(to, event.Rule, "")
+			n.report.add(Refusal{Host: e.Host.String(), Port: e.Port, Rule: event.Rule, Failed: true})
 		}
 	case e.Refusal != nil:
 		event.Verdict, event.Rule, event.Alert = audit.Denied, e.Refusal.Reason, e.Refusal.Alert
-		n.report.add(Refusal{Host: e.Host.String(), Port: e.Port, Request: event.Target, Rule: event.Rule, Flag: e.Refusal.Flag})
+		n.report.add(Refusal{Host: e.Host.String(), Port: e.Port, Request: event.Target, Rule: event.Rule, Flag: e.Refusal.Flag, Alert: e.Refusal.Alert})
 	}
 	if n.report.record != nil {
 		n.report.record(event)

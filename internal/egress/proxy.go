@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -51,8 +52,12 @@ func addrOf(addr net.Addr) netip.AddrPort {
 }
 
 // Environ returns env with the variables that send programs to the Proxy in place of any others.
-func (p *Proxy) Environ(env []string) []string {
-	const direct = "localhost,127.0.0.1,::1"
+// trapped says that the isolation sends a program's own connections to the Proxy too.
+func (p *Proxy) Environ(env []string, trapped bool) []string {
+	direct := "localhost,127.0.0.1,::1"
+	if rules := p.router.rules.Load(); !trapped && len(rules.OpenedLocalPorts()) > 0 {
+		direct = listLocalPorts(rules.DirectLocalPorts())
+	}
 	url := "http://" + p.Addr().String()
 	env = append(Environ(env), "http_proxy="+url, "HTTP_PROXY="+url, "https_proxy="+url, "HTTPS_PROXY="+url, "no_proxy="+direct, "NO_PROXY="+direct)
 	env = append(env, "YARN_HTTPS_PROXY="+url) // Yarn 2 and later read no other
@@ -60,6 +65,15 @@ func (p *Proxy) Environ(env []string) []string {
 		env = append(env, "NODE_USE_ENV_PROXY=1") // some versions of Node warn of it
 	}
 	return env
+}
+
+// listLocalPorts spells ports of the loopback for no_proxy, which has no way to leave one port out.
+func listLocalPorts(ports []uint16) string {
+	var entries []string
+	for _, port := range ports {
+		entries = append(entries, fmt.Sprintf("localhost:%d,127.0.0.1:%[1]d,[::1]:%[1]d", port))
+	}
+	return strings.Join(entries, ",")
 }
 
 // Update puts a new policy in force and cuts the connections that it does not

@@ -20,6 +20,9 @@ type Refusal struct {
 	Count   int    `json:"count"`
 	Rule    string `json:"rule"`
 	Flag    string `json:"flag,omitempty"` // what would allow it; empty if no flag can
+	// Alert says that the log has it as an alert. Failed says that it was allowed, and that Rule is what went wrong.
+	Alert  bool `json:"alert,omitempty"`
+	Failed bool `json:"failed,omitempty"`
 }
 
 // OtherHosts is the Host of the last Refusal when there were too many to list.

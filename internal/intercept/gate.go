@@ -204,8 +204,9 @@ func (g *Gate) Serve(ctx context.Context, conn net.Conn, peer Peer) {
 	g.starting.Do(g.start)
 	c := newClient(ctx, conn, peer)
 	served, err := c.greet(g.tls)
-	if remote, ok := errors.AsType[*net.OpError](err); ok && remote.Op == "remote error" {
-		g.network.Report(Event{Peer: peer, Lasts: true, Failure: errors.New("the program does not trust escrow's certificate authority (" + remote.Err.Error() + ")")})
+	// OpenSSL does not encrypt the alert by which it rejects a certificate, and crypto/tls takes that for a bad record.
+	if alert, ok := errors.AsType[*net.OpError](err); ok && (alert.Op == "remote error" || alert.Op == "local error") {
+		g.network.Report(Event{Peer: peer, Lasts: true, Failure: errors.New("the program does not trust escrow's certificate authority (" + alert.Err.Error() + ")")})
 	}
 	if err != nil {
 		return

@@ -56,7 +56,7 @@ func patternCovers(options policy.Options, word string, grant Grant) bool {
 	}
 	if !grant.isFile() {
 		matched, _ := filepath.Match(word, grant.Target)
-		return matched || word == grant.Target
+		return matched && grant.Kind != Use || word == grant.Target
 	}
 	switch {
 	case word == "~" || strings.HasPrefix(word, "~/"):
@@ -79,11 +79,7 @@ func (s *Store) Accept(options policy.Options, proposals []Proposal) error {
 		return hint.Wrap(fmt.Errorf("cannot load the policy that the proposals were made under: %w", err), "run `escrow learn` again")
 	}
 	for _, p := range proposals {
-		check := c.checkFile
-		if !p.isFile() {
-			check = c.checkHost
-		}
-		if err := check(p.Grant); err != nil {
+		if err := c.check(p.Grant); err != nil {
 			return hint.Wrap(fmt.Errorf("nothing was accepted: %s can no longer be granted: %w", p.Text(c.policy.Home), err),
 				"accept the others by number, or run `escrow learn` again")
 		}

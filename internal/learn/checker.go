@@ -109,10 +109,24 @@ func (c *grantChecker) checkDenies(grant Grant, isDir bool) error {
 }
 
 func ruleError(v policy.Verdict) error {
-	if kind, ok := strings.CutPrefix(v.Lift(), "--allow-cred "); ok {
+	if kind := v.CredentialType(); kind != "" {
 		return fmt.Errorf("a credential of the type %s", kind)
 	}
 	return fmt.Errorf("%s (%s)", v.Rule, v.Source)
+}
+
+// check says why a grant must not be made, or returns nil.
+func (c *grantChecker) check(grant Grant) error {
+	switch grant.Kind {
+	case Host, HostPort:
+		return c.checkHost(grant)
+	case Request:
+		return c.checkRequest(grant)
+	case Use:
+		return checkUse(grant)
+	default:
+		return c.checkFile(grant)
+	}
 }
 
 // checkFile says why a file grant must not be made, or returns nil.

@@ -11,6 +11,7 @@
 package learn
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/escrow/escrow/internal/policy"
@@ -28,16 +29,18 @@ const (
 	Socket   Kind = "socket"   // never proposed
 	Host     Kind = "host"
 	HostPort Kind = "host-port"
+	Request  Kind = "request"
+	Use      Kind = "use-credentials" // never automatic
 )
 
 // Grant is one thing that can be allowed.
 type Grant struct {
 	Kind Kind `json:"kind"`
-	// Target is a resolved path, a host with an optional port, or a port.
+	// Target is a resolved path, a host with an optional port, a port, "METHOD host/path", or a type of credential.
 	Target string `json:"target"`
 }
 
-func (g Grant) isFile() bool { return g.Kind != Host && g.Kind != HostPort }
+func (g Grant) isFile() bool { return !slices.Contains([]Kind{Host, HostPort, Request, Use}, g.Kind) }
 
 func (g Grant) parent() Grant { return Grant{g.Kind, tree.Parent(g.Target)} }
 

@@ -6,8 +6,10 @@ import (
 	"path/filepath"
 
 	"github.com/escrow/escrow/internal/audit"
+	"github.com/escrow/escrow/internal/credential"
 	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sshagent"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -19,7 +21,10 @@ type Learner struct {
 	seen     map[refusal]bool
 	wanted   map[Grant][]string // the refused targets that each grant would allow
 	withheld []Withheld
-	reasons  map[string]int // each reason's index in withheld
+	reasons  map[string]int     // each reason's index in withheld
+	offers   *credential.Offers // nil until a host is refused
+	// Net is what judged the run's requests. A caller that knows the hosts which its credentials allowed sets it.
+	Net policy.Net
 	// Missed counts the denials past the limit, and the events that the log dropped.
 	Missed int
 }
@@ -32,7 +37,10 @@ type refusal struct {
 // New returns a Learner for a run under the policy that options load.
 func New(options policy.Options) (*Learner, error) {
 	c, err := newGrantChecker(options)
-	return &Learner{checker: c, seen: map[refusal]bool{}, wanted: map[Grant][]string{}, reasons: map[string]int{}}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Learner{checker: c, Net: c.policy.Net, seen: map[refusal]bool{}, wanted: map[Grant][]string{}, reasons: map[string]int{}}, nil
 }
 
 // Observe takes an event, from any source. Only denials matter.
@@ -50,7 +58,10 @@ func (l *Learner) Observe(event audit.Event) {
 		return
 	}
 	l.seen[r] = true
-	switch {
+	switch request, isRequest := event.Request(); {
+	case sshagent.IsOp(r.op): // the agent has told the user why, and its targets are no hosts
+	case isRequest:
+		l.observeRequest(event, request)
 	case event.Kind == audit.Network:
 		l.observeHost(event)
 	case event.Kind == audit.File && event.Op == audit.OpConnect:
@@ -73,6 +84,9 @@ func (l *Learner) observeHost(event audit.Event) {
 		err = errors.New(event.Rule)
 	}
 	l.addDenial(grant, event.Target, err)
+	if err == nil {
+		l.observeCredentialHost(d)
+	}
 }
 
 func (l *Learner) observeFile(op, path string) {
@@ -94,6 +108,9 @@ func (l *Learner) observeFile(op, path string) {
 	// A program that searches hidden directories is denied many paths that do not exist. Those need no grant.
 	if verdict.Decision != policy.Denied || tree.Missing(statErr) && policyOp != policy.OpCreate {
 		return
+	}
+	if policyOp == policy.OpRead {
+		l.observeCredentialFile(path, verdict)
 	}
 	err := l.checker.checkFile(grant)
 	if l.checker.policy.Decide(policy.OpWrite, target).Verb == policy.VerbModify && grant.Kind == Write {

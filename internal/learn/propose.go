@@ -71,7 +71,7 @@ func (l *Learner) Result() Result {
 	proposals := map[Grant]*Proposal{}
 	var order []*Proposal
 	// Read comes after Write and Exec, because those grants allow reading too.
-	for _, kind := range []Kind{Write, Exec, Read, Host, HostPort} {
+	for _, kind := range []Kind{Use, Write, Exec, Read, Host, HostPort, Request} {
 		order = append(order, l.propose(kind, proposals)...)
 	}
 	result := Result{Withheld: l.withheld}

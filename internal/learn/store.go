@@ -51,6 +51,7 @@ type proposalsFile struct {
 // layerFile is the part of the policy language that learn writes.
 type layerFile struct {
 	Rules []string `toml:"rules,multiline,omitempty"`
+	Uses  []string `toml:"use-credentials,omitempty"`
 	Net   struct {
 		Hosts     []string `toml:"hosts,multiline,omitempty"`
 		HostPorts []uint16 `toml:"host-ports,omitempty"`
@@ -120,8 +121,15 @@ func (s *Store) readLayer() error {
 		}
 		s.Accepted = append(s.Accepted, Grant{Kind(verb), path})
 	}
-	for _, host := range file.Net.Hosts {
-		s.Accepted = append(s.Accepted, Grant{Host, host})
+	for _, kind := range file.Uses {
+		s.Accepted = append(s.Accepted, Grant{Use, kind})
+	}
+	for _, entry := range file.Net.Hosts {
+		grant := Grant{Host, entry}
+		if (policy.NetEntry{Value: entry}).IsRequestRule() {
+			grant.Kind = Request
+		}
+		s.Accepted = append(s.Accepted, grant)
 	}
 	for _, port := range file.Net.HostPorts {
 		s.Accepted = append(s.Accepted, Grant{HostPort, strconv.Itoa(int(port))})
@@ -136,7 +144,9 @@ func (s *Store) writeLayer() error {
 	var file layerFile
 	for _, grant := range s.Accepted {
 		switch grant.Kind {
-		case Host:
+		case Use:
+			file.Uses = append(file.Uses, grant.Target)
+		case Host, Request:
 			file.Net.Hosts = append(file.Net.Hosts, grant.Target)
 		case HostPort:
 			port, _ := strconv.ParseUint(grant.Target, 10, 16) // checkHost has parsed it

@@ -146,6 +146,10 @@ func (l *landlockCompiler) reportNet() Capability {
 	case l.out.Unsupervised && WantsNetwork(l.policy.Net) && l.out.LandlockABI >= PortsABI:
 		net.Mechanism = "Landlock allows only the ports of a local proxy and of net.host-ports"
 		net.add(Shortfall{Reason: noListener + "nothing can listen, and the proxy's port and the host ports are open on every host", Fix: getListener, Notable: true})
+		if l.policy.Net.RestrictsRequests() || len(l.policy.Net.Guarded) > 0 {
+			net.addLimit("on those ports, no request rule applies, and any credential can be sent", getListener)
+		}
+		net.addLocalPortLimit(l.policy.Net)
 	case l.out.Unsupervised:
 		net.Mechanism = "seccomp refuses TCP sockets"
 		net.add(Shortfall{Reason: noListener + "there is no TCP at all, not even on the loopback", Fix: getListener, Notable: true})
@@ -153,6 +157,7 @@ func (l *landlockCompiler) reportNet() Capability {
 		net.addLimit("the loopback is the host's: its programs can reach every server inside, and the proxy, and a port that is taken there is taken inside", getNamespaces)
 		net.addLimit("where pidfd_getfd is refused, as in Docker, a socket that was bound first cannot connect", getNamespaces)
 	}
+	net.addRequestLimits(l.policy.Net)
 	if l.out.UDP {
 		net.addLimit("UDP is open, for looking up names; it is not logged, and a reload does not close it", "")
 	} else {

@@ -37,7 +37,7 @@ func (c *compiler) report(f *Findings) Report {
 		CapRead:      c.reportRead(f),
 		CapWrite:     c.reportWrite(f),
 		CapDeny:      c.reportDeny(f),
-		CapNet:       enforcedBy("a network namespace with only a loopback; a relay outside it carries what the policy allows"),
+		CapNet:       c.reportNet(),
 		CapSockets:   c.reportSockets(),
 		CapProcesses: enforcedBy("PID and IPC namespaces, no capabilities, no new privileges, a seccomp filter"),
 		CapLandlock:  c.reportLandlock(),
@@ -245,6 +245,12 @@ func (c *compiler) reportExec(f *Findings) Capability {
 	}), "%s cannot be read, and Landlock executes only what can", "use readexec")
 	exec.addWildcardGap(c.policy, func(v policy.Verb) bool { return v == policy.VerbExec })
 	return exec
+}
+
+func (c *compiler) reportNet() Capability {
+	net := enforcedBy("a network namespace with only a loopback; a relay outside it carries what the policy allows")
+	net.addRequestLimits(c.policy.Net)
+	return net
 }
 
 func (c *compiler) reportSockets() Capability {

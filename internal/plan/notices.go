@@ -67,7 +67,10 @@ func describeHidden(p *policy.Policy, hidden []Hidden, mayBeMore bool) []string 
 	var causes [][2]string // what is done, and why
 	names := map[[2]string][]string{}
 	for _, h := range hidden {
-		cause := [2]string{"hiding", describeCause(p, h.Verdict)}
+		if p.UseOf(h.Path, h.Verdict).InForce && h.Verdict.StandIn != "" {
+			continue
+		}
+		cause := [2]string{"hiding", describeCause(p, h.Path, h.Verdict)}
 		if h.Verdict.StandIn != "" {
 			cause[0] = "hiding the secrets in"
 		}
@@ -127,7 +130,7 @@ func describeOverruled(f *Findings) (lines []string) {
 		if verdict.Verb != policy.VerbDeny || verdict.Soft {
 			continue
 		}
-		cause := describeCause(p, verdict)
+		cause := describeCause(p, path, verdict)
 		if rule.Verb == policy.VerbSocket { // lifting the deny would open the keys beside an agent's socket
 			cause = "move the socket out of what " + verdict.Rule + " covers"
 			if kind := verdict.CredentialType(); kind == "ssh" || kind == "gpg" || kind == "1password" || kind == "bitwarden" {
@@ -146,13 +149,16 @@ func displayRank(name string) int {
 	return 2*strings.Count(name, "/") + 1
 }
 
-func describeCause(p *policy.Policy, verdict policy.Verdict) string {
+func describeCause(p *policy.Policy, path string, verdict policy.Verdict) string {
 	if verdict.Verb == "" {
 		return verdict.Rule
 	}
 	source := verdict.Source
 	if file, line, ok := strings.Cut(source, ":"); ok && strings.Trim(line, "0123456789") == "" {
 		source = shortPath(p, file)
+	}
+	if use := p.UseOf(path, verdict).Flag(); use != "" {
+		source += "; use unseen: " + use
 	}
 	if lift := verdict.Lift(); lift != "" {
 		return fmt.Sprintf("%s; lift: %s", source, lift)

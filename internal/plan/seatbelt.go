@@ -138,9 +138,14 @@ func (s *seatbeltCompiler) reportDeny() Capability {
 func (s *seatbeltCompiler) reportNet() Capability {
 	rules := s.policy.Net
 	net := enforcedBy("Seatbelt allows only a local proxy, which carries what the policy allows, and the loopback's granted ports")
+	net.addRequestLimits(rules)
+	net.addLocalPortLimit(rules)
 	if rules.Open() {
 		net.Mechanism = "the network is open"
 		net.addLimit("only the connections that go through the proxy are logged", "")
+		if len(rules.Guarded) > 0 {
+			net.addLimit("a program that ignores HTTPS_PROXY gets no secret, and can send another credential to a host that has one", "list the hosts, in place of --net allow")
+		}
 		return net
 	}
 	net.addLimit("there is no private loopback: a server inside needs its port granted, and can then bind it on any address", "--publish PORT, or --net loopback")
@@ -165,7 +170,10 @@ func (s *seatbeltCompiler) reportProcesses() Capability {
 		processes.Mechanism = "Seatbelt refuses signalling and tracing other processes"
 		processes.add(Shortfall{Reason: "--allow-spawn lets `open` and `osascript` start programs outside the sandbox", Fix: "drop --allow-spawn", Notable: true})
 	}
-	processes.addLimit("the arguments and environment of your other processes may be readable, and POSIX shared memory is the host's", "")
+	processes.addLimit("the profile refuses reading the arguments and environment of your other processes, but some versions of macOS may still show them; POSIX shared memory is the host's", "")
+	if len(s.policy.Net.Guarded) > 0 {
+		processes.addLimit("if so, a secret that escrow or your shell has in a variable can be read", "keep it in the project's .env, or in a login's own file")
+	}
 	processes.addLimit("no exec is seen, so a run is one step unless it calls `escrow step`, and the log has only denials, connections and changes", "")
 	processes.addLimit("if escrow's keeper is killed, commands stay confined but go on until the session's next run", "")
 	return processes

@@ -135,6 +135,7 @@ func (n *Net) fields(c *wire.Codec) {
 		c.String(1, &e.Value)
 		c.String(2, &e.Source)
 		c.Bool(3, &e.Implied)
+		c.Bool(4, &e.Learned)
 	}
 	port := func(port *uint16, c *wire.Codec) { wire.Int(c, 1, port) }
 	c.String(1, (*string)(&n.Mode))

@@ -38,6 +38,8 @@ func (v Verdict) Lift() string {
 		return "--rule socket:PATH"
 	case strings.HasPrefix(v.Source, "-"):
 		return "drop " + v.Source
+	case strings.HasPrefix(v.Source, sourceUse):
+		return ""
 	case isAutoIgnoreSource(v.Source):
 		return "--no-auto-ignore"
 	case v.Source == sourceDefault || v.Source == "builtin" || strings.HasPrefix(v.Source, builtinPrefix):

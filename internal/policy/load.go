@@ -156,7 +156,17 @@ func (l *loader) readUserFiles() error {
 		return nil
 	}
 	if path := LearnedFile(l.options.StateDir, l.root); mayExist(path) {
-		return (&layerReader{loader: l, into: &l.learned}).readFile(path)
+		if err := (&layerReader{loader: l, into: &l.learned}).readFile(path); err != nil {
+			return err
+		}
+	}
+	// What was learned only adds: a request among it must not close the rest of its host.
+	for _, y := range l.learned {
+		for i, entry := range y.net.Hosts {
+			if entry.IsRequestRule() {
+				y.net.Hosts[i].Implied, y.net.Hosts[i].Learned = true, true
+			}
+		}
 	}
 	return nil
 }

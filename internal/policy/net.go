@@ -18,6 +18,8 @@ type NetEntry struct {
 	Source string `json:"source"`
 	// Implied says that the entry came with a secret or a profile, and so is no rule of the user's about the host.
 	Implied bool `json:"implied,omitempty"`
+	// Learned marks a request that learn added. It is Implied, so that it narrows nothing, but holds beside the user's rules.
+	Learned bool `json:"learned,omitempty"`
 }
 
 // HostPattern returns the hosts that the entry is for.

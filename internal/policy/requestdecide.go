@@ -45,7 +45,7 @@ func (r *NetRules) DecideRequest(host Host, port uint16, request Request) Verdic
 	}
 	named := slices.DeleteFunc(slices.Clone(r.hosts), func(rule netRule) bool { return !rule.request.isSet() || !rule.grants(host, port) })
 	isUsers := slices.ContainsFunc(named, func(rule netRule) bool { return !rule.Implied })
-	named = slices.DeleteFunc(named, func(rule netRule) bool { return isUsers && rule.Implied })
+	named = slices.DeleteFunc(named, func(rule netRule) bool { return isUsers && rule.Implied && !rule.Learned })
 	for _, rule := range named {
 		if rule.request.grants(request) {
 			return rule.verdict(Allowed, "net.hosts:")
@@ -82,6 +82,15 @@ func (v Verdict) RequestFlag(d Destination, request Request) string {
 		return "--allow-host " + text.ShellJoin(others+" "+d.Authority()) + " --allow-host " + text.ShellJoin(entry)
 	}
 	return "--allow-host " + text.ShellJoin(entry)
+}
+
+// RequestEntry returns the entry of `hosts` for this request alone, or "" if that would not lift its refusal.
+func (v Verdict) RequestEntry(d Destination, request Request) string {
+	entry := request.Method + " " + d.Authority() + request.Path
+	if v.Soft || v.Verb == VerbDeny || v.Rule == ruleEncodedSlash || CheckHost(entry) != nil || strings.Contains(request.Path, "*") {
+		return ""
+	}
+	return entry
 }
 
 // A Scope is a list of entries as `hosts` has them. It says where a secret may go.

@@ -24,7 +24,15 @@ rules = [
   # "scratch:$ROOT/target",       # stays in the session
 ]
 
-# Credentials stay hidden unless their type is listed (escrow builtin catalogue).
+# Credentials stay hidden. Commands can use these without seeing them: npm, pypi,
+# cargo, github, git and ssh. "github:write" and "git:write" also push.
+%s
+# For another token, commands get a placeholder, and only its hosts get the value,
+# which is the variable's or the project's .env's. As a table: [secrets.PAYMENTS_KEY]
+# secrets.PAYMENTS_KEY = { hosts = ["api.example.com"] }
+# A request rule under [net], such as "GET api.example.com/v1/**", limits what it can do there.
+
+# What cannot be used in those ways can be handed over (escrow builtin catalogue).
 # allow-credentials = ["dotenv"]
 
 # Variables that look like secrets are removed unless they are listed.
@@ -33,7 +41,8 @@ rules = [
 [net]
 # What is sent over the network cannot be taken back.
 hosts = [
-%s]
+%s  # "GET api.example.com/v1/**",   # only these requests
+]
 # host-ports = [5432]   # on this machine's loopback, reachable inside
 # publish = [3000]      # inside, reachable on this machine's loopback
 `
@@ -41,8 +50,11 @@ hosts = [
 // A Starter is a project's first policy file, not yet written.
 type Starter struct {
 	Root, Path string
-	stateDir   string
-	written    hashedFile
+	// Uses are the types for `use-credentials`. OfferedUses are written commented out.
+	Uses, OfferedUses []string
+
+	stateDir string
+	written  hashedFile
 }
 
 // NewStarter finds the project, which must have no policy file yet.
@@ -60,7 +72,7 @@ func NewStarter(options Options) (*Starter, error) {
 // Write creates the file. The offered hosts are commented out.
 func (s *Starter) Write(allowed, offered []string) error {
 	if len(allowed)+len(offered) == 0 {
-		offered = []string{"api.example.com", "*.docs.example.com"}
+		offered = []string{"www.example.com", "*.docs.example.com"}
 	}
 	var lines strings.Builder
 	for i, host := range slices.Concat(allowed, offered) {
@@ -73,7 +85,7 @@ func (s *Starter) Write(allowed, offered []string) error {
 		}
 		fmt.Fprintf(&lines, "  %s%q,\n", comment, host)
 	}
-	content := fmt.Appendf(nil, starterText, &lines)
+	content := fmt.Appendf(nil, starterText, s.useLines(), &lines)
 
 	file, err := os.OpenFile(s.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666) //nolint:gosec // a file of the project, like any other
 	if err != nil {
@@ -85,6 +97,19 @@ func (s *Starter) Write(allowed, offered []string) error {
 	}
 	s.written = hashedFile{s.Path, digest(content)}
 	return nil
+}
+
+func (s *Starter) useLines() string {
+	list := func(types ...string) string { return `use-credentials = ["` + strings.Join(types, `", "`) + "\"]" }
+	switch {
+	case len(s.Uses) > 0 && len(s.OfferedUses) > 0:
+		return list(s.Uses...) + "   # you also have a token for " + strings.Join(s.OfferedUses, ", ") + "\n"
+	case len(s.Uses) > 0:
+		return list(s.Uses...) + "\n"
+	case len(s.OfferedUses) > 0:
+		return "# " + list(s.OfferedUses...) + "\n"
+	}
+	return "# " + list("npm", "git") + "\n"
 }
 
 // Trust approves what Write wrote, whatever the file holds by now.

@@ -170,7 +170,16 @@ func (c *comparison) compareNet() {
 		}
 		return values
 	}
-	addNew(c, "connecting to %s", hosts(base), hosts(wide))
+	known := setOf(hosts(base))
+	for _, entry := range wide.Hosts {
+		switch {
+		case known[entry.Value]:
+		case entry.IsRequestRule():
+			c.add("the requests %s", entry.Value)
+		default:
+			c.add("connecting to %s", entry.Value)
+		}
+	}
 	// A word for the network replaces the entries below it, and a request rule among them may have narrowed a host.
 	for _, entry := range base.Hosts {
 		if _, request, _ := cutRequest(entry.Value); request.isSet() && !slices.Contains(hosts(wide), entry.Value) && wide.Online() {

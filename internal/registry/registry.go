@@ -50,7 +50,7 @@ func hosts(ctx context.Context, root string) []Suggestion {
 	found := make([][]Suggestion, len(all))
 	var asking sync.WaitGroup
 	for i, m := range all {
-		if slices.ContainsFunc(m.manifests, func(name string) bool { return exists(filepath.Join(root, name)) }) {
+		if m.isUsedIn(root) {
 			asking.Go(func() {
 				q := &query{ctx: ctx, root: root, manager: m.name}
 				m.ask(q)
@@ -70,6 +70,10 @@ func hosts(ctx context.Context, root string) []Suggestion {
 		}
 	}
 	return distinct
+}
+
+func (m manager) isUsedIn(root string) bool {
+	return slices.ContainsFunc(m.manifests, func(name string) bool { return exists(filepath.Join(root, name)) })
 }
 
 func exists(path string) bool {

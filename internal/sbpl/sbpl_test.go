@@ -110,6 +110,34 @@ func TestNetworkAgreesWithDecide(t *testing.T) {
 		"-network-outbound udp example.com:53", "-network-outbound /private/var/run/mDNSResponder", "-mach-lookup com.apple.trustd.agent")
 }
 
+func TestPortsWithASecretOrARuleAreReachedOnlyThroughTheProxy(t *testing.T) {
+	for _, mode := range []string{"", "loopback", "allow"} {
+		before := load(t, false, policy.Flags{Net: mode, HostPort: []string{"4000,5000,6000"}})
+		mustCompile(t, before, Layout{ProxyPort: 9000}).expect("+network-outbound tcp localhost:4000", "+network-outbound tcp localhost:5000")
+		guarded := before.With(policy.Additions{Guarded: []policy.NetEntry{{Value: "localhost:4000"}}})
+		e := mustCompile(t, guarded, Layout{ProxyPort: 9000})
+		e.expect("-network-outbound tcp localhost:4000", "-network-bind tcp localhost:4000", "-network-bind tcp any:4000",
+			"+network-outbound tcp localhost:6000", "+network-outbound tcp localhost:9000")
+		if mode != "" {
+			e.expect("+network-bind tcp localhost:6000")
+		}
+		if got := Withdrawn(before.Net, guarded.Net); got != "localhost:4000" {
+			t.Errorf("net = %q: running commands lose %q", mode, got)
+		}
+		ruled := load(t, false, policy.Flags{Net: mode, HostPort: []string{"5000,6000"}, Set: []string{`net.deny = ["DELETE 127.0.0.1:5000/**"]`}})
+		mustCompile(t, ruled, Layout{ProxyPort: 9000}).expect("-network-outbound tcp localhost:5000", "+network-outbound tcp localhost:6000", "-network-outbound tcp example.com:443")
+	}
+	mustCompile(t, load(t, false, policy.Flags{Net: "allow", AllowHost: []string{"GET example.com/v1/**"}}), Layout{}).expect("-network-outbound tcp example.com:443")
+}
+
+func TestOtherProcessesCannotBeInspected(t *testing.T) {
+	profile, _, err := Compile(load(t, false, policy.Flags{}), Layout{})
+	denied, allowed := strings.Index(profile, "(deny process-info*)"), strings.Index(profile, "(allow process-info* (target self))")
+	if err != nil || denied < 0 || allowed < denied || strings.Contains(profile, `"kern.proc"`) || strings.Contains(profile, "procargs") {
+		t.Errorf("%v\n%s", err, profile)
+	}
+}
+
 func TestStage(t *testing.T) {
 	p := load(t, false, policy.Flags{Rules: []string{"protect:$ROOT/a/b/c", "passthrough:~/out", "deny:~/out/d/secret", "deny:/tmp/secret"}})
 	mustCompile(t, p, Layout{

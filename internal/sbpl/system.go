@@ -18,6 +18,9 @@ func Marks(tag string) (granted, refused string) { return tag + ".granted", tag 
 func (c *compiler) system() {
 	c.section("Processes and the system.")
 	c.rule("allow", "process-fork pseudo-tty ipc-posix-sem ipc-posix-shm iokit-get-properties")
+	// The default does not cover this, and it is enough for reading another process's environment, where the secrets are.
+	c.rule("deny", "process-info*")
+	c.rule("allow", "process-info* (target self)")
 	c.rule("allow", "signal process-info* mach-priv-task-port (target same-sandbox)")
 	c.allow("sysctl-read", anyString("sysctl-name-prefix",
 		"hw.", "machdep.", "vm.", "net.routetable.", "sysctl.", "security.mac.lockdown_mode_state",
@@ -70,6 +73,17 @@ func unproxiedAddresses(n policy.Net) (anyProtocol, tcp, listen []string) {
 	return anyProtocol, append(tcp, listen...), append(listen, anyProtocol...)
 }
 
+// proxiedPorts lists the ports of the loopback whose requests the proxy must read. Those that get a secret
+// are reserved too: a server of the sandbox's there would be sent the real value.
+func proxiedPorts(n policy.Net) (closed, reserved []uint16) {
+	rules, err := n.Compile()
+	if err != nil {
+		return nil, nil // the proxy refuses to start
+	}
+	closed = rules.OpenedLocalPorts()
+	return closed, slices.DeleteFunc(slices.Clone(closed), func(port uint16) bool { return !rules.GuardsLocalPort(port) })
+}
+
 func local(port uint16) string { return fmt.Sprintf("localhost:%d", port) }
 
 // Withdrawn returns an address that a profile for before opens, and one for after does not, or "".
@@ -83,6 +97,15 @@ func Withdrawn(before, after policy.Net) string {
 			if !stillOpen {
 				return address
 			}
+		}
+	}
+	wasClosed, wasReserved := proxiedPorts(before)
+	isClosed, isReserved := proxiedPorts(after)
+	for _, port := range isClosed {
+		couldConnect := !slices.Contains(wasClosed, port) && (len(wasAny) > 0 || slices.Contains(wasTCP, local(port)))
+		couldListen := slices.Contains(isReserved, port) && !slices.Contains(wasReserved, port) && (len(wasAny) > 0 || slices.Contains(wasListening, local(port)))
+		if couldConnect || couldListen {
+			return local(port)
 		}
 	}
 	if before.Online() && !after.Online() {
@@ -101,6 +124,13 @@ func (c *compiler) network() {
 	}
 	c.allow("network-outbound", anyOf(anyString("remote ip", connect...), anyString("remote tcp", ports...)))
 	c.allow("network-bind network-inbound", anyString("local ip", listen...))
+	closed, reserved := proxiedPorts(n)
+	for _, port := range closed {
+		c.deny("network-outbound", stringFilter("remote ip", local(port)))
+	}
+	for _, port := range reserved {
+		c.deny("network-bind network-inbound", stringFilter("local ip", fmt.Sprintf("*:%d", port)))
+	}
 	if !n.Online() {
 		return
 	}
@@ -121,8 +151,8 @@ func loopbackAllowed(n policy.Net, port uint16) bool {
 // deniesLoopback reports whether net.deny names this host, on any port.
 func deniesLoopback(n policy.Net) bool {
 	return slices.ContainsFunc(n.Deny, func(entry policy.NetEntry) bool {
-		pattern, err := policy.ParseHostPattern(entry.Value)
-		return err != nil || slices.ContainsFunc([]string{"localhost", "127.0.0.1", "::1"}, func(name string) bool {
+		pattern, err := entry.HostPattern()
+		return err != nil || !entry.IsRequestRule() && slices.ContainsFunc([]string{"localhost", "127.0.0.1", "::1"}, func(name string) bool {
 			host, _ := policy.ParseHost(name)
 			return pattern.Covers(host)
 		})

@@ -43,6 +43,9 @@ const (
 	OpRequest = "ssh-agent" // any other request, which is recorded only if it is refused
 )
 
+// IsOp reports whether an event's operation is one of the agent's.
+func IsOp(op string) bool { return op == OpSign || op == OpLogin || op == OpRequest }
+
 // Config is what Open needs.
 type Config struct {
 	// Home has the user's .ssh, and SystemDir is /etc/ssh.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 
 	"github.com/escrow/escrow/internal/policy"
@@ -21,20 +22,31 @@ type listeners struct {
 // start listens at what the policy names on the loopback, and at one of each kind that it does not name.
 func (l *listeners) start(rules policy.Net) {
 	const loopback = "127.0.0.1:"
+	var opened []uint16
+	if compiled, err := rules.Compile(); err == nil {
+		opened = compiled.OpenedLocalPorts()
+	}
 	named := func(rule, source, address string) {
-		if !l.listen("tcp", address) {
+		if endpoint, err := netip.ParseAddrPort(address); err == nil && slices.Contains(opened, endpoint.Port()) {
+			l.unprobed = append(l.unprobed, Unprobed{rule, source, "escrow itself answers a connection to that port"})
+		} else if !l.listen("tcp", address) {
 			l.unprobed = append(l.unprobed, Unprobed{rule, source, "witness cannot listen there, and connects to no server but its own"})
 		}
 	}
 	for _, port := range rules.HostPorts {
 		named("net.host-ports:"+strconv.Itoa(int(port)), "net.host-ports", loopback+strconv.Itoa(int(port)))
 	}
-	for _, entry := range rules.Hosts {
-		named("net.hosts:"+entry.Value, entry.Source, entry.Value)
+	listed := func(key string, entries []policy.NetEntry) {
+		for _, entry := range entries {
+			if entry.IsRequestRule() {
+				l.unprobed = append(l.unprobed, Unprobed{key + entry.Value, entry.Source, "witness makes connections, and no requests"})
+			} else {
+				named(key+entry.Value, entry.Source, entry.Value)
+			}
+		}
 	}
-	for _, entry := range rules.Deny {
-		named("net.deny:"+entry.Value, entry.Source, entry.Value)
-	}
+	listed("net.hosts:", rules.Hosts)
+	listed("net.deny:", rules.Deny)
 	for _, port := range rules.Ports {
 		named("net.ports:"+strconv.Itoa(int(port)), rules.PortsSource, "")
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -96,10 +97,14 @@ type proxied struct{ *egress.Proxy }
 func (proxied) ConnectingOn(int, int, string, netip.AddrPort) {}
 
 func (k *keeper) openPorts() []uint16 {
-	if net := k.policy.Load().Net; plan.WantsNetwork(net) {
-		return append([]uint16{k.copied.proxy.Addr().Port()}, net.HostPorts...)
+	net := k.policy.Load().Net
+	rules, err := net.Compile()
+	if err != nil || !plan.WantsNetwork(net) {
+		return nil
 	}
-	return nil
+	opened := rules.OpenedLocalPorts()
+	direct := slices.DeleteFunc(slices.Clone(net.HostPorts), func(port uint16) bool { return slices.Contains(opened, port) })
+	return append(direct, k.copied.proxy.Addr().Port())
 }
 
 func (k *keeper) startTrapped(r *run, command sandbox.Command) (int, error) {

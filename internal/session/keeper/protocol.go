@@ -261,13 +261,18 @@ func (o Outcome) encode(w *wire.Writer) {
 		w.String(refusal.Rule)
 		w.String(refusal.Flag)
 		w.String(refusal.Request)
+		w.Bool(refusal.Alert)
+		w.Bool(refusal.Failed)
 	}
 }
 
 func decodeOutcome(r *wire.Reader) Outcome {
 	o := Outcome{Status: decodeStatus(r), Notices: r.Strings()}
 	for range r.Len() {
-		o.Refused = append(o.Refused, egress.Refusal{Host: r.String(), Port: uint16(r.Int()), Count: int(r.Int()), Rule: r.String(), Flag: r.String(), Request: r.String()})
+		o.Refused = append(o.Refused, egress.Refusal{
+			Host: r.String(), Port: uint16(r.Int()), Count: int(r.Int()), Rule: r.String(), Flag: r.String(),
+			Request: r.String(), Alert: r.Bool(), Failed: r.Bool(),
+		})
 	}
 	return o
 }

@@ -42,7 +42,8 @@ func (c *copied) relocate(command *sandbox.Command) {
 			env = append(env, name+"="+mapList(value, c.inside))
 		}
 	}
-	command.Env = c.proxy.Environ(append(env, CopyVariable+"="+string(c.prefix), "TMPDIR="+c.shortened(c.inside(temporary))))
+	trapped := c.plan.Isolation == plan.Landlock && !c.plan.Unsupervised
+	command.Env = c.proxy.Environ(append(env, CopyVariable+"="+string(c.prefix), "TMPDIR="+c.shortened(c.inside(temporary))), trapped)
 }
 
 // shortened returns the short name of a temporary directory that is in the copy.
