@@ -6,7 +6,7 @@
 //
 //	own, err := authority.New([]string{"api.example.com"})
 //	roots := authority.HostRoots(home, os.Environ())
-//	files := roots.Files([]*authority.Authority{own}, false) // to be put in dir
+//	files := roots.Files([]*authority.Authority{own}, false) // to be put in dir, with roots.Settings(dir)
 //	env = roots.Environ(env, dir, false, netip.AddrPort{})
 //
 // Nothing here writes a file.

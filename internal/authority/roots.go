@@ -37,11 +37,12 @@ func thisSystem() system {
 type Roots struct {
 	system  system
 	user    user
-	project string
+	project func() settings
 
-	trust func() *trust
-	pool  func() *x509.CertPool
-	java  func() *javaTrust
+	trust     func() *trust
+	pool      func() *x509.CertPool
+	java      func() *javaTrust
+	bySubject func() map[string][][]byte
 }
 
 // trust is what was read from the host.
@@ -60,13 +61,14 @@ type trust struct {
 
 // HostRoots returns the roots of the user with this home and environment.
 func HostRoots(home string, environ []string) *Roots {
-	return newRoots(thisSystem(), user{home, environ})
+	return newRoots(thisSystem(), user{home, environ, "/etc"})
 }
 
 func newRoots(system system, user user) *Roots {
-	r := &Roots{system: system, user: user}
+	r := &Roots{system: system, user: user, project: func() settings { return settings{} }}
 	r.trust = sync.OnceValue(r.readTrust)
 	r.pool = sync.OnceValue(r.parsePool)
+	r.bySubject = sync.OnceValue(r.indexSubjects)
 	r.java = sync.OnceValue(user.findJava)
 	return r
 }
@@ -75,7 +77,7 @@ func newRoots(system system, user user) *Roots {
 // Environ override its settings. Pool never has them.
 func (r *Roots) InProject(dir string) *Roots {
 	inProject := *r
-	inProject.project = dir
+	inProject.project = sync.OnceValue(func() settings { return r.user.projectSettings(dir, r.trust().settings) })
 	return &inProject
 }
 

@@ -38,7 +38,7 @@ var (
 func (r *Roots) Files(own []*Authority, forJava bool) map[string][]byte {
 	t := r.trust()
 	var added blockSet
-	project := r.user.projectSettings(r.project, t.settings)
+	project := r.project()
 	for _, path := range project.paths {
 		addPath(&added, path)
 	}
@@ -71,8 +71,12 @@ func (r *Roots) Environ(env []string, dir string, forJava bool, proxy netip.Addr
 		name, _, _ := strings.Cut(entry, "=")
 		return strings.EqualFold(name, "npm_config_ca") || strings.EqualFold(name, "npm_config_cafile")
 	})
-	for _, name := range slices.Concat(bundleVariables, t.settings.overrides, r.user.projectSettings(r.project, t.settings).overrides) {
+	for _, name := range slices.Concat(bundleVariables, r.overrides()) {
 		env = setenv(env, name, bundle)
+	}
+	env = setenv(env, "SYSTEM_WGETRC", filepath.Join(dir, wgetName))
+	if slices.Contains(t.settings.tools, "curl") {
+		env = setenv(env, "CURL_HOME", dir)
 	}
 	for _, name := range addingVariables {
 		env = setenv(env, name, extra)
@@ -87,6 +91,29 @@ func (r *Roots) Environ(env []string, dir string, forJava bool, proxy netip.Addr
 		env = javaEnviron(env, filepath.Join(dir, javaName), proxy)
 	}
 	return env
+}
+
+// overrides returns the variables that win over the settings in use. Without such a setting they would only slow a tool
+// down, or hide the authorities that it has built in.
+func (r *Roots) overrides() (variables []string) {
+	project := r.project()
+	for _, tool := range slices.Concat(r.trust().settings.tools, project.tools) {
+		switch {
+		case tool == "npm":
+			variables = append(variables, "npm_config_cafile", "pnpm_config_cafile")
+		case tool == "yarn" && project.oldYarn:
+			variables = append(variables, "YARN_CA_FILE_PATH")
+		case tool == "yarn":
+			variables = append(variables, "YARN_HTTPS_CA_FILE_PATH")
+		case tool == "conda":
+			variables = append(variables, "CONDA_SSL_VERIFY")
+		case tool == "bundler":
+			variables = append(variables, "BUNDLE_SSL_CA_CERT")
+		case slices.Contains(overridingVariables, tool):
+			variables = append(variables, tool)
+		}
+	}
+	return variables
 }
 
 func exists(path string) bool {

@@ -13,6 +13,7 @@ import (
 type user struct {
 	home    string
 	environ []string
+	etc     string // has the settings for all users
 }
 
 func (u user) getenv(name string) string { return getenv(u.environ, name) }
@@ -30,15 +31,15 @@ func getenv(env []string, name string) string {
 type settings struct {
 	paths  []string // of files and directories
 	inline string   // PEM
-	// overrides are the variables without which a tool would obey its setting, and so not trust escrow.
-	overrides []string
+	tools  []string // the tools that have such a setting, and the variables that are set
+	// oldYarn says that the project uses Yarn 2 or 3. Yarn stops at a variable that its version does not know.
+	oldYarn bool
 }
 
 // A tool says how one program's files name authorities.
 type tool struct {
-	keys []string
-	// override is a variable that wins over the keys, and is set only if one of them is used.
-	override     string
+	name         string
+	keys         []string
 	userFiles    []string
 	projectFiles []string
 }
@@ -51,21 +52,20 @@ func (u user) tools() []tool {
 	cargo := cmp.Or(u.getenv("CARGO_HOME"), home(".cargo"))
 	npm := []string{
 		cmp.Or(u.getenv("npm_config_userconfig"), u.getenv("NPM_CONFIG_USERCONFIG"), home(".npmrc")),
-		cmp.Or(u.getenv("npm_config_globalconfig"), u.getenv("NPM_CONFIG_GLOBALCONFIG"), "/usr/local/etc/npmrc"),
-		"/etc/npmrc", "/usr/etc/npmrc", home(".yarnrc"), config("pnpm/rc"),
+		cmp.Or(u.getenv("npm_config_globalconfig"), u.getenv("NPM_CONFIG_GLOBALCONFIG"), u.etc+"/npmrc"),
+		u.etc + "/../usr/etc/npmrc", u.etc + "/../usr/local/etc/npmrc", home(".yarnrc"), config("pnpm/rc"),
 	}
-	pip := []string{u.getenv("PIP_CONFIG_FILE"), "/etc/pip.conf", config("pip/pip.conf"), home(".pip/pip.conf"), home("Library/Application Support/pip/pip.conf")}
+	pip := []string{u.getenv("PIP_CONFIG_FILE"), u.etc + "/pip.conf", config("pip/pip.conf"), home(".pip/pip.conf"), home("Library/Application Support/pip/pip.conf")}
 	return []tool{
-		{[]string{"cafile", "ca", "ca[]"}, "npm_config_cafile", npm, []string{".npmrc", ".yarnrc"}},
-		{[]string{"httpsCaFilePath"}, "YARN_HTTPS_CA_FILE_PATH", []string{home(".yarnrc.yml")}, []string{".yarnrc.yml"}},
-		{[]string{"caFilePath"}, "YARN_CA_FILE_PATH", []string{home(".yarnrc.yml")}, []string{".yarnrc.yml"}},
-		{[]string{"cert"}, "", pip, []string{".venv/pip.conf"}},
-		{[]string{"cainfo", "http.cainfo"}, "", []string{cargo + "/config.toml", cargo + "/config"}, []string{".cargo/config.toml"}},
-		{[]string{"ca_bundle"}, "", []string{cmp.Or(u.getenv("AWS_CONFIG_FILE"), home(".aws/config"))}, nil},
-		{[]string{"ssl_verify"}, "CONDA_SSL_VERIFY", []string{home(".condarc")}, nil},
-		{[]string{"BUNDLE_SSL_CA_CERT"}, "BUNDLE_SSL_CA_CERT", []string{home(".bundle/config")}, nil},
-		{[]string{"cacert", "--cacert", "capath", "--capath"}, "", []string{home(".curlrc")}, nil},
-		{[]string{"ca_certificate", "ca-certificate", "ca_directory", "ca-directory"}, "", []string{home(".wgetrc")}, nil},
+		{"npm", []string{"cafile", "ca", "ca[]"}, npm, []string{".npmrc", ".yarnrc"}},
+		{"yarn", []string{"httpsCaFilePath", "caFilePath"}, []string{home(".yarnrc.yml")}, []string{".yarnrc.yml"}},
+		{"pip", []string{"cert"}, pip, []string{".venv/pip.conf"}},
+		{"cargo", []string{"cainfo", "http.cainfo"}, []string{cargo + "/config.toml", cargo + "/config"}, []string{".cargo/config.toml"}},
+		{"aws", []string{"ca_bundle"}, []string{cmp.Or(u.getenv("AWS_CONFIG_FILE"), home(".aws/config"))}, nil},
+		{"conda", []string{"ssl_verify"}, []string{home(".condarc")}, nil},
+		{"bundler", []string{"BUNDLE_SSL_CA_CERT"}, []string{home(".bundle/config")}, nil},
+		{"curl", []string{"cacert", "--cacert", "capath", "--capath"}, []string{u.curlrc()}, nil},
+		{"wget", []string{"ca_certificate", "ca-certificate", "ca_directory", "ca-directory"}, []string{u.etc + "/wgetrc", cmp.Or(u.getenv("WGETRC"), home(".wgetrc"))}, nil},
 	}
 }
 
@@ -79,17 +79,15 @@ func (u user) settings() settings {
 		case name == "SSL_CERT_DIR" || name == "GIT_SSL_CAPATH":
 			s.paths = append(s.paths, filepath.SplitList(value)...)
 		case strings.EqualFold(name, "npm_config_ca"), strings.EqualFold(name, "npm_config_cafile"):
-			s.note(u, value, "npm_config_cafile")
-		case slices.Contains(bundleVariables, name), slices.Contains(addingVariables, name):
-			s.note(u, value, "")
-		case slices.Contains(overridingVariables, name):
+			s.note(u, value, "npm")
+		case slices.Contains(bundleVariables, name), slices.Contains(addingVariables, name), slices.Contains(overridingVariables, name):
 			s.note(u, value, name)
 		}
 	}
 	for _, tool := range u.tools() {
 		s.read(u, tool, tool.userFiles)
 	}
-	git := []string{cmp.Or(u.getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"), u.getenv("GIT_CONFIG_GLOBAL")}
+	git := []string{cmp.Or(u.getenv("GIT_CONFIG_SYSTEM"), u.etc+"/gitconfig"), u.getenv("GIT_CONFIG_GLOBAL")}
 	if git[1] == "" {
 		git = append(git, filepath.Join(u.home, ".gitconfig"), filepath.Join(cmp.Or(u.getenv("XDG_CONFIG_HOME"), filepath.Join(u.home, ".config")), "git/config"))
 	}
@@ -102,13 +100,14 @@ func isRelative(path string) bool { return !filepath.IsAbs(path) }
 // projectSettings returns what the project in dir names, and what the user names relative to it.
 func (u user) projectSettings(dir string, ofUser settings) settings {
 	var s settings
-	if dir == "" {
-		return s
-	}
 	for _, tool := range u.tools() {
 		for _, name := range tool.projectFiles {
 			s.read(u, tool, []string{filepath.Join(dir, name)})
 		}
+	}
+	if slices.Contains(s.tools, "yarn") || slices.Contains(ofUser.tools, "yarn") {
+		named := string(readFile(filepath.Join(dir, "package.json"))) + string(readFile(filepath.Join(dir, ".yarnrc.yml")))
+		s.oldYarn = slices.ContainsFunc([]string{`"yarn@2.`, `"yarn@3.`, "/yarn-2.", "/yarn-3."}, func(mark string) bool { return strings.Contains(named, mark) })
 	}
 	s.paths = append(s.paths, gitrepo.AuthorityPaths(u.home, filepath.Join(dir, ".git/config"))...)
 	s.paths = append(s.paths, slices.DeleteFunc(slices.Clone(ofUser.paths), filepath.IsAbs)...)
@@ -128,7 +127,7 @@ func (s *settings) read(u user, tool tool, files []string) {
 		}
 		for line := range strings.Lines(string(readFile(file))) {
 			if key, value := splitSetting(line); slices.Contains(tool.keys, key) {
-				s.note(u, value, tool.override)
+				s.note(u, value, tool.name)
 			}
 		}
 	}
@@ -151,7 +150,7 @@ func splitSetting(line string) (key, value string) {
 }
 
 // note takes a setting's value, which is a path or the certificates themselves.
-func (s *settings) note(u user, value, override string) {
+func (s *settings) note(u user, value, tool string) {
 	switch {
 	case slices.Contains([]string{"", "null", "true", "false", "yes", "no", "truststore"}, strings.ToLower(value)):
 		return
@@ -160,9 +159,7 @@ func (s *settings) note(u user, value, override string) {
 	default:
 		s.paths = append(s.paths, u.expand(value))
 	}
-	if override != "" {
-		s.overrides = append(s.overrides, override)
-	}
+	s.tools = append(s.tools, tool)
 }
 
 // expand replaces a leading ~ and each ${NAME}, as npm and Yarn do.

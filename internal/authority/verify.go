@@ -1,0 +1,64 @@
+package authority
+
+import (
+	"crypto/x509"
+	"errors"
+	"runtime"
+
+	"golang.org/x/crypto/cryptobyte"
+	"golang.org/x/crypto/cryptobyte/asn1"
+)
+
+// Verify checks the chain that the server for host sent, as crypto/tls does with Pool. It spares a session's first
+// connection the ten milliseconds that Pool takes, by first trying only the roots that the chain names.
+func (r *Roots) Verify(host string, chain []*x509.Certificate) error {
+	if host == "" || len(chain) == 0 {
+		return errors.New("a server's certificate cannot be verified without its name and its chain")
+	}
+	options := x509.VerifyOptions{DNSName: host, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	for _, certificate := range chain[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	// On a Mac the platform's verifier has the say about the system's roots.
+	if runtime.GOOS != "darwin" {
+		for _, certificate := range chain {
+			for _, der := range r.bySubject()[string(certificate.RawIssuer)] {
+				if root, err := x509.ParseCertificate(der); err == nil {
+					options.Roots.AddCert(root)
+				}
+			}
+		}
+		if _, err := chain[0].Verify(options); err == nil {
+			return nil
+		}
+	}
+	options.Roots = r.Pool()
+	_, err := chain[0].Verify(options)
+	return err
+}
+
+func (r *Roots) indexSubjects() map[string][][]byte {
+	blocks := r.trust().certificates.blocks
+	index := make(map[string][][]byte, len(blocks))
+	for _, block := range blocks {
+		der := decodeBlock(block)
+		subject := string(subjectOf(der))
+		index[subject] = append(index[subject], der)
+	}
+	return index
+}
+
+// subjectOf returns nothing for what is not a certificate.
+func subjectOf(der cryptobyte.String) (subject cryptobyte.String) {
+	var certificate, body cryptobyte.String
+	if !der.ReadASN1(&certificate, asn1.SEQUENCE) || !certificate.ReadASN1(&body, asn1.SEQUENCE) {
+		return nil
+	}
+	// The version, the serial number, the algorithm, the issuer and the validity come first.
+	if !body.SkipOptionalASN1(asn1.Tag(0).Constructed().ContextSpecific()) || !body.SkipASN1(asn1.INTEGER) ||
+		!body.SkipASN1(asn1.SEQUENCE) || !body.SkipASN1(asn1.SEQUENCE) || !body.SkipASN1(asn1.SEQUENCE) ||
+		!body.ReadASN1Element(&subject, asn1.SEQUENCE) {
+		return nil
+	}
+	return subject
+}
