@@ -39,6 +39,7 @@ var topics = []topic{
 	{"against", benchAgainst},
 	{"memory", benchMemory},
 	{"network", benchNetwork},
+	{"secrets", benchSecrets},
 	{"witness", benchWitness},
 	{"gateway", benchGateway},
 	{"audit", benchAudit},
@@ -94,8 +95,8 @@ func helpers() map[string]func(args []string) error {
 	return map[string]func([]string) error{
 		helperShells: timeShells, helperFiles: writeFilesHere,
 		helperLookups: timeLookups, helperSecond: timeSecondRun,
-		helperNetClient: netClient,
-		helperMCP:       serveMCP,
+		helperNetClient: netClient, helperTLSClient: tlsClient,
+		helperMCP: serveMCP,
 	}
 }
 
