@@ -119,9 +119,9 @@ type Config struct {
 	Sources    []Source
 	Guards     []Guard
 	Interposer Interposer // may be nil
-	// Certificate is escrow's own for a host, and Roots are what the real servers are verified with.
+	// Certificate is escrow's own for a host, and Verify judges the chain of a real server.
 	Certificate func(host string) (*tls.Certificate, error)
-	Roots       func() *x509.CertPool
+	Verify      func(host string, chain []*x509.Certificate) error
 }
 
 // Gate serves the opened connections of one sandbox. It is safe for concurrent use.
@@ -195,7 +195,7 @@ func (g *Gate) start() {
 			return nil, errors.New("the gate has no authority")
 		},
 	}
-	g.upstreams = newUpstreams(g.network, func() *x509.CertPool { return g.config.Load().Roots() })
+	g.upstreams = newUpstreams(g.network, func(host string, chain []*x509.Certificate) error { return g.config.Load().Verify(host, chain) })
 	g.started.Store(true)
 }
 

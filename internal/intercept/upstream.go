@@ -25,7 +25,7 @@ type upstreams struct {
 	buffers bufferPool
 }
 
-func newUpstreams(network Network, roots func() *x509.CertPool) *upstreams {
+func newUpstreams(network Network, verify func(host string, chain []*x509.Certificate) error) *upstreams {
 	pool := func(localOnly bool, protocols ...string) *http.Transport {
 		dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 			to, err := policy.ParseDestination(address)
@@ -45,7 +45,11 @@ func newUpstreams(network Network, roots func() *x509.CertPool) *upstreams {
 					return nil, err
 				}
 				name, _, _ := net.SplitHostPort(address)
-				return handshake(ctx, conn, &tls.Config{ServerName: name, RootCAs: roots(), NextProtos: protocols, MinVersion: tls.VersionTLS12})
+				return handshake(ctx, conn, &tls.Config{
+					ServerName: name, NextProtos: protocols, MinVersion: tls.VersionTLS12,
+					InsecureSkipVerify: true, //nolint:gosec // VerifyConnection does it, without parsing every root first
+					VerifyConnection:   func(state tls.ConnectionState) error { return verify(name, state.PeerCertificates) },
+				})
 			},
 		}
 	}

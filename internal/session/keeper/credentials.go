@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -26,7 +27,7 @@ type heldSecrets struct {
 	authorities []*authority.Authority
 	roots       *authority.Roots
 	forJava     bool
-	// trustFiles make the sandbox's programs trust the authorities. They are by path, in sandbox.RunDir.
+	// trustFiles make the sandbox's programs trust the authorities. They are by their names in sandbox.RunDir.
 	trustFiles map[string][]byte
 }
 
@@ -47,11 +48,8 @@ func (k *keeper) holdSecrets(rules *policy.Policy, encoded []byte, earlier *held
 	if h.roots == nil {
 		h.roots = authority.HostRoots(rules.Home, os.Environ()).InProject(rules.Root)
 	}
-	h.gate = intercept.Config{Sources: []intercept.Source{vault}, Guards: guards, Certificate: h.certificate, Roots: h.roots.Pool}
-	h.trustFiles = map[string][]byte{}
-	for name, data := range h.roots.Files(h.authorities, h.forJava) {
-		h.trustFiles[filepath.Join(sandbox.RunDir, name)] = data
-	}
+	h.gate = intercept.Config{Sources: []intercept.Source{vault}, Guards: guards, Certificate: h.certificate, Verify: h.roots.Verify}
+	h.trustFiles = h.roots.Files(h.authorities, h.forJava)
 	return h, nil
 }
 
@@ -82,22 +80,34 @@ func (h *heldSecrets) certificate(host string) (*tls.Certificate, error) {
 	return nil, fmt.Errorf("escrow has no certificate for %s", host)
 }
 
+// trustFilesIn returns the trust files by their paths in sandbox.RunDir, which commands see as dir.
+func (h *heldSecrets) trustFilesIn(dir string) map[string][]byte {
+	if h.roots == nil {
+		return nil
+	}
+	byPath := map[string][]byte{}
+	for _, files := range []map[string][]byte{h.trustFiles, h.roots.Settings(dir)} {
+		for name, data := range files {
+			byPath[filepath.Join(sandbox.RunDir, name)] = data
+		}
+	}
+	return byPath
+}
+
 // filesToMount adds the system's bundles, for the programs that start with an empty environment.
 func (h *heldSecrets) filesToMount(files map[string][]byte) map[string][]byte {
-	for path, data := range h.trustFiles {
-		files[path] = data
-	}
+	maps.Copy(files, h.trustFilesIn(sandbox.RunDir))
 	if h.roots != nil {
 		for _, path := range h.roots.SystemBundles() {
-			files[path] = h.trustFiles[filepath.Join(sandbox.RunDir, authority.BundleName)]
+			files[path] = h.trustFiles[authority.BundleName]
 		}
 	}
 	return files
 }
 
 // publishTrust writes the trust files, where they were not part of the mounts.
-func (h *heldSecrets) publishTrust(publish func(path string, data []byte) error) (err error) {
-	for path, data := range h.trustFiles {
+func (h *heldSecrets) publishTrust(dir string, publish func(path string, data []byte) error) (err error) {
+	for path, data := range h.trustFilesIn(dir) {
 		err = errors.Join(err, publish(path, data))
 	}
 	return err

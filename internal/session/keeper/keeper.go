@@ -165,7 +165,7 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	}
 	secrets, err := k.firstSecrets()
 	if err == nil && k.copied != nil {
-		err = explainFull(k.dir, secrets.publishTrust(k.copied.Publish))
+		err = explainFull(k.dir, secrets.publishTrust(k.own(sandbox.RunDir), k.copied.Publish))
 	}
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -138,7 +139,7 @@ func (k *keeper) reload(spec Spec) error {
 	}
 	secrets, err := k.holdSecrets(rules, spec.Credentials, k.secrets.Load())
 	if err == nil {
-		err = secrets.publishTrust(k.sandbox.Publish)
+		err = secrets.publishTrust(k.own(sandbox.RunDir), k.sandbox.Publish)
 	}
 	if err != nil {
 		return err
