@@ -24,6 +24,7 @@ import (
 const (
 	helperTLSClient = "tls-client"
 
+	mockTLSPort = ":8443"
 	secretVar   = "MOCK_KEY"
 	secretValue = "mock-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJ"
 )
@@ -36,8 +37,8 @@ func benchSecrets(u *user) error {
 	}
 	defer listener.Close()
 	u.env = append(u.env, secretVar+"="+secretValue)
-	relayed := []string{"escrow", "run", "--allow-host", mockName, "--"}
-	opened := []string{"escrow", "run", "--secret", secretVar + "=" + mockName, "--"}
+	relayed := []string{"escrow", "run", "--allow-host", mockName + mockTLSPort, "--"}
+	opened := []string{"escrow", "run", "--secret", secretVar + "=" + mockName + mockTLSPort, "--"}
 
 	bulk := scaled(500_000_000)
 	for _, protocol := range []string{"HTTP/1.1", "HTTP/2.0"} {
@@ -92,7 +93,7 @@ func serveMockAPI(u *user) (net.Listener, error) {
 	if err := errors.Join(err, os.WriteFile(trusted, issuer.PEM(), 0o600)); err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("tcp", mockIP+":443")
+	listener, err := net.Listen("tcp", mockIP+mockTLSPort)
 	if err != nil {
 		return nil, err
 	}
@@ -193,7 +194,7 @@ func (c apiClient) time(work string, size int) (time.Duration, error) {
 	if work == "upload" {
 		method, body = http.MethodPost, &prose{left: size}
 	}
-	request, err := http.NewRequest(method, fmt.Sprintf("https://%s/%s?%d", mockName, work, size), body)
+	request, err := http.NewRequest(method, fmt.Sprintf("https://%s/%s?%d", mockName+mockTLSPort, work, size), body)
 	if err != nil {
 		return 0, err
 	}

@@ -33,6 +33,8 @@ const (
 	authorityLifetime = 3650 * day
 	// serverLifetime is well below the most that Apple's systems accept. A certificate is replaced when half of it has passed.
 	serverLifetime = 90 * day
+	// pinnedLifetime is the most that Apple's systems accept from a private authority, less the backdating.
+	pinnedLifetime = 820 * day
 	// maxCached bounds what a command can make the keeper hold by asking for ever more names under a wildcard.
 	maxCached = 1024
 )
@@ -45,6 +47,9 @@ type Authority struct {
 	template *x509.Certificate
 	der      []byte
 	now      func() time.Time
+	// pinned has a self-signed certificate for each single address, which is trusted as it is. BoringSSL, and so Bun and
+	// Claude Code, refuses an address from an authority that has any constraint on addresses.
+	pinned map[string]*tls.Certificate
 
 	mu     sync.Mutex
 	issued map[string]*tls.Certificate
@@ -79,14 +84,29 @@ func New(names []string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making the session's certificate authority: %w", err)
 	}
-	return &Authority{names: covered, key: key, template: template, der: der, now: time.Now, issued: map[string]*tls.Certificate{}}, nil
+	a := &Authority{
+		names: covered, key: key, template: template, der: der, now: time.Now,
+		pinned: map[string]*tls.Certificate{}, issued: map[string]*tls.Certificate{},
+	}
+	for _, address := range covered.addresses {
+		if a.pinned[address], err = sign(serverTemplate(address, now, pinnedLifetime), nil); err != nil {
+			return nil, fmt.Errorf("making a certificate for %s: %w", address, err)
+		}
+	}
+	return a, nil
 }
 
 // Covers reports whether the authority issues certificates for host, a name or an address without a port.
 func (a *Authority) Covers(host string) bool { return a.names.cover(canonical(host)) }
 
-// PEM returns the authority's own certificate.
-func (a *Authority) PEM() []byte { return encodePEM(a.der) }
+// PEM returns the certificates that a program must trust.
+func (a *Authority) PEM() []byte {
+	text := encodePEM(a.der)
+	for _, address := range a.names.addresses {
+		text = append(text, encodePEM(a.pinned[address].Leaf.Raw)...)
+	}
+	return text
+}
 
 // Certificate returns a server's certificate for host. It is safe for concurrent use.
 func (a *Authority) Certificate(host string) (*tls.Certificate, error) {
@@ -94,13 +114,16 @@ func (a *Authority) Certificate(host string) (*tls.Certificate, error) {
 	if !a.names.cover(host) {
 		return nil, fmt.Errorf("the session's certificate authority does not cover %q", host)
 	}
+	if pinned := a.pinned[host]; pinned != nil {
+		return pinned, nil
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := a.now()
 	if cached := a.issued[host]; cached != nil && now.After(cached.Leaf.NotBefore) && cached.Leaf.NotAfter.Sub(now) > serverLifetime/2 {
 		return cached, nil
 	}
-	certificate, err := a.issue(host, now)
+	certificate, err := sign(serverTemplate(host, now, serverLifetime), a)
 	if err != nil {
 		return nil, fmt.Errorf("making a certificate for %s: %w", host, err)
 	}
@@ -111,18 +134,14 @@ func (a *Authority) Certificate(host string) (*tls.Certificate, error) {
 	return certificate, nil
 }
 
-func (a *Authority) issue(host string, now time.Time) (*tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
+func serverTemplate(host string, now time.Time, lifetime time.Duration) *x509.Certificate {
+	id := rand.Text()[:20]
 	template := &x509.Certificate{
 		// OpenSSL and GnuTLS would hold a common name against the constraints on DNS names, even if it is an address.
-		Subject:               pkix.Name{Organization: []string{"escrow"}},
-		SubjectKeyId:          []byte(rand.Text()[:20]),
+		Subject:               pkix.Name{Organization: []string{"escrow"}, OrganizationalUnit: []string{id}},
+		SubjectKeyId:          []byte(id),
 		NotBefore:             now.Add(-backdating),
-		NotAfter:              now.Add(serverLifetime),
-		KeyUsage:              x509.KeyUsageDigitalSignature,
+		NotAfter:              now.Add(lifetime),
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		BasicConstraintsValid: true,
 	}
@@ -131,7 +150,20 @@ func (a *Authority) issue(host string, now time.Time) (*tls.Certificate, error) 
 	} else {
 		template.DNSNames = []string{host}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.template, key.Public(), a.key)
+	return template
+}
+
+// sign makes a server's certificate with a new key. Without an issuer, it is self-signed.
+func sign(template *x509.Certificate, issuer *Authority) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	parent, signer := template, key
+	if issuer != nil {
+		parent, signer = issuer.template, issuer.key
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	if err != nil {
 		return nil, err
 	}

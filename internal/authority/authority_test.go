@@ -20,7 +20,7 @@ func mustNew(t *testing.T, names ...string) *Authority {
 // chainFor has the authority sign for host, whether or not it covers it.
 func chainFor(t *testing.T, a *Authority, host string) []*x509.Certificate {
 	t.Helper()
-	certificate, err := a.issue(canonical(host), time.Now())
+	certificate, err := sign(serverTemplate(canonical(host), time.Now(), serverLifetime), a)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -11,9 +11,10 @@ import (
 
 // names are what an authority may vouch for.
 type names struct {
-	exact    []string
-	parents  []string // of wildcards, which match at any depth
-	prefixes []netip.Prefix
+	exact     []string
+	parents   []string // of wildcards, which match at any depth
+	addresses []string
+	prefixes  []netip.Prefix
 }
 
 func parseNames(list []string) (names, error) {
@@ -21,10 +22,12 @@ func parseNames(list []string) (names, error) {
 	for _, given := range list {
 		name := canonical(given)
 		parent, isWildcard := strings.CutPrefix(name, "*.")
-		if address, err := netip.ParseAddr(name); err == nil {
-			name = netip.PrefixFrom(address, address.BitLen()).String()
-		}
+		_, addressErr := netip.ParseAddr(name)
 		switch prefix, err := netip.ParsePrefix(name); {
+		case addressErr == nil:
+			n.addresses = append(n.addresses, name)
+		case prefix.IsSingleIP():
+			n.addresses = append(n.addresses, canonical(prefix.Addr().String()))
 		case err == nil:
 			n.prefixes = append(n.prefixes, prefix.Masked())
 		case !isDNSName(parent):
@@ -58,7 +61,7 @@ func isDNSName(name string) bool {
 // cover takes a canonical host.
 func (n names) cover(host string) bool {
 	if address, err := netip.ParseAddr(host); err == nil {
-		return slices.ContainsFunc(n.prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
+		return slices.Contains(n.addresses, host) || slices.ContainsFunc(n.prefixes, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
 	}
 	return slices.Contains(n.exact, host) ||
 		isDNSName(host) && slices.ContainsFunc(n.parents, func(parent string) bool { return strings.HasSuffix(host, "."+parent) })

@@ -75,7 +75,7 @@ func TestCompanyAuthorities(t *testing.T) {
 		{file: "home/.gitconfig", contents: "[http \"https://company.test\"]\n\tsslCAInfo = ~/../certs/company.pem\n"},
 		{variable: "CERTS=@/certs", file: "home/.npmrc", contents: "cafile=${CERTS}/company.pem\n", override: "npm_config_cafile"},
 		{file: "home/.npmrc", contents: `ca[]="INLINE"`, override: "npm_config_cafile"},
-		{file: "home/.yarnrc", contents: `cafile "@/certs/company.pem"`, override: "npm_config_cafile"},
+		{file: "home/.yarnrc", contents: `cafile "@/certs/company.pem"`, override: "YARN_CAFILE"},
 		{file: "home/.yarnrc.yml", contents: "httpsCaFilePath: @/certs/company.pem # ours", override: "YARN_HTTPS_CA_FILE_PATH"},
 		{file: "home/.config/pip/pip.conf", contents: "[global]\r\ncert = @/certs/company.pem\r\n"},
 		{file: "home/.cargo/config.toml", contents: "[http]\ncainfo = '@/certs/company.pem'\n"},
@@ -90,6 +90,7 @@ func TestCompanyAuthorities(t *testing.T) {
 			if m.trusts(m.roots(), m.company, "company.test") {
 				t.Fatal("the company is trusted without a setting")
 			}
+			m.write("project/yarn.lock", "# yarn lockfile v1\n")
 			if c.file != "" {
 				m.write(c.file, strings.Replace(m.expand(c.contents), "INLINE", strings.ReplaceAll(string(m.company.PEM()), "\n", `\n`), 1))
 			}

@@ -1,7 +1,6 @@
 package authority
 
 import (
-	"bytes"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -45,7 +44,7 @@ func (r *Roots) Files(own []*Authority, forJava bool) map[string][]byte {
 	added.add([]byte(project.inline))
 	var blocks [][]byte
 	for _, authority := range own {
-		blocks = append(blocks, bytes.TrimSpace(authority.PEM()))
+		blocks = append(blocks, certificateBlocks(authority.PEM())...)
 	}
 	blocks = append(blocks, added.blocks...)
 	files := map[string][]byte{BundleName: joinBlocks(slices.Concat(blocks, t.certificates.blocks))}
@@ -101,7 +100,9 @@ func (r *Roots) overrides() (variables []string) {
 		switch {
 		case tool == "npm":
 			variables = append(variables, "npm_config_cafile", "pnpm_config_cafile")
-		case tool == "yarn" && project.oldYarn:
+		case tool == "yarn1" && project.yarnVersion == 1:
+			variables = append(variables, "YARN_CAFILE")
+		case tool == "yarn" && project.yarnVersion == 3:
 			variables = append(variables, "YARN_CA_FILE_PATH")
 		case tool == "yarn":
 			variables = append(variables, "YARN_HTTPS_CA_FILE_PATH")

@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"bytes"
 	"cmp"
 	"path/filepath"
 	"slices"
@@ -32,8 +33,8 @@ type settings struct {
 	paths  []string // of files and directories
 	inline string   // PEM
 	tools  []string // the tools that have such a setting, and the variables that are set
-	// oldYarn says that the project uses Yarn 2 or 3. Yarn stops at a variable that its version does not know.
-	oldYarn bool
+	// yarnVersion is the project's. From version 2, Yarn stops at a variable that it does not know.
+	yarnVersion int
 }
 
 // A tool says how one program's files name authorities.
@@ -53,11 +54,12 @@ func (u user) tools() []tool {
 	npm := []string{
 		cmp.Or(u.getenv("npm_config_userconfig"), u.getenv("NPM_CONFIG_USERCONFIG"), home(".npmrc")),
 		cmp.Or(u.getenv("npm_config_globalconfig"), u.getenv("NPM_CONFIG_GLOBALCONFIG"), u.etc+"/npmrc"),
-		u.etc + "/../usr/etc/npmrc", u.etc + "/../usr/local/etc/npmrc", home(".yarnrc"), config("pnpm/rc"),
+		u.etc + "/../usr/etc/npmrc", u.etc + "/../usr/local/etc/npmrc", config("pnpm/rc"),
 	}
 	pip := []string{u.getenv("PIP_CONFIG_FILE"), u.etc + "/pip.conf", config("pip/pip.conf"), home(".pip/pip.conf"), home("Library/Application Support/pip/pip.conf")}
 	return []tool{
-		{"npm", []string{"cafile", "ca", "ca[]"}, npm, []string{".npmrc", ".yarnrc"}},
+		{"npm", []string{"cafile", "ca", "ca[]"}, npm, []string{".npmrc"}},
+		{"yarn1", []string{"cafile"}, []string{home(".yarnrc")}, []string{".yarnrc"}},
 		{"yarn", []string{"httpsCaFilePath", "caFilePath"}, []string{home(".yarnrc.yml")}, []string{".yarnrc.yml"}},
 		{"pip", []string{"cert"}, pip, []string{".venv/pip.conf"}},
 		{"cargo", []string{"cainfo", "http.cainfo"}, []string{cargo + "/config.toml", cargo + "/config"}, []string{".cargo/config.toml"}},
@@ -105,9 +107,8 @@ func (u user) projectSettings(dir string, ofUser settings) settings {
 			s.read(u, tool, []string{filepath.Join(dir, name)})
 		}
 	}
-	if slices.Contains(s.tools, "yarn") || slices.Contains(ofUser.tools, "yarn") {
-		named := string(readFile(filepath.Join(dir, "package.json"))) + string(readFile(filepath.Join(dir, ".yarnrc.yml")))
-		s.oldYarn = slices.ContainsFunc([]string{`"yarn@2.`, `"yarn@3.`, "/yarn-2.", "/yarn-3."}, func(mark string) bool { return strings.Contains(named, mark) })
+	if tools := slices.Concat(s.tools, ofUser.tools); slices.Contains(tools, "yarn") || slices.Contains(tools, "yarn1") {
+		s.yarnVersion = yarnVersion(dir)
 	}
 	s.paths = append(s.paths, gitrepo.AuthorityPaths(u.home, filepath.Join(dir, ".git/config"))...)
 	s.paths = append(s.paths, slices.DeleteFunc(slices.Clone(ofUser.paths), filepath.IsAbs)...)
@@ -117,6 +118,24 @@ func (u user) projectSettings(dir string, ofUser settings) settings {
 		}
 	}
 	return s
+}
+
+// yarnVersion returns 1, 3 for versions 2 and 3, 4 for later ones, or 0 if the project shows no sign of Yarn.
+func yarnVersion(dir string) int {
+	modern := readFile(filepath.Join(dir, ".yarnrc.yml"))
+	named := string(readFile(filepath.Join(dir, "package.json"))) + string(modern)
+	has := func(mark string) bool { return strings.Contains(named, mark) }
+	switch {
+	case slices.ContainsFunc([]string{`"yarn@2.`, `"yarn@3.`, "/yarn-2.", "/yarn-3."}, has):
+		return 3
+	case has(`"yarn@1.`):
+		return 1
+	case has(`"yarn@`) || modern != nil:
+		return 4
+	case bytes.Contains(readFile(filepath.Join(dir, "yarn.lock")), []byte("# yarn lockfile v1")):
+		return 1
+	}
+	return 0
 }
 
 // read looks for a tool's keys. In each of the formats, a setting that names one file is a key and a value on one line.
