@@ -17,17 +17,20 @@ const (
 )
 
 // readFile returns a regular file's contents, or nothing. What escrow cannot read, the user's tools cannot read either.
-func readFile(path string) []byte {
+func readFile(path string) []byte { return readWithRoom(path, 0) }
+
+// readWithRoom leaves room to append to the contents.
+func readWithRoom(path string, room int64) []byte {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
 		return nil
 	}
-	data, _ := tree.ReadInto(nil, file, maxFile)
+	data, _ := tree.ReadInto(make([]byte, 0, info.Size()+room), file, maxFile)
 	return data
 }
 
@@ -73,6 +76,17 @@ func encodePEM(der []byte) []byte {
 // joinBlocks makes a file of blocks.
 func joinBlocks(blocks [][]byte) []byte {
 	return bytes.Join(append(blocks[:len(blocks):len(blocks)], nil), []byte("\n"))
+}
+
+// isJoined reports whether data is what joinBlocks makes of the blocks that were found in it.
+func isJoined(data []byte, blocks [][]byte) bool {
+	for _, block := range blocks {
+		if len(data) <= len(block) || &data[0] != &block[0] || data[len(block)] != '\n' {
+			return false
+		}
+		data = data[len(block)+1:]
+	}
+	return len(data) == 0
 }
 
 // A blockSet is a list of CERTIFICATE blocks without repeats.

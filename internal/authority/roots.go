@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A system says where an operating system keeps its authorities.
@@ -52,7 +53,9 @@ type trust struct {
 	// The first fromSystem of the certificates are from the system's bundles.
 	certificates blockSet
 	fromSystem   int
-	settings     settings
+	// joined has those as a file, with room for more, until it is taken. Copying them would be a quarter of a start's work here.
+	joined   atomic.Pointer[[]byte]
+	settings settings
 	// forNode has the blocks that the user adds to the lists that Node and Deno have built in.
 	forNode blockSet
 	// nodeHasBundle says that those are a system's bundle.
@@ -83,15 +86,20 @@ func (r *Roots) InProject(dir string) *Roots {
 
 func (r *Roots) readTrust() *trust {
 	t := &trust{settings: r.user.settings()}
+	var data []byte
 	for _, path := range r.system.bundles {
 		if t.firstSight(path) {
 			t.bundles = append(t.bundles, path)
-			for _, block := range certificateBlocks(readFile(path)) {
+			data = readWithRoom(path, 16<<10)
+			for _, block := range certificateBlocks(data) {
 				t.certificates.insert(block)
 			}
 		}
 	}
 	t.fromSystem = len(t.certificates.blocks)
+	if isJoined(data, t.certificates.blocks) {
+		t.joined.Store(&data)
+	}
 	bundles := t.seen
 	for _, name := range addingVariables {
 		path := r.user.getenv(name)
@@ -115,6 +123,14 @@ func (r *Roots) readTrust() *trust {
 	}
 	t.certificates.add([]byte(t.settings.inline))
 	return t
+}
+
+// bundle returns a file with all of the certificates, and then the added ones.
+func (t *trust) bundle(added [][]byte) []byte {
+	if joined := t.joined.Swap(nil); joined != nil {
+		return append(*joined, joinBlocks(slices.Concat(t.certificates.blocks[t.fromSystem:], added))...)
+	}
+	return joinBlocks(slices.Concat(t.certificates.blocks, added))
 }
 
 // firstSight reports whether path exists, and has not been seen before under any name.

@@ -147,7 +147,7 @@ func TestOnlyCertificatesAreCopied(t *testing.T) {
 		strings.ReplaceAll(string(m.company.PEM()), "\n", "\r\n")+key)
 	files := m.roots("NODE_EXTRA_CA_CERTS=@/mixed.pem").Files([]*Authority{own}, true)
 	want := map[string][]byte{
-		BundleName: slices.Concat(own.PEM(), m.public.PEM(), m.company.PEM()),
+		BundleName: slices.Concat(m.public.PEM(), m.company.PEM(), own.PEM()),
 		extraName:  slices.Concat(own.PEM(), m.company.PEM()),
 	}
 	if len(files) != len(want) {
@@ -157,6 +157,17 @@ func TestOnlyCertificatesAreCopied(t *testing.T) {
 		if !bytes.Equal(files[name], want[name]) {
 			t.Errorf("%s is\n%.3000s", name, files[name])
 		}
+	}
+}
+
+func TestLaterFilesLeaveEarlierOnesAlone(t *testing.T) {
+	m, first, second := newMachine(t), mustNew(t, "a.test"), mustNew(t, "b.test")
+	m.write("system/bundle.pem", string(m.public.PEM()))
+	r := m.roots()
+	before, after := r.Files([]*Authority{first}, false), r.Files([]*Authority{second, first}, false)
+	if !bytes.Equal(before[BundleName], slices.Concat(m.public.PEM(), first.PEM())) ||
+		!bytes.Equal(after[BundleName], slices.Concat(m.public.PEM(), second.PEM(), first.PEM())) {
+		t.Errorf("the bundles are\n%s\nand\n%s", before[BundleName], after[BundleName])
 	}
 }
 

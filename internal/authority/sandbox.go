@@ -47,7 +47,7 @@ func (r *Roots) Files(own []*Authority, forJava bool) map[string][]byte {
 		blocks = append(blocks, certificateBlocks(authority.PEM())...)
 	}
 	blocks = append(blocks, added.blocks...)
-	files := map[string][]byte{BundleName: joinBlocks(slices.Concat(blocks, t.certificates.blocks))}
+	files := map[string][]byte{BundleName: t.bundle(blocks)}
 	if !t.nodeHasBundle {
 		files[extraName] = joinBlocks(slices.Concat(blocks, t.forNode.blocks))
 	}

@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -77,6 +78,11 @@ func (b *tmpfsBuilder) file(name string, mode uint32, data []byte) {
 	b.check(name, err)
 }
 
+func (b *tmpfsBuilder) link(existing, name string) {
+	b.dir(filepath.Dir(name), 0o755)
+	b.check(name, unix.Linkat(b.mount, existing, b.mount, name, 0))
+}
+
 func (b *tmpfsBuilder) symlink(name, target string) {
 	b.check(name, unix.Symlinkat(target, b.mount, name))
 }
@@ -147,6 +153,9 @@ func (s *Sandbox) addRun(sys *systemMounts, contents Contents) error {
 		}
 	}
 	sys.replaced = map[string]string{}
+	// The bundle of authorities is large, and comes under several paths.
+	var largest []byte
+	var largestName string
 	for path, data := range contents.Files() {
 		// /etc/resolv.conf is often a link into /run, and then needs no mount.
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {
@@ -156,6 +165,12 @@ func (s *Sandbox) addRun(sys *systemMounts, contents Contents) error {
 		if !inRun {
 			name = "escrow/files" + path
 			sys.replaced[path] = name
+		}
+		if len(data) > len(largest) {
+			largest, largestName = data, name
+		} else if len(data) > 0 && bytes.Equal(data, largest) {
+			run.link(largestName, name)
+			continue
 		}
 		run.file(name, 0o644, data)
 	}
