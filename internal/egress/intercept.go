@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -35,6 +36,16 @@ type socketConn struct{ socket }
 
 func (socketConn) LocalAddr() net.Addr  { return &net.TCPAddr{} }
 func (socketConn) RemoteAddr() net.Addr { return &net.TCPAddr{} }
+
+// Read gives a timeout as a net.Error, which a file's is not. net/http interrupts a read after
+// each response, and TLS would take any other error for the end of the connection.
+func (c socketConn) Read(into []byte) (int, error) {
+	n, err := c.socket.Read(into)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = os.ErrDeadlineExceeded
+	}
+	return n, err
+}
 
 func (c socketConn) SetDeadline(deadline time.Time) error {
 	return errors.Join(c.SetReadDeadline(deadline), c.SetWriteDeadline(deadline))
