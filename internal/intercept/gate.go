@@ -129,6 +129,7 @@ type Gate struct {
 	network Network
 	config  atomic.Pointer[Config]
 	issued  issuedValues
+	needles needleCache
 
 	// These are made for the first connection.
 	starting  sync.Once

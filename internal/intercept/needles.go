@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unicode"
 
 	"github.com/escrow/escrow/internal/standin"
@@ -90,6 +91,23 @@ func newNeedles(replacements []replacement) (n needles) {
 		}
 	}
 	return n
+}
+
+// needleCache keeps the latest needles, since most requests have the same secrets as the one before.
+type needleCache struct{ latest atomic.Pointer[cachedNeedles] }
+
+type cachedNeedles struct {
+	replacements []replacement
+	needles      needles
+}
+
+func (c *needleCache) get(replacements []replacement) needles {
+	latest := c.latest.Load()
+	if latest == nil || !slices.Equal(latest.replacements, replacements) {
+		latest = &cachedNeedles{slices.Clone(replacements), newNeedles(replacements)}
+		c.latest.Store(latest)
+	}
+	return latest.needles
 }
 
 func hashGram(data []byte) uint32 {

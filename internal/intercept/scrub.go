@@ -10,7 +10,8 @@ import (
 // the headers, the body and the trailers of a response, and in a WebSocket's messages.
 type scrubbedResponse struct {
 	http.ResponseWriter
-	body streamScrubber
+	cache *needleCache
+	body  streamScrubber
 }
 
 // cover sets what is to be covered. It must come before the body.
@@ -18,7 +19,7 @@ func (w *scrubbedResponse) cover(secrets []Secret, sent []replacement) {
 	for _, secret := range secrets {
 		sent = append(sent[:len(sent):len(sent)], secret.replacement(secret.Placeholder))
 	}
-	w.body = streamScrubber{needles: newNeedles(sent), to: w.ResponseWriter}
+	w.body = streamScrubber{needles: w.cache.get(sent), to: w.ResponseWriter}
 }
 
 func (w *scrubbedResponse) hasSecrets() bool { return len(w.body.needles.list) > 0 }

@@ -79,7 +79,7 @@ var ErrNotLocal = errors.New("a secret never leaves this machine without TLS; us
 // forward sends the request to the real server, and streams the answer back. It follows no redirect.
 func (x *exchange) forward(out http.ResponseWriter) {
 	_ = http.NewResponseController(out).EnableFullDuplex() // a server may answer before it has the whole body
-	scrubbed := &scrubbedResponse{ResponseWriter: out}
+	scrubbed := &scrubbedResponse{ResponseWriter: out, cache: &x.gate.needles}
 	scrubbed.cover(x.secrets(), x.sent)
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, BufferPool: &x.gate.upstreams.buffers, ErrorLog: log.New(io.Discard, "", 0),
