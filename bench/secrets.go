@@ -37,10 +37,13 @@ func benchSecrets(u *user) error {
 	}
 	defer listener.Close()
 	u.env = append(u.env, secretVar+"="+secretValue)
-	relayed := []string{"escrow", "run", "--allow-host", mockName + mockTLSPort, "--"}
 	opened := []string{"escrow", "run", "--secret", secretVar + "=" + mockName + mockTLSPort, "--"}
+	// These come first, while the session's log is short.
+	if err := benchStartWithSecret(u, opened); err != nil {
+		return err
+	}
 
-	bulk := scaled(500_000_000)
+	bulk := scaled(300_000_000)
 	for _, protocol := range []string{"HTTP/1.1", "HTTP/2.0"} {
 		for _, work := range []struct {
 			title, name string
@@ -67,17 +70,19 @@ func benchSecrets(u *user) error {
 			}
 		}
 	}
+	return nil
+}
 
-	claude := []string{"escrow", "run", "--profile", "claude", "--", "true"}
+func benchStartWithSecret(u *user, opened []string) error {
 	withKey := *u
 	withKey.env = append(slices.Clone(u.env), "ANTHROPIC_API_KEY=sk-ant-api03-"+secretValue)
 	return errors.Join(
 		compare("Start true", 300,
-			contender{"one host allowed", u.timed(append(relayed, "true")...)},
+			contender{"one host allowed", u.timed("escrow", "run", "--allow-host", mockName+mockTLSPort, "--", "true")},
 			contender{"with a secret for it", u.timed(append(opened, "true")...)}),
 		compare("Start true under the claude profile", 300,
-			contender{"no key", u.timed(claude...)},
-			contender{"with a key", withKey.timed(claude...)}),
+			contender{"the key handed over", withKey.timed("escrow", "run", "--agent", "claude", "--allow-cred", "claude", "--", "true")},
+			contender{"the key held outside", withKey.timed("escrow", "run", "--agent", "claude", "--", "true")}),
 	)
 }
 
