@@ -81,7 +81,7 @@ func benchStartWithSecret(u *user, opened []string) error {
 			contender{"one host allowed", u.timed("escrow", "run", "--allow-host", mockName+mockTLSPort, "--", "true")},
 			contender{"with a secret for it", u.timed(append(opened, "true")...)}),
 		compare("Start true under the claude profile", 300,
-			contender{"the key handed over", withKey.timed("escrow", "run", "--agent", "claude", "--allow-cred", "claude", "--", "true")},
+			contender{"the key handed over", withKey.timed("escrow", "run", "--agent", "claude", "--allow-cred", "claude", "--allow-cred", "anthropic", "--", "true")},
 			contender{"the key held outside", withKey.timed("escrow", "run", "--agent", "claude", "--", "true")}),
 	)
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -115,6 +116,16 @@ func TestCompanyAuthorities(t *testing.T) {
 				t.Errorf("a variable still names only the company: %q", env)
 			}
 		})
+	}
+}
+
+func TestVerifyDoesWithoutThePool(t *testing.T) {
+	m := newMachine(t)
+	r := m.roots()
+	r.pool = x509.NewCertPool
+	// A Mac always asks the pool, for its verifier.
+	if err := r.Verify("public.test", chainFor(t, m.public, "public.test")); (err == nil) == (runtime.GOOS == "darwin") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package authority
 
 import (
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"runtime"
 
@@ -22,11 +23,7 @@ func (r *Roots) Verify(host string, chain []*x509.Certificate) error {
 	// On a Mac the platform's verifier has the say about the system's roots.
 	if runtime.GOOS != "darwin" {
 		for _, certificate := range chain {
-			for _, der := range r.bySubject()[string(certificate.RawIssuer)] {
-				if root, err := x509.ParseCertificate(der); err == nil {
-					options.Roots.AddCert(root)
-				}
-			}
+			options.Roots.AppendCertsFromPEM(joinBlocks(r.bySubject()[string(certificate.RawIssuer)]))
 		}
 		if _, err := chain[0].Verify(options); err == nil {
 			return nil
@@ -40,10 +37,12 @@ func (r *Roots) Verify(host string, chain []*x509.Certificate) error {
 func (r *Roots) indexSubjects() map[string][][]byte {
 	blocks := r.trust().certificates.blocks
 	index := make(map[string][][]byte, len(blocks))
+	var der []byte
 	for _, block := range blocks {
-		der := decodeBlock(block)
+		// What is not base64 has no subject.
+		der, _ = base64.StdEncoding.AppendDecode(der[:0], block[len(beginCertificate):len(block)-len(endCertificate)])
 		subject := string(subjectOf(der))
-		index[subject] = append(index[subject], der)
+		index[subject] = append(index[subject], block)
 	}
 	return index
 }

@@ -57,7 +57,7 @@ func TestSecretNeedsTLSAndAVerifiedServer(t *testing.T) {
 	w.wantPassed(w.do("GET http://api.test/", ""))
 	w.wantRefused(w.do("GET http://api.test/", "", bearer), 403, "without TLS")
 
-	w.config.Roots = x509.NewCertPool
+	w.config.Verify = verifyWith(x509.NewCertPool())
 	w.gate.Configure(w.config)
 	got := w.do("GET https://api.test/", "", bearer)
 	if heard, _ := w.take(); got.StatusCode != http.StatusBadGateway || !strings.Contains(got.body, "unknown authority") || len(heard) > 0 {

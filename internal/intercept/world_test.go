@@ -56,6 +56,13 @@ func poolOf(a *authority.Authority) *x509.CertPool {
 	return pool
 }
 
+func verifyWith(roots *x509.CertPool) func(string, []*x509.Certificate) error {
+	return func(host string, chain []*x509.Certificate) error {
+		_, err := chain[0].Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
+		return err
+	}
+}
+
 // newWorld has a secret for api.test, whose server is handler.
 func newWorld(t *testing.T, handler http.HandlerFunc) *world {
 	w := &world{t: t, own: must(authority.New([]string{"api.test"}))}
@@ -75,7 +82,7 @@ func newWorld(t *testing.T, handler http.HandlerFunc) *world {
 	w.allow([]string{"api.test"}, nil)
 	w.config = Config{
 		Sources:     []Source{fixedSecrets{{Name: "KEY", Placeholder: placeholder, Value: realKey, Scope: must(policy.ParseScope("api.test"))}}},
-		Certificate: w.own.Certificate, Roots: func() *x509.CertPool { return poolOf(public) },
+		Certificate: w.own.Certificate, Verify: verifyWith(poolOf(public)),
 	}
 	w.gate.Configure(w.config)
 	return w
