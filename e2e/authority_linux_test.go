@@ -121,7 +121,7 @@ func TestProgramsTrustTheAuthority(t *testing.T) {
 		w.Write(name, fmt.Sprintf(format, company))
 	}
 	w.Sh("keytool -importcert -noprompt -file ~/mock.crt -keystore ~/company.p12 -storepass hunter2").Want(0)
-	w.Env = append(plainEnv, "SSL_CERT_FILE="+company, "NODE_EXTRA_CA_CERTS="+company, "REQUESTS_CA_BUNDLE="+company,
+	w.Env = append(w.Env, "SSL_CERT_FILE="+company, "NODE_EXTRA_CA_CERTS="+company, "REQUESTS_CA_BUNDLE="+company,
 		"JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+w.Path("~/company.p12")+" -Djavax.net.ssl.trustStorePassword=hunter2")
 	const sumOfStores = "cat ~/mock.crt ~/company.p12 " + systemBundle + ` "$(dirname "$(realpath "$(which java)")")/../lib/security/cacerts" | cksum; ls /etc/ssl/certs`
 	stores := w.Sh(sumOfStores).Want(0).Stdout

@@ -79,8 +79,8 @@ func TestBadNames(t *testing.T) {
 
 func TestCertificatesFollowTheClock(t *testing.T) {
 	a, start := mustNew(t, "api.test"), time.Now()
-	for _, days := range []time.Duration{0, 44, 89, 400, 1} {
-		now := start.Add(days * day)
+	for _, days := range []int{0, 44, 89, 400, 1} {
+		now := start.AddDate(0, 0, days)
 		a.now = func() time.Time { return now }
 		certificate, err := a.Certificate("api.test")
 		if err != nil {
