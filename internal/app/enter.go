@@ -89,6 +89,13 @@ func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 	if err != nil {
 		return keeper.Spec{}, err
 	}
+	notices, err := held.Explain(l.options.Flags.UseCred)
+	if err != nil {
+		return keeper.Spec{}, err
+	}
+	for _, notice := range notices {
+		l.app.notifyf("%s", notice)
+	}
 	spec, err := l.compile(p)
 	if err == nil {
 		spec.Credentials, err = held.Encode()

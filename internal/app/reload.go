@@ -40,6 +40,10 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 			next.Seed = running.Seed
 			next, held, err = credential.Find(context.Background(), next, status.Launch.Environ)
 		}
+		var notices []string
+		if err == nil {
+			notices, err = held.Explain(more.UseCred)
+		}
 		if err != nil {
 			if _, untrusted := errors.AsType[*policy.UntrustedError](err); untrusted {
 				err = needsDecision(err)
@@ -60,7 +64,7 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 			err = client.Reload(spec)
 		}
 		if err == nil {
-			lines = append(describeReload(added, lifted, changed, flags.DenyNet), describeNewUses(running, tightened)...)
+			lines = slices.Concat(describeReload(added, lifted, changed, flags.DenyNet), describeNewUses(running, tightened), notices)
 		}
 		return err
 	})

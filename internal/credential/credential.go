@@ -20,6 +20,8 @@ import (
 type Set struct {
 	Credentials []Credential
 	Guards      []Guard
+	// Notices are for the launcher to show.
+	Notices []Notice `json:"-"`
 	// Variables are NAME=value, for each command. They have placeholders, and no real value.
 	Variables []string
 	// GitSettings are the keys and values that git inside is given.

@@ -17,7 +17,13 @@ import (
 
 // finders has what looks for each type of credential. A type that is not here needs nothing found.
 func finders() map[string]func(*finder) error {
-	return map[string]func(*finder) error{}
+	return map[string]func(*finder) error{
+		"npm":    (*finder).findNpm,
+		"pypi":   (*finder).findPyPI,
+		"cargo":  (*finder).findCargo,
+		"github": (*finder).findGitHub,
+		"git":    (*finder).findGit,
+	}
 }
 
 // Find returns p with what its credentials add to it, and those credentials, or nil if it uses none. p must have its Seed.
@@ -41,6 +47,7 @@ func Find(ctx context.Context, p *policy.Policy, environ []string) (*policy.Poli
 			}
 		}
 	}
+	f.giveGitLogins()
 	f.holdStartUpFiles()
 	if f.err != nil {
 		return nil, nil, f.err
@@ -59,6 +66,7 @@ type finder struct {
 	set       *Set
 	more      policy.Additions
 	variables []heldVariable
+	gitLogins []gitLogin
 	err       error // the first of a method that returns none
 }
 
@@ -139,12 +147,16 @@ func (f *finder) parse(path string, format standin.Format, real []byte) (setting
 	file := mask.NewJudge(f.policy).StandInFile(path, string(format))
 	parsed, ok := file.Settings(real)
 	if !ok {
-		return nil, hint.Wrap(fmt.Errorf("escrow cannot parse %s, and so cannot use the credentials in it", path), "%s", f.handOverHint())
+		return nil, hint.Wrap(errUnparsed(path), "%s", f.handOverHint())
 	}
 	for _, setting := range parsed {
 		settings = append(settings, fileSetting{setting, file})
 	}
 	return settings, nil
+}
+
+func errUnparsed(path string) error {
+	return fmt.Errorf("escrow cannot parse %s, and so cannot use the credentials in it", path)
 }
 
 func (f *finder) handOverHint() string {

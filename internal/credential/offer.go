@@ -41,7 +41,7 @@ func FindOffers(p *policy.Policy, environ []string) (offers Offers) {
 		}
 	}
 	if repo, err := gitrepo.Open(p.Root); err == nil {
-		for _, address := range repo.RemoteAddresses(p.Home) {
+		for _, address := range slices.Compact(slices.Concat(repo.RemoteAddresses(p.Home))) {
 			if offer, ok := offerForRemote(address); ok {
 				offers = append(offers, offer)
 			}

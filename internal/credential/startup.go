@@ -16,7 +16,7 @@ import (
 
 type heldVariable struct {
 	use        Use
-	name, kind string
+	name, kind string // the name is standin.InURLs for a login within a variable
 	value      string // in the environment
 }
 
@@ -103,7 +103,9 @@ func (f *finder) holdStartUpFile(path string, real []byte) {
 	settings, _ := f.parse(path, format, real) // what is no text is no script
 	for _, setting := range settings {
 		for _, variable := range variables {
-			if slices.Equal(setting.Path, []string{variable.name}) || setting.Value == variable.value {
+			if variable.name == standin.InURLs && setting.Value == variable.value && len(setting.Secrets) == 1 {
+				f.holdLogin(variable.use, setting, true)
+			} else if slices.Equal(setting.Path, []string{variable.name}) || setting.Value == variable.value {
 				f.holdSetting(variable.use, setting)
 			}
 		}

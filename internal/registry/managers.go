@@ -68,7 +68,7 @@ func askPnpm(q *query) {
 }
 
 func askYarn(q *query) {
-	for _, key := range []string{"registry", "npmRegistryServer"} { // before and since Yarn 2
+	for _, key := range yarnRegistryKeys() {
 		q.add(q.run("yarn", "config", "get", key), "")
 	}
 	// The files have the scopes, and the yarn outside a project is often not the version inside it.

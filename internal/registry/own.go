@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/escrow/escrow/internal/outside"
 )
 
 // Own is what the user's own settings say about one kind of registry.
@@ -28,7 +30,7 @@ func OwnSettings(root string, environ []string) []Own {
 	home := func(name string) string { return filepath.Join("/", env["HOME"], name) }
 	config, cargo := cmp.Or(env["XDG_CONFIG_HOME"], home(".config")), cmp.Or(env["CARGO_HOME"], home(".cargo"))
 	read := func(paths ...string) (content string) {
-		for _, path := range slices.DeleteFunc(paths, (&query{root: root}).inProject) {
+		for _, path := range slices.DeleteFunc(paths, outside.Tools{Root: root}.InProject) {
 			content += readRegularFile(path) + "\n"
 		}
 		return content

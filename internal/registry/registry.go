@@ -6,6 +6,7 @@
 // far from the project, and the project's own settings are read as data.
 //
 // [Hosts] returns suggestions for the user to accept, and allows nothing itself.
+// defaults.go asks a tool which public registry it uses when no setting names one.
 package registry
 
 import (
@@ -19,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/escrow/escrow/internal/outside"
 	"github.com/escrow/escrow/internal/policy"
 )
 
@@ -52,7 +54,7 @@ func hosts(ctx context.Context, root string) []Suggestion {
 	for i, m := range all {
 		if m.isUsedIn(root) {
 			asking.Go(func() {
-				q := &query{ctx: ctx, root: root, manager: m.name}
+				q := &query{ctx: ctx, tools: outside.Tools{Root: root, Environ: os.Environ()}, manager: m.name}
 				m.ask(q)
 				found[i] = q.found
 			})
@@ -87,9 +89,10 @@ func containsHost(suggestions []Suggestion, host string) bool {
 
 // query collects one manager's suggestions.
 type query struct {
-	ctx           context.Context
-	root, manager string
-	found         []Suggestion
+	ctx     context.Context
+	tools   outside.Tools
+	manager string
+	found   []Suggestion
 }
 
 // add suggests the host of every http or https URL in settings.

@@ -11,6 +11,9 @@ const shellFormat = "shell:"
 // Shell is the format of a shell's start-up file, in which the values that are given to these variables are secret.
 func Shell(variables []string) Format { return Format(shellFormat + strings.Join(variables, ",")) }
 
+// InURLs is an item for Shell that finds the login of every URL.
+const InURLs = "://"
+
 // ShapeOf is an item for Shell that finds a value by what its placeholder shows anyway: its prefix and its length.
 func ShapeOf(real string) string { return PublicPart(real) + "*" + strconv.Itoa(len(real)) }
 
@@ -32,6 +35,10 @@ func locateByShape(text, shape string) (found []located) {
 // A value that the shell works out, as with $(...), is not in the file.
 func locateAssignments(text string, names []string) (found []located) {
 	for _, name := range names {
+		if name == InURLs {
+			found = append(found, loginsIn(text, span{0, len(text)})...)
+			continue
+		}
 		if strings.Contains(name, "*") {
 			found = append(found, locateByShape(text, name)...)
 		}

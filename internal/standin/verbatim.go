@@ -26,6 +26,9 @@ func (f Format) verbatim() locator {
 	if names, isShell := strings.CutPrefix(string(f), shellFormat); isShell {
 		return func(text string) ([]located, bool) { return locateAssignments(text, strings.Split(names, ",")), true }
 	}
+	if f == URLs || f == CargoConfig {
+		return func(text string) ([]located, bool) { return locateLogins(text, f == CargoConfig), true }
+	}
 	return nil
 }
 
