@@ -45,6 +45,9 @@ type netWorld struct {
 
 	mu    sync.Mutex
 	asked []string
+
+	issue   func(names ...string) tls.Certificate
+	adopted sync.Map // a *tls.Certificate for each name that was given to adopt
 }
 
 // newNetWorld returns nil in the process that only starts the isolated one.
@@ -72,8 +75,23 @@ func newNetWorld(t *testing.T, tools ...string) *netWorld {
 	})
 	w.serveHTTP(w.listen("tcp", ":80"), w.web)
 	w.serveHTTP(w.listen("tcp", ":8080"), w.web)
-	w.serveHTTP(tls.NewListener(w.listen("tcp", ":443"), &tls.Config{Certificates: []tls.Certificate{w.trustedCertificate()}}), w.web)
+	w.serveHTTP(tls.NewListener(w.listen("tcp", ":443"), &tls.Config{Certificates: []tls.Certificate{w.trustedCertificate()}, GetCertificate: w.adoptedCertificate}), w.web)
 	return w
+}
+
+// adopt makes the mock answer for more names.
+func (w *netWorld) adopt(names ...string) {
+	w.Write(w.Work+"/hosts", w.Read(w.Work+"/hosts")+mockPublic+" "+strings.Join(names, " ")+"\n")
+	for _, name := range names {
+		w.adopted.Store(name, new(w.issue(name)))
+	}
+}
+
+// adoptedCertificate gives nil for any other name, which then gets the usual one.
+func (w *netWorld) adoptedCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	found, _ := w.adopted.Load(hello.ServerName)
+	certificate, _ := found.(*tls.Certificate)
+	return certificate, nil
 }
 
 func (w *netWorld) must(err error) {
@@ -111,11 +129,14 @@ func (w *netWorld) trustedCertificate() tls.Certificate {
 		w.Env = append(w.Env, name+"="+w.Path("~/mock.crt"))
 	}
 	// Rust's TLS does not take an authority's own certificate from a server.
-	leaf := &x509.Certificate{DNSNames: template.DNSNames, NotBefore: template.NotBefore, NotAfter: template.NotAfter}
-	leaf.Subject.CommonName = "api.test"
-	der, err = x509.CreateCertificate(rand.Reader, leaf, template, key.Public(), key)
-	w.must(err)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
+	w.issue = func(names ...string) tls.Certificate {
+		leaf := &x509.Certificate{DNSNames: names, NotBefore: template.NotBefore, NotAfter: template.NotAfter}
+		leaf.Subject.CommonName = names[0]
+		der, err := x509.CreateCertificate(rand.Reader, leaf, template, key.Public(), key)
+		w.must(err)
+		return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
+	}
+	return w.issue(template.DNSNames...)
 }
 
 func (w *netWorld) serveDNS() {
