@@ -129,7 +129,7 @@ func (f *finder) holdNetrc(s site, use func() Use) {
 func (s fileSetting) asName() fileSetting {
 	s.Secrets = slices.Clone(s.Secrets)
 	for i, secret := range s.Secrets {
-		s.Secrets[i].IsName = !policy.LooksLikeToken(secret.Value)
+		s.Secrets[i].IsName = !isTokenAsName(secret.Value)
 	}
 	return s
 }
@@ -174,12 +174,19 @@ func (f *finder) hideWhole(path string) {
 	}
 }
 
-// holdName is hold for the user's name beside a password. Some services take a token there.
-func (f *finder) holdName(use Use, identity, name string) (placeholder string) {
-	if name == "" {
-		return ""
+// holdName is hold for the user's name beside a password, since some services take a token there. A short name stays
+// as it is. A longer placeholder would not fit where a server sends the login back, as one for Git LFS does.
+func (f *finder) holdName(use Use, identity, name string) (shown string) {
+	const shortestToken = 20
+	if len(name) < shortestToken {
+		return name
 	}
-	placeholder = standin.Shaped(f.policy.Seed, identity, name)
-	f.add(Credential{Use: use, Placeholder: placeholder, Value: name, IsName: !policy.LooksLikeToken(name)})
-	return placeholder
+	shown = standin.Shaped(f.policy.Seed, identity, name)
+	f.add(Credential{Use: use, Placeholder: shown, Value: name, IsName: !isTokenAsName(name)})
+	return shown
+}
+
+func isTokenAsName(name string) bool {
+	const longestName = 31
+	return policy.LooksLikeToken(name) || len(name) > longestName && !strings.ContainsAny(name, "@. ")
 }
