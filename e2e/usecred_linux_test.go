@@ -51,7 +51,9 @@ func (s *lockedServer) wantServed(t *testing.T, want ...string) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	isMissing := func(request string) bool { return !slices.Contains(s.served, request) }
-	isUnwanted := func(request string) bool { return !strings.HasPrefix(request, "GET ") && !slices.Contains(want, request) }
+	isUnwanted := func(request string) bool {
+		return !strings.HasPrefix(request, "GET ") && !slices.Contains(want, request)
+	}
 	if slices.ContainsFunc(want, isMissing) || slices.ContainsFunc(s.served, isUnwanted) || len(want) == 0 && len(s.served) > 0 {
 		t.Errorf("the server got the key in %q, want %q", s.served, want)
 	}
@@ -256,7 +258,9 @@ func TestGitFetchesAndPushesOnlyWithWrite(t *testing.T) {
 	w.Inside("true", "--use-cred", "git").Want(125).WantStderr("no HTTPS remote").WantStderr("--use-cred ssh")
 	w.Sh(`git remote set-url origin work:team/app; git remote add upstream https://other.test/open/app.git
 git config credential.helper '!touch ` + w.Work + `/ran; :'`).Want(0)
-	branches := func() string { return w.Sh("git -C " + w.Work + "/served/team/app.git branch --list new").Want(0).Stdout }
+	branches := func() string {
+		return w.Sh("git -C " + w.Work + "/served/team/app.git branch --list new").Want(0).Stdout
+	}
 
 	w.Inside("git fetch origin", "--allow-host", "api.test").Want(128).WantStderr("could not read Username")
 	server.wantServed(t)
