@@ -192,7 +192,7 @@ func TestCargoFetchesWithATokenThatItNeverSees(t *testing.T) {
 	}
 	served := w.Work + "/served"
 	public := w.hostOf(w.Sh(`CARGO_HOME=` + w.Work + `/cargo CARGO_NET_RETRY=0 CARGO_LOG=debug cargo search it 2>&1 | grep -om1 'https://[^"]*config.json'`).Want(0).Stdout)
-	w.adopt(public, "crates.test", "git.test")
+	w.adopt(public, "crates.test", "older.test", "git.test")
 	for name, index := range map[string]string{"private": "/index", "public": "", "cloned": "/clone"} {
 		w.Write(served+"/"+name+"-1.0.0/Cargo.toml", "[package]\nname = \""+name+"\"\nversion = \"1.0.0\"\n")
 		w.Write(served+"/"+name+"-1.0.0/src/lib.rs", "")
@@ -200,14 +200,15 @@ func TestCargoFetchesWithATokenThatItNeverSees(t *testing.T) {
 		w.Write(served+index+"/"+name[:2]+"/"+name[2:4]+"/"+name, `{"name": "`+name+`", "vers": "1.0.0", "deps": [], "features": {}, "cksum": "`+sum+`"}`)
 	}
 	w.Write(served+"/config.json", `{"dl": "https://crates.test/{crate}.crate"}`)
-	w.Write(served+"/clone/config.json", `{"dl": "https://crates.test/{crate}.crate"}`)
+	w.Write(served+"/clone/config.json", `{"dl": "https://older.test/{crate}.crate"}`)
 	w.Write(served+"/index/config.json", `{"dl": "https://other.test/{crate}.crate", "api": "https://api.test", "auth-required": true}`)
 	w.Sh("cd " + served + "/clone; git init -q; git add .; git commit -qm index; git clone -q --bare . ../index.git").Want(0)
 	for _, host := range []string{"api.test", "other.test"} {
 		w.web.Handle(host+"/", server.lock(w.servedFiles()))
 	}
-	w.web.Handle(public+"/", w.servedFiles())
-	w.web.Handle("crates.test/", w.servedFiles())
+	for _, host := range []string{public, "crates.test", "older.test"} {
+		w.web.Handle(host+"/", w.servedFiles())
+	}
 	w.web.Handle("git.test/", server.lock(w.gitServer()))
 	w.Write("~/.cargo/config.toml", "[registries]\nmy-company.index = \"sparse+https://api.test/index/\"\nolder.index = \"https://git.test/index.git\"\n"+
 		"[registry]\nglobal-credential-providers = [\"cargo:token\"]\n[net]\nretry = 0\n[http]\ncainfo = \""+w.Path("~/mock.crt")+"\"\n")
@@ -219,6 +220,9 @@ func TestCargoFetchesWithATokenThatItNeverSees(t *testing.T) {
 
 	w.Inside("cargo fetch", "--allow-host", "api.test").Want(101).WantStderr("no token found")
 	server.wantServed(t)
+	// Only the user's own clone of a git index tells escrow where its crates are.
+	w.Sh("CARGO_NET_GIT_FETCH_WITH_CLI=true cargo search --registry older it").WantStderr("Updating `older` index")
+	server.wantServed(t, "POST git.test/index.git/git-upload-pack")
 	w.Write("Cargo.toml", w.Read("Cargo.toml")+"public = \"1\"\ncloned = { version = \"1\", registry = \"older\" }\n")
 	w.Inside("cargo fetch && ! cargo yank --registry my-company private@1.0.0", "--use-cred", "cargo").Want(0).
 		WantStderr("Downloaded public").WantStderr("Downloaded cloned").WantStderr("escrow refused DELETE api.test/")

@@ -1,7 +1,6 @@
 package credential
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -54,7 +53,7 @@ func (f *finder) findCargo() error {
 	for _, name := range slices.Sorted(maps.Keys(c.registries)) {
 		if known := c.registries[name]; known.Index != "" {
 			c.holdCargoToken(name, c.useIndex(known.Index, known.Token))
-		} else if known.Token != "" && bytes.Contains([]byte(variableWord(string(projects))), []byte(name)) && !f.isDeclared(cargoPrefix+name+"_TOKEN") {
+		} else if known.Token != "" && strings.Contains(variableWord(string(projects)), name) && !f.isDeclared(cargoPrefix+name+"_TOKEN") {
 			f.notify("the token for "+strings.ToLower(name)+" is not used, since only the project's settings say where that registry is",
 				"if you trust them, copy its index to "+c.home+"/config.toml")
 		}

@@ -106,7 +106,7 @@ func checkSetUps(t *testing.T, kind string, setUps []setUp) {
 // visible returns the policy, the environment and the files, as the sandbox has them.
 func (s setUp) visible(p *policy.Policy, env []string) string {
 	encoded, _ := json.Marshal([]any{p, p.Net.Guarded})
-	all := append(env, string(encoded))
+	all := append([]string{string(encoded)}, env...)
 	for name, content := range s.files {
 		path := filepath.Join(p.Home, name)
 		if verdict := p.Decide(policy.OpRead, policy.Target{Path: path}); verdict.Decision == policy.Denied {
