@@ -147,6 +147,10 @@ func TestSecretAndRulesInALiveSession(t *testing.T) {
 	w.Inside(send + byAddress + " https://api.test/v1/direct; " + send + byAddress + " -X PUT https://api.test/v1/direct").Want(0).WantStdoutPart("escrow refused PUT")
 	server.wantHeard(t, "GET api.test/v1/direct "+realKey)
 
+	// One connection serves several requests.
+	w.Inside(`curl -s --http1.1 -w '%{num_connects}' -o /dev/null -o /dev/null https://api.test/v1/one https://api.test/v1/two`).Want(0).WantStdout("10")
+	server.wantHeard(t, "GET api.test/v1/one", "GET api.test/v1/two")
+
 	// A placeholder follows its key.
 	placeholder := strings.TrimSpace(w.Inside(`echo "$PAYMENTS_KEY"`).Want(0).Stdout)
 	w.Write(".env", "PAYMENTS_KEY=sk_live_renewed0123456789\n")
