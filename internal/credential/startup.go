@@ -33,7 +33,7 @@ func (f *finder) holdStartUpFiles() {
 	}
 	paths := f.startUpFiles()
 	var seen []string
-	for i := 0; i < min(len(paths), mostFiles); i++ {
+	for i := 0; i < len(paths) && i < mostFiles; i++ { // the list grows
 		real, err := readFile(paths[i])
 		if err != nil {
 			continue // then the sandbox cannot read it either

@@ -72,14 +72,14 @@ func (f *forwarder) enforce(rules *policy.NetRules) {
 // abortIfDenied resets an open connection that the rules do not allow.
 func (f *forwarder) abortIfDenied(c *connection, rules *policy.NetRules) {
 	verdict := c.verdict(rules)
-	if c.published {
-		if f.portIsPublished(c.to.port) {
-			return
-		}
+	switch isAllowed := verdict.Decision == policy.Allowed; {
+	case c.published && f.portIsPublished(c.to.port):
+		return
+	case c.published:
 		verdict.Rule = "not in net.publish"
-	} else if verdict.Decision == policy.Allowed && c.escapesGate(rules) {
+	case isAllowed && c.escapesGate(rules):
 		verdict.Rule = "its host now has a secret or a request rule"
-	} else if verdict.Decision == policy.Allowed || c.to.isResolver() {
+	case isAllowed || c.to.isResolver():
 		return
 	}
 	f.report.event(c.by, OpCut, c.to.String(), audit.Denied, verdict.Rule)

@@ -30,7 +30,7 @@ func TestPlaceholderIsSwappedInHeadersOnly(t *testing.T) {
 		w := newWorld(t, func(_ http.ResponseWriter, request *http.Request) { body, _ = io.ReadAll(request.Body) })
 		request := newRequest("POST https://api.test/v1/"+placeholder+"?a=1;b=%zz", strings.NewReader(placeholder),
 			"Authorization: "+basic("shop:"+placeholder), `X-Any: key="`+placeholder+`"`)
-		got := read(w.client(http2).RoundTrip(request)) //nolint:bodyclose // read closes it
+		got := read(w.client(http2).RoundTrip(request))
 		heard := w.wantPassed(got)
 		if heard.Header.Get("Authorization") != basic("shop:"+realKey) || heard.Header.Get("X-Any") != `key="`+realKey+`"` {
 			t.Errorf("the server got the headers %v", heard.Header)
@@ -118,7 +118,7 @@ func TestSecretNeverComesBack(t *testing.T) {
 		})
 		for _, path := range []string{"/plain", "/gzip"} {
 			// A request without the secret could still fetch what an earlier one has stored.
-			got := read(w.client(http2).RoundTrip(newRequest("GET https://api.test"+path, nil, "Accept-Encoding: br, gzip"))) //nolint:bodyclose // read closes it
+			got := read(w.client(http2).RoundTrip(newRequest("GET https://api.test"+path, nil, "Accept-Encoding: br, gzip")))
 			if accepted := w.wantPassed(got).Header.Get("Accept-Encoding"); accepted != "gzip" {
 				t.Errorf("the server was offered %q", accepted)
 			}
@@ -191,7 +191,7 @@ func TestBodiesStreamBothWaysAtOnce(t *testing.T) {
 			}
 		})
 		body, send := io.Pipe()
-		response := must(w.client(http2).RoundTrip(newRequest("POST https://api.test/", body, bearer)))
+		response := must(w.client(http2).RoundTrip(newRequest("POST https://api.test/", body, bearer))) //nolint:bodyclose // it is closed below
 		defer response.Body.Close()
 		for _, event := range []string{"data: one", "ends as the key starts: Zq8", "data: three"} {
 			fmt.Fprintln(send, event)
@@ -220,7 +220,7 @@ func TestLargeBodiesArriveWhole(t *testing.T) {
 			out.Header().Set("X-Got", digest(request.Body))
 			_, _ = io.Copy(out, large())
 		})
-		response := must(w.client(http2).RoundTrip(newRequest("PUT https://api.test/", large(), bearer, "Expect: 100-continue")))
+		response := must(w.client(http2).RoundTrip(newRequest("PUT https://api.test/", large(), bearer, "Expect: 100-continue"))) //nolint:bodyclose // it is closed below
 		defer response.Body.Close()
 		if want := digest(large()); response.Header.Get("X-Got") != want || digest(response.Body) != want {
 			t.Error("a body changed on its way")
@@ -241,7 +241,7 @@ func TestStoredGzipFileKeepsItsBytes(t *testing.T) {
 		fmt.Fprint(zipped, strings.Repeat("x", 64<<10-20), middle)
 		must(io.CopyN(zipped, rand.NewChaCha8([32]byte{}), 100<<10))
 		zipped.Close()
-		response := must(w.client(false).RoundTrip(newRequest("GET https://api.test/a.tar.gz", nil)))
+		response := must(w.client(false).RoundTrip(newRequest("GET https://api.test/a.tar.gz", nil))) //nolint:bodyclose // it is closed below
 		got, err := io.ReadAll(response.Body)
 		response.Body.Close()
 		plain, _ := io.ReadAll(must(gzip.NewReader(bytes.NewReader(got))))
@@ -280,7 +280,7 @@ func TestWebSocketPassesAndIsScrubbed(t *testing.T) {
 		line, _ := buffers.ReadString('\n')
 		fmt.Fprint(conn, request.Header.Get("Authorization")+request.Header.Get("Sec-WebSocket-Extensions")+" "+line)
 	})
-	response := must(w.client(false).RoundTrip(newRequest("GET https://api.test/", nil, bearer, "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Extensions: permessage-deflate")))
+	response := must(w.client(false).RoundTrip(newRequest("GET https://api.test/", nil, bearer, "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Extensions: permessage-deflate"))) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
 	fmt.Fprintln(response.Body.(io.Writer), "ping")
 	if line, _ := bufio.NewReader(response.Body).ReadString('\n'); line != "Bearer "+placeholder+" ping\n" || response.Header.Get("X-Echo") != placeholder {

@@ -175,7 +175,7 @@ func newRequest(line string, body io.Reader, headers ...string) *http.Request {
 }
 
 func (w *world) do(line, body string, headers ...string) answer {
-	return read(w.client(false).RoundTrip(newRequest(line, strings.NewReader(body), headers...))) //nolint:bodyclose // read closes it
+	return read(w.client(false).RoundTrip(newRequest(line, strings.NewReader(body), headers...)))
 }
 
 // raw sends bytes on one connection, and returns the statuses of the answers up to its end.
@@ -183,7 +183,7 @@ func (w *world) raw(requests string) (statuses []int) {
 	conn := w.connectTLS()
 	go io.WriteString(conn, requests) //nolint:errcheck // a refusal may close the connection first
 	for reader := bufio.NewReader(conn); ; {
-		response, err := http.ReadResponse(reader, nil) //nolint:bodyclose // read closes it
+		response, err := http.ReadResponse(reader, nil)
 		if err != nil {
 			return statuses
 		}

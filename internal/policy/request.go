@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -105,7 +106,7 @@ func parseMethods(list string) ([]string, error) {
 
 func (p requestPattern) hasMethod(r Request) bool {
 	return len(p.methods) == 0 || slices.ContainsFunc(p.methods, func(method string) bool {
-		return method == r.Method || method == "GET" && r.Method == "HEAD" || method == methodRead && r.Reads
+		return method == r.Method || method == http.MethodGet && r.Method == http.MethodHead || method == methodRead && r.Reads
 	})
 }
 
