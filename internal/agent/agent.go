@@ -5,7 +5,8 @@
 // warns of what will keep it from working. [Command] recovers the model's command
 // from the wrapper that the agent runs it in. [Settings] splits a settings file
 // into routine state, such as a theme or a login, which may reach the host at
-// once, and the rest, which waits for review.
+// once, and the rest, which waits for review. [Logins] reads the keys and tokens
+// in an agent's files, and a [Saving] merges what the agent has saved there.
 package agent
 
 import "github.com/escrow/escrow/internal/policy"
@@ -29,7 +30,6 @@ type profile struct {
 	environment       []string // added unless already set
 	arguments         []string // put before the user's
 	telemetry         []string // hosts whose refusal is not worth reporting
-	usesProviderKeys  bool     // the agent uses the API keys of several model providers
 	ownSandbox        ownSandbox
 	flagRefusedAsRoot string // a flag that it refuses under uid 0
 }
@@ -56,7 +56,7 @@ func profileOf(name string) profile {
 	case "gemini":
 		return gemini()
 	case "aider":
-		return profile{usesProviderKeys: true, environment: []string{"AIDER_CHECK_UPDATE=false"}}
+		return profile{environment: []string{"AIDER_CHECK_UPDATE=false"}}
 	}
 	return profile{}
 }
@@ -67,13 +67,13 @@ func claude() profile {
 		settings: map[string]Settings{
 			".claude.json": {
 				routine: []string{
-					"oauthAccount", "primaryApiKey", "customApiKeyResponses", "userID", "machineID", "firstStart*",
+					"oauthAccount", "customApiKeyResponses", "userID", "machineID", "firstStart*",
 					"hasCompletedOnboarding", "lastOnboardingVersion", "lastReleaseNotesSeen", "theme", "numStartups",
 					"tipsHistory", "seenNotifications", "hasSeen*", "hasShown*", "hasUsed*", "*Count", "*Dismissed",
 					"projects.*.last*", "projects.*.*Count", "projects.*.hasCompletedProjectOnboarding",
 				},
 				reviewed: []string{
-					"mcpServers", "env", "apiKeyHelper", "hooks",
+					"primaryApiKey", "mcpServers", "env", "apiKeyHelper", "hooks",
 					"projects.*.mcpServers", "projects.*.mcpContextUris", "projects.*.*McpjsonServers", "projects.*.*McpServers",
 					"projects.*.allowedTools", "projects.*.hasTrust*", "projects.*.hasClaudeMdExternalIncludesApproved",
 				},
@@ -119,8 +119,7 @@ func opencode() profile {
 	return profile{
 		settings: map[string]Settings{
 			"opencode.json": schemaOnly, "opencode.jsonc": schemaOnly,
-			// A "wellknown" login has it fetch settings, and other keys say which server a login is for.
-			"auth.json": {loginTypes: []string{`"api"`, `"oauth"`}, routine: []string{"*.type", "*.key", "*.access", "*.refresh", "*.expires", "*.accountId"}},
+			"auth.json": opencodeLogins,
 		},
 		// Its own database also holds accounts, each with a server that it fetches settings from.
 		databases: "~/.local/share/opencode/escrow-databases/" + policy.ProjectWord,
@@ -129,7 +128,6 @@ func opencode() profile {
 			// Before it loads a plugin it tries npm's registry, and would retry a refusal for over a minute.
 			"npm_config_fetch_retries=0",
 		},
-		usesProviderKeys: true,
 	}
 }
 

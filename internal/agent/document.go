@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -95,6 +96,49 @@ func (n *node) String() string {
 		members[i] = string(name) + ":" + n.members[key].String()
 	}
 	return "{" + strings.Join(members, ",") + "}"
+}
+
+// indented is the value as a file, which ends in a line break if the file like does.
+func (n *node) indented(like []byte) []byte {
+	var file bytes.Buffer
+	_ = json.Indent(&file, []byte(n.String()), "", "  ") // it was parsed from JSON
+	if bytes.HasSuffix(like, []byte("\n")) {
+		file.WriteByte('\n')
+	}
+	return file.Bytes()
+}
+
+func leafOf(value any) *node {
+	data, _ := json.Marshal(value) // it is a string, a number or a time
+	return &node{leaf: data}
+}
+
+// at returns the value at a path, or nil. n may be nil.
+func (n *node) at(path ...string) *node {
+	if n == nil || len(path) == 0 {
+		return n
+	}
+	return n.members[path[0]].at(path[1:]...)
+}
+
+// put sets the value at a path, and makes the objects above it.
+func (n *node) put(path []string, value *node) {
+	if len(path) == 1 {
+		n.set(path[0], value)
+		return
+	}
+	if above := n.members[path[0]]; above == nil || above.leaf != nil {
+		n.set(path[0], newObject())
+	}
+	n.members[path[0]].put(path[1:], value)
+}
+
+// equals ignores the order of members. Either value may be nil.
+func (n *node) equals(other *node) bool {
+	if n == nil || other == nil {
+		return n == other
+	}
+	return bytes.Equal(n.leaf, other.leaf) && maps.EqualFunc(n.members, other.members, (*node).equals)
 }
 
 // eachLeaf visits the values that have no members.

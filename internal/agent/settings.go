@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
 )
 
 // Settings describes a file in which an agent keeps both routine state, which
@@ -31,11 +32,20 @@ func SettingsFiles(p *policy.Policy) map[string]Settings {
 			continue
 		}
 		settings, mixed := profileOf(rule.Profile()).settings[path.Base(rule.Text)]
-		if file, _ := rule.Literal(); mixed && p.Decide(policy.OpWrite, policy.Target{Path: file}).Source == rule.Source {
+		if file, _ := rule.Literal(); mixed && isStagedBy(p, rule, file) {
 			files[file] = settings
 		}
 	}
 	return files
+}
+
+// isStagedBy reports whether rule decides the writes to a file, or to its stand-in.
+func isStagedBy(p *policy.Policy, rule policy.Rule, file string) bool {
+	verdict := p.Decide(policy.OpWrite, policy.Target{Path: file})
+	if standin.Format(verdict.StandIn).IsAgents() {
+		verdict = p.Beneath(policy.OpWrite, policy.Target{Path: file})
+	}
+	return verdict.Source == rule.Source
 }
 
 // Same reports whether two versions differ in nothing that needs review. It is false if either cannot be parsed.
@@ -59,7 +69,9 @@ func (s Settings) Behind(staged, host []byte) bool {
 func (s Settings) parse(data []byte) (*node, error) {
 	document, err := parse(data, s.isTOML)
 	if err == nil && s.HoldsLogins() {
-		s.collapseUnknownLogins(document)
+		for name, login := range document.members {
+			document.members[name] = s.collapseUnknown(login)
+		}
 	}
 	return document, err
 }
@@ -119,14 +131,10 @@ func (s Settings) Carry(host, staged []byte, hostChanged bool) []byte {
 	} else {
 		s.mergeRoutine(into, from, nil, hostChanged)
 	}
-	var indented bytes.Buffer
-	if after := into.String(); after == before || json.Indent(&indented, []byte(after), "", "  ") != nil {
+	if into.String() == before {
 		return nil
 	}
-	if bytes.HasSuffix(staged, []byte("\n")) {
-		indented.WriteByte('\n')
-	}
-	return indented.Bytes()
+	return into.indented(staged)
 }
 
 func (s Settings) mergeRoutine(into, from *node, parent []string, hostChanged bool) {

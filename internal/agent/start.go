@@ -77,23 +77,8 @@ func (s Start) Hints(p *policy.Policy) (hints []string) {
 	if s.runsAgentItself() && s.usesOwnSandbox(profile.ownSandbox) {
 		hints = append(hints, fmt.Sprintf("%s's own sandbox cannot start inside this one: %s", s.Name, profile.ownSandbox.advice))
 	}
-	if !profile.usesProviderKeys {
-		return hints
-	}
-	_, dropped := p.Environ(s.Environ)
-	var fixes []string
-	for _, key := range []struct{ variable, credentialType string }{
-		{"ANTHROPIC_API_KEY", "anthropic"}, {"OPENAI_API_KEY", "openai"}, {"GEMINI_API_KEY", "gemini"},
-	} {
-		if slices.Contains(p.AllowCredentials, key.credentialType) {
-			return hints // the user has chosen a provider
-		}
-		if slices.Contains(dropped, key.variable) {
-			fixes = append(fixes, key.variable+" with --allow-cred "+key.credentialType)
-		}
-	}
-	if len(fixes) > 0 {
-		hints = append(hints, fmt.Sprintf("%s gets no key from the environment: pass %s", s.Name, strings.Join(fixes, ", or ")))
+	if cloud := s.cloudHint(p); cloud != "" {
+		hints = append(hints, cloud)
 	}
 	return hints
 }

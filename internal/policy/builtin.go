@@ -121,6 +121,7 @@ func (pc *pathContext) addCatalogue(p *Policy) error {
 	if err != nil {
 		return err
 	}
+	p.handOverWithAgents()
 	for _, kind := range table.items {
 		rules, err := pc.credentialRules(kind)
 		if err != nil {
@@ -133,13 +134,24 @@ func (pc *pathContext) addCatalogue(p *Policy) error {
 				variables = append(variables, name.text)
 			}
 		}
-		if slices.Contains(p.AllowCredentials, kind.key) {
-			p.Lifted = append(p.Lifted, slices.DeleteFunc(rules, func(r Rule) bool { return r.Floating() || r.IsPublic() })...)
-			p.Env.Allow = append(p.Env.Allow, variables...)
-		} else {
-			p.Rules = append(p.Rules, rules...)
-			p.Env.Credentials = append(p.Env.Credentials, variables...)
+		holdsLogin := p.HoldsLoginOf(kind.key)
+		logins, err := pc.loginRules(kind, rules, holdsLogin)
+		if err != nil {
+			return err
 		}
+		switch {
+		case slices.Contains(p.AllowCredentials, kind.key):
+			p.Lifted = append(append(p.Lifted, slices.DeleteFunc(rules, func(r Rule) bool { return r.Floating() || r.IsPublic() })...), logins...)
+			p.Env.Allow = append(p.Env.Allow, variables...)
+			continue
+		case holdsLogin:
+			p.Lifted = append(p.Lifted, rules...)
+			p.stageLogins(logins)
+		default:
+			p.Rules = append(p.Rules, rules...)
+		}
+		p.Rules = append(p.Rules, logins...)
+		p.Env.Credentials = append(p.Env.Credentials, variables...)
 	}
 	return nil
 }

@@ -19,8 +19,6 @@ package standin
 import (
 	"bytes"
 	"strings"
-
-	"github.com/escrow/escrow/internal/textdiff"
 )
 
 // Format names a file's syntax, and the tool whose settings it holds.
@@ -110,7 +108,7 @@ func (f File) Merge(base, host, staged []byte) (merged []byte, ok bool) {
 	case bytes.Equal(base, host):
 		return staged, true
 	case f.Format.verbatim() != nil:
-		return textdiff.Merge(base, host, staged)
+		return f.mergeVerbatim(base, host, staged)
 	}
 	hostDoc, ok := f.Format.read(host)
 	if !ok {

@@ -29,6 +29,9 @@ func (f Format) verbatim() locator {
 	if f == URLs || f == CargoConfig {
 		return func(text string) ([]located, bool) { return locateLogins(text, f == CargoConfig), true }
 	}
+	if syntax, isAgents := f.agentSyntax(); isAgents {
+		return syntax.locate
+	}
 	return nil
 }
 
@@ -52,7 +55,7 @@ func (f File) readVerbatim(find locator, real []byte) (v verbatimFile, ok bool) 
 		name := strconv.Quote(strings.Join(place.path, "\x00"))
 		key := newPlaceholder(strconv.Quote(f.Path)+name+strconv.Itoa(seen[name]), plain)
 		seen[name]++
-		usable := Usable{Key: key, Placeholder: Shaped(f.Seed, key, place.of(text)), Value: place.of(text)}
+		usable := Usable{Key: key, Placeholder: f.shapedAt(place.path, key, place.of(text)), Value: place.of(text)}
 		v.settings = append(v.settings, Setting{Path: place.path, Value: usable.Value, Shown: key, Secrets: []Usable{usable}})
 		standIn.WriteString(text[pos:place.start] + usable.Placeholder)
 		pos = place.end
@@ -79,14 +82,29 @@ func (f File) applyVerbatim(find locator, change Change, real []byte) ([]byte, e
 	if !ok {
 		return nil, &ConflictError{Reason: "your file cannot be parsed"}
 	}
-	merged, ok := textdiff.Merge(change.Base, host.encode(host.standIn), change.Staged)
+	merged, ok := f.mergeVerbatim(change.Base, host.encode(host.standIn), change.Staged)
 	if change.Force {
 		merged = change.Staged
 	} else if !ok || change.Unsure || change.HostChanged && dropsPlaceholder(change) {
 		return nil, &ConflictError{Reason: "you changed the same lines"}
 	}
+	if f.Format.IsAgents() {
+		return f.Restore(merged, real)
+	}
 	return f.restoreVerbatim(find, merged, host.settings)
 }
+
+// mergeVerbatim goes by keys where lines fail, since an agent may write all of its JSON on one.
+func (f File) mergeVerbatim(base, host, staged []byte) ([]byte, bool) {
+	merged, ok := textdiff.Merge(base, host, staged)
+	if ok || !f.Format.IsAgents() {
+		return merged, ok
+	}
+	return File{Format: anyJSON}.Merge(base, host, staged)
+}
+
+// anyJSON is a format whose syntax is plain JSON. Merging stand-ins takes none of its rules.
+const anyJSON = Docker
 
 // dropsPlaceholder reports whether the sandbox replaced a secret. The host's stand-in does not show whether the host did too.
 func dropsPlaceholder(change Change) bool {
