@@ -35,6 +35,7 @@ var layers = [][]string{
 	{"stage"},
 	{"sandbox"},
 	{"credential", "sshagent"},
+	{"login"},
 	{"egress", "audit", "agent", "registry"},
 	{"intercept", "authority", "httphead"},
 	{"survey", "plan", "sbpl", "host"},

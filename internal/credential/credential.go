@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/escrow/escrow/internal/login"
 )
 
 // Set is all that escrow holds for one sandbox.
@@ -22,6 +24,8 @@ type Set struct {
 	Guards      []Guard
 	// Notices are for the launcher to show.
 	Notices []Notice `json:"-"`
+	// Logins are the files that the keeper reads for itself, since a login changes.
+	Logins []login.Held
 	// Variables are NAME=value, for each command. They have placeholders, and no real value.
 	Variables []string
 	// GitSettings are the keys and values that git inside is given.

@@ -18,11 +18,13 @@ import (
 // finders has what looks for each type of credential. A type that is not here needs nothing found.
 func finders() map[string]func(*finder) error {
 	return map[string]func(*finder) error{
-		"npm":    (*finder).findNpm,
-		"pypi":   (*finder).findPyPI,
-		"cargo":  (*finder).findCargo,
-		"github": (*finder).findGitHub,
-		"git":    (*finder).findGit,
+		"npm":       (*finder).findNpm,
+		"pypi":      (*finder).findPyPI,
+		"cargo":     (*finder).findCargo,
+		"github":    (*finder).findGitHub,
+		"git":       (*finder).findGit,
+		"anthropic": findProviderKey, "openai": findProviderKey, "openrouter": findProviderKey,
+		"claude": findClaude, "codex": findCodex, "gemini": findGemini, "opencode": findOpencode,
 	}
 }
 
@@ -67,7 +69,8 @@ type finder struct {
 	more      policy.Additions
 	variables []heldVariable
 	gitLogins []gitLogin
-	err       error // the first of a method that returns none
+	dotenvs   []string // from which an agent takes variables
+	err       error    // the first of a method that returns none
 }
 
 func (f *finder) getenv(name string) string { return lookUp(f.environ, name) }

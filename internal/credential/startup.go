@@ -31,7 +31,7 @@ func (f *finder) holdStartUpFiles() {
 	if len(f.variables) == 0 {
 		return
 	}
-	paths := f.startUpFiles()
+	paths := append(f.startUpFiles(), f.dotenvs...)
 	var seen []string
 	for i := 0; i < len(paths) && i < mostFiles; i++ { // the list grows
 		real, err := readFile(paths[i])

@@ -71,3 +71,8 @@ func (i *Issued) NoteSaved(file standin.File, real []byte) {
 		}
 	}
 }
+
+// HasUnsaved reports whether a login is under way.
+func (i *Issued) HasUnsaved() bool {
+	return slices.ContainsFunc(i.all(), func(token issuedToken) bool { return token.savedAs == "" })
+}

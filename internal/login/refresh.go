@@ -79,7 +79,10 @@ func (l heldLogin) in(real []byte) (heldLogin, error) {
 
 // answer is the one that the provider would give, if it gave the tokens that the file has.
 func (l heldLogin) answer(request *http.Request) *http.Response {
-	answer := map[string]any{"token_type": "Bearer", "expires_in": int(time.Until(l.Expires).Seconds())}
+	answer := map[string]any{"token_type": "Bearer"}
+	if !l.Expires.IsZero() {
+		answer["expires_in"] = int(time.Until(l.Expires).Seconds())
+	}
 	for name, placeholder := range l.placeholders() {
 		answer[name] = placeholder
 	}

@@ -7,7 +7,8 @@
 //
 // Three kinds of file get more care: a SQLite database goes out together with
 // its logs, an agent's log is merged line by line, and of an agent's settings
-// only the routine keys go out, while the rest waits for review.
+// only the routine keys go out, while the rest waits for review. A login that escrow
+// holds goes out key by key, with its real values in place of the placeholders.
 package passthrough
 
 import (

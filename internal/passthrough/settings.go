@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/escrow/escrow/internal/agent"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -14,13 +15,17 @@ type Settings struct {
 	exporter Exporter
 	path     string
 	keys     agent.Settings
+	// standIn has a Format if the sandbox has a stand-in. The host's version is then read and written as one too.
+	standIn standin.File
 }
 
 // SettingsFiles returns those of the policy's agents, by path.
 func (e Exporter) SettingsFiles() map[string]Settings {
 	files := map[string]Settings{}
 	for path, keys := range agent.SettingsFiles(e.Policy) {
-		files[path] = Settings{e, path, keys}
+		if standIn := e.standInAt(path); standIn.Format == "" || !keys.HoldsLogins() { // held logins have a way of their own
+			files[path] = Settings{e, path, keys, standIn}
+		}
 	}
 	return files
 }
@@ -47,6 +52,12 @@ func (s Settings) readHost() ([]byte, tree.Stat, error) {
 	}
 	if err == nil && stat.Type != tree.File && stat.Type != tree.Absent {
 		err = errors.New("not a file")
+	}
+	if err == nil && s.standIn.Format != "" {
+		if _, parsed := s.standIn.Settings(data); !parsed {
+			return nil, stat, agent.ErrUnparsed
+		}
+		data = s.standIn.Mask(data)
 	}
 	return data, stat, err
 }
@@ -103,6 +114,14 @@ func (s Settings) ExportLogins() {
 }
 
 func (s Settings) writeHost(replaced tree.Stat, data []byte) (tree.Stat, error) {
+	if s.standIn.Format != "" {
+		real, _, _ := s.read(s.exporter.Host) // if that is not the file to be replaced, nothing is written
+		restored, err := s.standIn.Restore(data, real)
+		if err != nil {
+			return tree.Stat{}, err
+		}
+		data = restored
+	}
 	mode := replaced.Mode
 	if replaced.Type == tree.Absent {
 		mode = 0o600

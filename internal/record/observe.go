@@ -95,6 +95,9 @@ func (o *observer) begin(s *scanEntry, onHost tree.Stat) *observation {
 	if s.stat.Type == tree.File {
 		p.translated = o.GitMarks.ForHost(o.staged, s.path)
 	}
+	if s.asShown != nil {
+		p.translated = s.asShown
+	}
 	return p
 }
 

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/passthrough"
 	"github.com/escrow/escrow/internal/sqlite"
 	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
+	"github.com/escrow/escrow/internal/workspace"
 )
 
 // This file hands the changes that need no review to package passthrough, and keeps the manifest in step.
@@ -85,6 +88,10 @@ func exportRoutine(r *recording, s *scanEntry, settings passthrough.Settings) (o
 		return false, err
 	}
 	entry := manifest.Entry{Staged: stat.Stamp, Hides: true, Racy: stat.StatusChange >= r.started}
+	digest := store.DigestOf(staged)
+	if s.asShown != nil && stat.Stamp == s.stat.Stamp {
+		staged = s.asShown
+	}
 	track := r.Ledger.Tracks[s.path]
 	if track.Pending() {
 		// The host's file stays as it is, so that the pending version still applies to it.
@@ -105,20 +112,42 @@ func exportRoutine(r *recording, s *scanEntry, settings passthrough.Settings) (o
 		return false, err
 	case routine.Only:
 		entry.Version, entry.Stamp = versions.Outline(stat), routine.InStep.Stamp
-		entry.Digest = store.DigestOf(staged)
+		entry.Digest = digest
+		if shown := r.Judge.Show(s.path, tree.File); shown.Kind == mask.StandIn {
+			entry.Source = shown.Source
+		}
+		if s.asShown != nil { // it may have a pasted key, so the view follows the host again
+			entry.Stamp = tree.Stamp{}
+			r.Editor.Postpone(s.path)
+		}
 		r.Manifest.Set(s.path, entry)
 	case routine.InStep.Type == tree.File:
 		// The change to review starts from what the host has now.
-		base, err := r.Ledger.Store.Add(r.Host, s.path, routine.InStep)
+		base, err := storeAsShown(r, s.path, routine.InStep)
 		if err != nil {
 			return false, err
 		}
-		r.Manifest.Set(s.path, manifest.Entry{Held: manifest.Held{Version: base, Stamp: routine.InStep.Stamp}, Hides: true})
+		r.Manifest.Set(s.path, manifest.Entry{Held: base, Hides: true})
 	}
 	return routine.Only, nil
 }
 
+// storeAsShown stores the host's file, or else its stand-in.
+func storeAsShown(r *recording, path string, onHost tree.Stat) (base ledger.Base, err error) {
+	if shown := r.Judge.Show(path, tree.File); shown.Kind == mask.StandIn {
+		base = workspace.ShownVersion(path, shown)
+		base.Version, err = r.Ledger.Store.AddBytes(base.Version, path, shown.Data)
+		return base, err
+	}
+	base.Stamp = onHost.Stamp
+	base.Version, err = r.Ledger.Store.Add(r.Host, path, onHost)
+	return base, err
+}
+
 func hostChangedSettings(r *recording, s *scanEntry, onHost tree.Stat) bool {
+	if s.hostBeforeLogin != nil {
+		onHost = *s.hostBeforeLogin
+	}
 	if entry := r.Manifest.Get(s.path); entry != nil {
 		return entry.Stamp != onHost.Stamp
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/hostmerge"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/login"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/stage"
@@ -97,6 +98,8 @@ type Options struct {
 	Checkout *gitrepo.State
 	// GitIndex is that repository's index file, opened then.
 	GitIndex *os.File
+	// Logins is nil outside the keeper.
+	Logins *login.Holder
 	// Activity, if set, lets the recording pass over directories in which nothing has happened.
 	Activity *stage.Activity
 	// Final says that nothing runs in the sandbox any more.
@@ -137,7 +140,7 @@ func (r *recording) run() (step int, changed []*ledger.Track, err error) {
 	if err != nil || len(entries) == 0 {
 		return 0, nil, err
 	}
-	entries = exportRoutineSettings(r, entries)
+	entries = exportRoutineSettings(r, exportLogins(r, entries))
 	if err := r.observeAll(entries); err != nil {
 		return 0, nil, err
 	}

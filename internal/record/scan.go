@@ -28,6 +28,11 @@ type scanEntry struct {
 	hostChanged int64
 	// missedEditTo is the file's name on the host, if the sandbox has moved it and the writer may have missed an edit made there.
 	missedEditTo string
+
+	// asShown, unless nil, is a staged file of logins with the stand-in's own placeholders for what the host has too.
+	asShown []byte
+	// hostBeforeLogin, unless nil, is the host's file before this recording saved a login in it.
+	hostBeforeLogin *tree.Stat
 }
 
 func inTreeOrder(a, b *scanEntry) int { return tree.Compare(a.path, b.path) }

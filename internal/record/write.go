@@ -26,6 +26,8 @@ type Write struct {
 	KeptContents bool
 	// ByCommand says that something other than an agent's own process may have overwritten or removed the path.
 	ByCommand bool
+	// ByAgent says that a file of logins is known to have been written by the agent itself, and by nothing else.
+	ByAgent bool
 	// ByGit says that git has replaced or removed a file with a stand-in's name.
 	ByGit bool
 	// Found is the host's file as an overlay showed it just before the first write, or nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/mask"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
 	"github.com/escrow/escrow/internal/viewlog"
@@ -60,7 +61,9 @@ func (ed *Editor) shownNode(e edit) tree.Node {
 // holdsShown reports whether entry is what an edit with data wants. If so, it is brought up to date.
 func (ed *Editor) holdsShown(e edit, entry *manifest.Entry) bool {
 	if !entry.Equal(e.want.Version) {
-		return false
+		// An agent's settings keep its caches for as long as the host's file is in step with them.
+		isInStep := entry.Stamp == e.want.Stamp && entry.Source == e.want.Source && !entry.Stale
+		return isInStep && standin.Format(e.shown.Verdict.StandIn).IsAgents()
 	}
 	if entry.Stamp != e.want.Stamp || entry.Source != e.want.Source || entry.Stale {
 		entry.Stamp, entry.Source, entry.Stale = e.want.Stamp, e.want.Source, false

@@ -50,7 +50,7 @@ func (k *keeper) holdSecrets(rules *policy.Policy, encoded []byte, earlier *held
 	}
 	h.gate = intercept.Config{Sources: []intercept.Source{vault}, Guards: guards, Certificate: h.certificate, Verify: h.roots.Verify}
 	h.trustFiles = h.roots.Files(h.authorities, h.forJava)
-	return h, nil
+	return h, k.holdLogins(h, rules)
 }
 
 // addAuthority adds one for the opened hosts that have none yet.

@@ -17,6 +17,7 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/intercept"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/login"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
@@ -70,6 +71,7 @@ type keeper struct {
 	judge   *mask.Judge // has the policy too, and the denies that are found during the run
 	ssh     atomic.Pointer[servedAgent]
 	secrets atomic.Pointer[heldSecrets]
+	logins  *login.Holder
 	// firstSecrets are prepared while the sandbox is built.
 	firstSecrets func() (*heldSecrets, error)
 	live         *os.File
@@ -150,6 +152,7 @@ func (k *keeper) open(spec Spec, build func(Spec) error) error {
 	if err := k.setPolicy(rules); err != nil {
 		return err
 	}
+	k.logins = &login.Holder{State: spec.Dir.State, IsAgent: k.isAgentsConnection}
 	k.firstSecrets = sync.OnceValues(func() (*heldSecrets, error) { return k.holdSecrets(rules, spec.Credentials, &heldSecrets{}) })
 	go k.firstSecrets() //nolint:errcheck // asked for again below
 	k.view.begin(rules.Root)
@@ -263,6 +266,7 @@ const longRun = 2 * time.Second
 func (k *keeper) shutDown(owner *command) (Status, error) {
 	_ = k.listener.Close()
 	k.reaper.EndAll()
+	k.logins.Close()
 	k.relay.Close()
 	if k.copied != nil {
 		k.copied.removeLinks()

@@ -210,9 +210,10 @@ func (k *keeper) recording(owner *command) record.Options {
 		since = min(since, k.steps.since(k.steps.active[i]))
 	}
 	found := k.view.checkout()
-	return record.Options{Mounted: k.view.mounted, Checkout: found.state, GitIndex: found.index, Write: func(path string, inPlace bool) record.Write {
+	return record.Options{Mounted: k.view.mounted, Checkout: found.state, GitIndex: found.index, Logins: k.logins, Write: func(path string, inPlace bool) record.Write {
 		write := k.writes.describe(path, inPlace, since)
 		write.ByCommand = write.ByCommand || k.writes.untrapped.Load() && !owner.isAgent()
+		write.ByAgent = write.ByAgent || k.writes.untrapped.Load() && k.savesLogins(owner)
 		write.Fresh = k.view.freshAt(path, write.Since)
 		return write
 	}}

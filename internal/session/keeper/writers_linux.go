@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/internal/gitrepo"
+	"github.com/escrow/escrow/internal/login"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -21,6 +23,8 @@ type writer struct {
 	rereads bool
 	// isAgent says that it is the agent that the run started, or a part of it, and none of its commands.
 	isAgent bool
+	// savesLogins says the same of an agent that was started by another name too.
+	savesLogins bool
 }
 
 // writerOf follows a process's ancestors up to its command.
@@ -36,7 +40,7 @@ func (t *trapper) writerOf(pid int) writer {
 	}
 	if owner != nil {
 		w.began, w.rereads = owner.began.Load(), owner.rereads.Load()
-		w.isAgent = owner.isAgent()
+		w.isAgent, w.savesLogins = owner.isAgent(), t.savesLogins(owner)
 	}
 	// What an agent or an interactive shell starts is a command of its own, and so is what outlives its command.
 	if top != 0 && (owner == nil || owner.waitsForShells) {
@@ -76,6 +80,10 @@ func (t *trapper) noteWrite(thread int, place sandbox.Place, w write) {
 		t.copies.possible.Store(true)
 	} else if verdict.StandIn != "" && w.overwrites {
 		w.byGit = t.callers.find(t.keeper, thread).name == "git"
+	}
+	if format := standin.Format(verdict.StandIn); login.IsFileOfLogins(format) && t.callers.writer(t, thread).savesLogins {
+		w.byAgent = true
+		t.saveLoginSoon(place.Path, format)
 	}
 	if verdict.Decision == policy.Allowed && (w.overwrites || w.leaves) {
 		w.byCommand = !t.callers.writer(t, thread).isAgent

@@ -24,6 +24,7 @@ type write struct {
 	leaves              bool // likewise
 	setMode             bool
 	byCommand           bool // it drops contents that pass through, and no agent's own process made it
+	byAgent             bool // the agent itself saves a file of logins
 	byGit               bool // git drops the contents of a stand-in
 	found               *ledger.Base
 }
@@ -72,7 +73,7 @@ func (l *writeLog) add(path string, describe func(first bool) write) {
 	if earlier, again := l.recent.byPath[path]; again {
 		w.since, w.found = min(w.since, earlier.since), earlier.found
 		w.overwrites, w.byCommand = w.overwrites || earlier.overwrites, w.byCommand || earlier.byCommand
-		w.byGit = w.byGit || earlier.byGit
+		w.byGit, w.byAgent = w.byGit || earlier.byGit, w.byAgent && earlier.byAgent
 		w.subtree, w.arrives, w.setMode = w.subtree || earlier.subtree, w.arrives || earlier.arrives, w.setMode || earlier.setMode
 	} else if len(l.recent.byPath) >= most {
 		l.recent.addUnplaced(w.since)
@@ -109,7 +110,7 @@ func (l *writeLog) describe(path string, inPlace bool, defaultSince int64) recor
 	own, _ := l.latest(path)
 	complete := !l.untrapped.Load() && l.recent.unplaced == 0
 	described := record.Write{Since: own.since, Renamed: own.arrives, KeptMode: complete && !own.setMode, Found: own.found}
-	described.ByCommand, described.ByGit = own.byCommand, own.byGit
+	described.ByCommand, described.ByGit, described.ByAgent = own.byCommand, own.byGit, own.byAgent && complete
 	described.Untouched = complete && own.since == 0
 	described.KeptContents = complete && own.since != 0 && !own.overwrites
 	if described.Since == 0 && inPlace {
@@ -119,6 +120,7 @@ func (l *writeLog) describe(path string, inPlace bool, defaultSince int64) recor
 	for dir := tree.Parent(path); dir != "/"; dir = tree.Parent(dir) {
 		if above, _ := l.latest(dir); above.subtree {
 			described.Since, described.ByCommand = cmp.Or(described.Since, above.since), described.ByCommand || above.byCommand
+			described.ByAgent = false
 			if above.arrives {
 				described.Since, described.Renamed, described.KeptContents = min(described.Since, above.since), true, false
 			}

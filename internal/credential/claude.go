@@ -1,0 +1,50 @@
+package credential
+
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/standin"
+)
+
+func findClaude(f *finder) error {
+	if !f.policy.Uses(f.kind) {
+		return nil
+	}
+	hosts, err := f.providerHosts("anthropic")
+	if err != nil {
+		return err
+	}
+	if f.policy.HoldsLoginOf(f.kind) {
+		if hosts, err = f.findClaudeLogin(hosts); err != nil {
+			return err
+		}
+	}
+	f.guardModelHosts(hosts)
+	f.holdKeyVariable("CLAUDE_CODE_OAUTH_TOKEN", hosts)
+	return nil
+}
+
+// findClaudeLogin returns all the hosts that Claude Code logs in to. It leaves ~/.claude.json, which may be large, for the keeper to read.
+func (f *finder) findClaudeLogin(hosts []string) ([]string, error) {
+	const loginFile = "~/.claude/.credentials.json"
+	path := f.agentPath("~/.claude/settings.json")
+	settings, err := f.agentSettings(path, standin.ClaudeSettings)
+	if err != nil {
+		return nil, err
+	}
+	if valueAt(settings, "apiKeyHelper") != "" && !slices.Contains(f.policy.AllowCredentials, "anthropic") {
+		return nil, f.cannotHold("the apiKeyHelper in " + path + " would give it a key inside")
+	}
+	if _, err := f.readLogins(loginFile, standin.ClaudeLogin); err != nil {
+		return nil, err
+	}
+	if err := f.addBaseURL(&hosts, "ANTHROPIC_BASE_URL in "+path, valueAt(settings, "env", "ANTHROPIC_BASE_URL")); err != nil {
+		return nil, err
+	}
+	hosts = append(hosts, "platform.claude.com", "claude.ai")
+	f.holdKeysBelow(settings, hosts, "env")
+	f.shareProviderKeys("anthropic", hosts)
+	f.holdLogins(loginFile, standin.ClaudeLogin, map[string][]string{"anthropic": hosts})
+	f.holdLogins("~/.claude.json", standin.ClaudeState, map[string][]string{"anthropic": hosts})
+	return hosts, nil
+}

@@ -1,0 +1,97 @@
+package credential
+
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/standin"
+)
+
+func findCodex(f *finder) error {
+	if !f.policy.Uses(f.kind) {
+		return nil
+	}
+	hosts, err := f.providerHosts("openai")
+	if err != nil {
+		return err
+	}
+	if f.policy.HoldsLoginOf(f.kind) {
+		if hosts, err = f.findCodexLogin(hosts); err != nil {
+			return err
+		}
+	}
+	f.guardModelHosts(hosts)
+	f.holdKeyVariable("CODEX_API_KEY", hosts)
+	return nil
+}
+
+// findCodexLogin returns the hosts that get Codex's own login.
+func (f *finder) findCodexLogin(hosts []string) ([]string, error) {
+	const loginFile = "~/.codex/auth.json"
+	path := f.agentPath("~/.codex/config.toml")
+	settings, err := f.agentSettings(path, standin.CodexSettings)
+	if err != nil {
+		return nil, err
+	}
+	if valueAt(settings, "cli_auth_credentials_store") == "keyring" {
+		return nil, f.cannotHold(path+" has it in the system's keyring", "keychain")
+	}
+	if _, err := f.readLogins(loginFile, standin.CodexLogin); err != nil {
+		return nil, err
+	}
+	dotenv := f.agentDotenv(f.agentPath("~/.codex/.env"))
+	hosts = append(hosts, "chatgpt.com", "auth.openai.com")
+	for _, key := range []string{"openai_base_url", "chatgpt_base_url"} {
+		if err := f.addBaseURL(&hosts, key+" in "+path, valueAt(settings, key)); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range namesBelow(settings, "model_providers") {
+		usesLogin, err := f.findCodexProvider(name, settings, dotenv)
+		if err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, usesLogin...)
+	}
+	f.shareProviderKeys("openai", hosts)
+	f.holdLogins(loginFile, standin.CodexLogin, map[string][]string{"openai": hosts})
+	return hosts, nil
+}
+
+// findCodexProvider holds the key of one of the user's model providers. It returns the host of one that has no key of its own, and so may take the login.
+func (f *finder) findCodexProvider(name string, settings, dotenv []fileSetting) (usesLogin []string, _ error) {
+	own := below(settings, "model_providers", name)
+	where := "model_providers." + name + " in " + own[0].file.Path
+	isChosen := valueAt(settings, "model_provider") == name
+	if isChosen && len(below(own, "model_providers", name, "auth"))+len(below(own, "model_providers", name, "gateway_oauth")) > 0 {
+		return nil, f.cannotHold(where + " would get a token inside")
+	}
+	variable := valueAt(own, "model_providers", name, "env_key")
+	hasOwnKey := hasKey(own) || variable != "" && f.firstSet(variable, dotenv) != ""
+	var hosts []string
+	err := f.addBaseURL(&hosts, where, valueAt(own, "model_providers", name, "base_url"))
+	switch {
+	case !hasOwnKey && variable == "" && isChosen:
+		return hosts, nil //nolint:nilerr // a server without TLS gets no login, and is the user's to allow
+	case !hasOwnKey || hosts == nil && !isChosen:
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	f.guardModelHosts(hosts)
+	f.holdKeysBelow(own, hosts)
+	f.holdNamedVariable(variable, hosts)
+	return nil, nil
+}
+
+// holdNamedVariable holds a variable that an agent's settings name for a server, unless its type is handed over.
+func (f *finder) holdNamedVariable(name string, hosts []string) {
+	for kind, provider := range modelProviders() {
+		if slices.Contains(provider.variables, name) && slices.Contains(f.policy.AllowCredentials, kind) {
+			f.shareProviderKeys(kind, hosts)
+			return
+		}
+	}
+	if name != "" {
+		f.holdKeyVariable(name, hosts)
+	}
+}

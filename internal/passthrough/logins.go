@@ -1,0 +1,72 @@
+package passthrough
+
+import (
+	"bytes"
+
+	"github.com/escrow/escrow/internal/agent"
+	"github.com/escrow/escrow/internal/login"
+	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
+)
+
+// Logins is a file of an agent's logins, of which the sandbox has a stand-in.
+type Logins struct {
+	File   login.File
+	issued *login.Issued
+}
+
+// LoginFiles returns those of the policy's agents, by path. holder is nil outside the keeper, and then none can be saved.
+func (e Exporter) LoginFiles(holder *login.Holder) map[string]Logins {
+	files := map[string]Logins{}
+	for _, rule := range e.Policy.Rules {
+		if !login.IsFileOfLogins(standin.Format(rule.StandIn)) {
+			continue
+		}
+		if path, _ := rule.Literal(); e.standInAt(path).Format != "" {
+			logins := Logins{File: login.File{File: e.standInAt(path)}}
+			if holder != nil {
+				logins.File.State, logins.issued = holder.State, &holder.Issued
+			}
+			files[path] = logins
+		}
+	}
+	return files
+}
+
+// standInAt describes one of an agent's files whose stand-in the sandbox can write. For any other path it has no Format.
+func (e Exporter) standInAt(path string) standin.File {
+	if format := standin.Format(e.Policy.Decide(policy.OpWrite, policy.Target{Path: path}).StandIn); format.IsAgents() {
+		return standin.File{Format: format, Path: path, Seed: e.Policy.Seed}
+	}
+	return standin.File{}
+}
+
+// Against returns what compares the sandbox's versions with one of the host's file.
+func (l Logins) Against(real []byte) agent.Saving {
+	return agent.Saving{File: l.File.File, Real: real, Issued: l.issued.Meaning}
+}
+
+// Save gives the host the changes to logins that lie between base and staged. staged is nil if the agent has removed the file.
+func (l Logins) Save(base, staged []byte) error {
+	unlock, err := l.File.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var saved []byte
+	err = l.File.Update(func(real []byte) (updated []byte, err error) {
+		if updated, err = l.Against(real).Apply(base, staged); updated == nil {
+			saved = real
+		} else {
+			saved = updated
+		}
+		if err == nil && staged == nil && string(bytes.TrimSpace(saved)) == "{}" {
+			return []byte{}, nil
+		}
+		return updated, err
+	})
+	if err == nil {
+		l.issued.NoteSaved(l.File.File, saved)
+	}
+	return err
+}
