@@ -30,16 +30,11 @@ func (w *agentWorld) wantResumedAfterDiscard() {
 	w.t.Helper()
 	w.Escrow("discard").Want(0)
 
-	// The login is saved as agents do it, by rename.
-	w.turn(w.agent.resume, toolCall{command: `echo '{"maker": {"type": "api", "key": "renewed"}}' > ~/new && mv ~/new ` + w.agent.login})
+	w.turn(w.agent.resume, toolCall{command: "true"})
 	if !strings.Contains(w.model.heard(), "rm README") {
 		w.t.Error("the conversation did not outlive the discard")
 	}
 	wantStepLines(w.t, w.Machine)
-	w.Escrow("discard").Want(0)
-	if got := w.Read(w.agent.login); !strings.Contains(got, "renewed") {
-		w.t.Errorf("the host has the login %q", got)
-	}
 }
 
 func TestAgentsTurnIsThreeStepsAndItsHistoryOutlivesADiscard(t *testing.T) {

@@ -30,7 +30,7 @@ func realAgents() []realAgent {
 func claudeAgent() realAgent {
 	return realAgent{
 		name: "claude", args: []string{"--dangerously-skip-permissions", "-p"}, resume: []string{"go", "--continue"},
-		env:   []string{"ANTHROPIC_API_KEY=made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
+		env:   []string{"ANTHROPIC_API_KEY=" + providerKey, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
 		login: "~/.claude/.credentials.json", state: `\.claude\.json|\.claude/projects/[^/]+/[^/]+\.jsonl`,
 	}
 }
@@ -40,18 +40,18 @@ const codexUnconfined = "--dangerously-bypass-approvals-and-sandbox"
 func codexAgent() realAgent {
 	return realAgent{
 		name: "codex", resume: []string{"resume", "--last", "go"},
-		args: []string{
-			"exec", codexUnconfined, "--disable", "plugins", "-m", "gpt-5.5", "-c", "model_provider=mock",
-			"-c", `model_providers.mock={name="mock",base_url="` + modelURL + `/v1",env_key="OPENAI_API_KEY",wire_api="responses"}`,
-		},
-		env:   []string{"OPENAI_API_KEY=made-up"},
+		args: []string{"exec", codexUnconfined, "--disable", "plugins", "-m", "gpt-5.5"},
+		env:  []string{"OPENAI_API_KEY=" + providerKey},
+		files: map[string]string{"~/.codex/config.toml": `model_provider = "mock"
+model_providers.mock = {name = "mock", base_url = "` + modelURL + `/v1", env_key = "OPENAI_API_KEY", wire_api = "responses"}
+`},
 		login: "~/.codex/auth.json", state: `\.codex/(installation_id|sessions/.*|escrow-databases/.*)`,
 	}
 }
 
 func opencodeAgent() realAgent {
 	const config = `{"provider":{"mock":{"npm":"@ai-sdk/openai-compatible","options":{"baseURL":"` + modelURL +
-		`/v1","apiKey":"x"},"models":{"m":{}}}},"model":"mock/m","permission":"allow"}`
+		`/v1","apiKey":"` + providerKey + `"},"models":{"m":{}}}},"model":"mock/m","permission":"allow"}`
 	return realAgent{
 		name: "opencode", args: []string{"run", "--auto", "--title", "t"}, resume: []string{"go", "--continue"},
 		env:   []string{"OPENCODE_DISABLE_MODELS_FETCH=1", "npm_config_fetch_retries=0", "OPENCODE_CONFIG_CONTENT=" + config},
@@ -62,7 +62,7 @@ func opencodeAgent() realAgent {
 func geminiAgent() realAgent {
 	return realAgent{
 		name: "gemini", args: []string{"--yolo", "--skip-trust", "-m", geminiModel, "-p"}, resume: []string{"go", "--resume", "latest"},
-		env:   []string{"GOOGLE_GEMINI_BASE_URL=" + modelURL, "GEMINI_API_KEY=made-up"},
+		env:   []string{"GOOGLE_GEMINI_BASE_URL=" + modelURL, "GEMINI_API_KEY=" + providerKey},
 		login: "~/.gemini/oauth_creds.json", state: `\.gemini/(installation_id|projects\.json|tmp/app/(chats/.*|logs\.json|\.project_root))`,
 		files: map[string]string{"~/.gemini/settings.json": `{"security": {"auth": {"selectedType": "gemini-api-key"}}}`},
 	}
@@ -71,9 +71,10 @@ func geminiAgent() realAgent {
 // An agentWorld is a netWorld with a mock model, an agent and a repository.
 type agentWorld struct {
 	*netWorld
-	agent realAgent
-	model *mockModel
-	flags []string // for escrow run
+	agent    realAgent
+	model    *mockModel
+	provider *mockProvider
+	flags    []string // for escrow run
 }
 
 // newAgentWorld returns nil in the process that only starts the isolated one.
@@ -84,9 +85,8 @@ func newAgentWorld(t *testing.T, agent realAgent) *agentWorld {
 	if network == nil {
 		return nil
 	}
-	w := &agentWorld{network, agent, &mockModel{}, []string{"--allow-host", "api.test"}}
-	w.web.Handle("/v1/", w.model)
-	w.web.Handle("/v1beta/", w.model)
+	w := &agentWorld{netWorld: network, agent: agent, model: &mockModel{}}
+	w.provider = newMockProvider(network, w.model)
 	for name, content := range agent.files {
 		w.Write(name, content)
 	}

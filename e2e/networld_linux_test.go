@@ -31,8 +31,9 @@ const (
 	mockPublic  = "203.0.113.10"
 	mockPublic6 = "2001:db8::10"
 	mockPrivate = "10.0.0.5"
-	// Claude Code keeps more state when it talks to its own API, so the mock takes that name too.
-	claudeAPI = "api.anthropic.com"
+	// The mocks take the names of the agents' own hosts too.
+	agentHosts = "api.anthropic.com platform.claude.com api.openai.com auth.openai.com chatgpt.com " +
+		"oauth2.googleapis.com www.googleapis.com cloudcode-pa.googleapis.com"
 )
 
 // A netWorld is a Machine whose whole network is mocks. Its DNS server gives
@@ -63,7 +64,7 @@ func newNetWorld(t *testing.T, tools ...string) *netWorld {
 	}
 	for name, content := range map[string]string{
 		"resolv.conf": "nameserver " + mockPrivate + "\n",
-		"hosts":       "127.0.0.1 localhost\n::1 localhost\n" + mockPrivate + " wiki.lan\n" + mockPublic + " " + claudeAPI + "\n",
+		"hosts":       "127.0.0.1 localhost\n::1 localhost\n" + mockPrivate + " wiki.lan\n" + mockPublic + " " + agentHosts + "\n",
 		"passwd":      fmt.Sprintf("test:x:%d:%d::%s:/bin/sh\n", os.Getuid(), os.Getgid(), w.Home), // ssh needs an entry
 	} {
 		w.Write(w.Work+"/"+name, content)
@@ -118,7 +119,7 @@ func (w *netWorld) trustedCertificate() tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	w.must(err)
 	template := &x509.Certificate{
-		DNSNames: []string{"api.test", "other.test", claudeAPI}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		DNSNames: strings.Fields("api.test other.test " + agentHosts), NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	template.Subject.CommonName = "mock"
