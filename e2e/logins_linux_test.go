@@ -202,8 +202,8 @@ echo "{\"claudeAiOauth\": {\"accessToken\": \"$access\", \"refreshToken\": \"$(f
 key=$(post api.anthropic.com/api/oauth/claude_cli/create_api_key null -H "Authorization: Bearer $access" | field raw_key)
 echo "{\"primaryApiKey\": \"$key\", \"theme\": \"dark\"}" > ~/.claude.json
 as_command true
-post api.anthropic.com/v1/messages {} -H "X-Api-Key: $key" | grep -c message_stop
-post api.anthropic.com/v1/messages {} -H "Authorization: Bearer $access" | grep -c message_stop
+post api.anthropic.com/v1/messages {} -H "X-Api-Key: $key" | grep -c ^event:.message_stop
+post api.anthropic.com/v1/messages {} -H "Authorization: Bearer $access" | grep -c ^event:.message_stop
 `+searchForLogin(w.Home))...).Want(0).WantStdout("1\n1\nsearched\n").WantNoStderr("pending")
 	wantOnHost(loginFile, mockRefreshToken(3))
 	wantOnHost("~/.claude.json", providerKey)
@@ -212,7 +212,7 @@ post api.anthropic.com/v1/messages {} -H "Authorization: Bearer $access" | grep 
 	// A key that is pasted into the agent works at once, and leaves the stage.
 	w.must(os.Remove(w.Path("~/.claude.json")))
 	pasting := w.Start(w.Command("escrow", command("three", `read -r key; echo "{\"primaryApiKey\": \"$key\"}" > ~/.claude.json
-post api.anthropic.com/v1/messages {} -H "X-Api-Key: $key" | grep -c message_stop; as_command true; `+searchForLogin(w.Home))...))
+post api.anthropic.com/v1/messages {} -H "X-Api-Key: $key" | grep -c ^event:.message_stop; as_command true; `+searchForLogin(w.Home))...))
 	pasting.Send(providerKey)
 	pasting.Wait().Want(0).WantStdout("1\nsearched\n").WantNoStderr("pending")
 	wantOnHost("~/.claude.json", providerKey)

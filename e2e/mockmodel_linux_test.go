@@ -61,6 +61,9 @@ func (m *mockModel) ServeHTTP(out http.ResponseWriter, request *http.Request) {
 		http.NotFound(out, request)
 		return
 	}
+	if request.URL.Path == "/v1/responses" && strings.Contains(request.UserAgent(), "opencode") {
+		reply = opencodeResponsesReply
+	}
 	out.Header().Set("Content-Type", "text/event-stream")
 	for _, event := range reply(m.next(string(body))) {
 		if kind, ok := event["type"]; ok {
@@ -109,12 +112,23 @@ func responsesReply(id string, call *toolCall) []object {
 		patch := fmt.Sprintf("*** Begin Patch\n*** Add File: %s\n+%s\n*** End Patch\n", call.file, call.line)
 		item = object{"type": "custom_tool_call", "call_id": id, "name": "apply_patch", "input": patch}
 	}
-	response := object{"id": "resp_" + id}
-	return []object{
-		{"type": "response.created", "response": response},
-		{"type": "response.output_item.done", "item": item},
-		{"type": "response.completed", "response": response},
+	item["id"], item["status"] = "item_"+id, "completed"
+	response := object{"id": "resp_" + id, "created_at": 1, "model": "mock", "usage": object{"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}}
+	events := []object{{"type": "response.created", "response": response}, {"type": "response.output_item.added", "output_index": 0, "item": item}}
+	if call == nil {
+		events = append(events, object{"type": "response.output_text.delta", "item_id": item["id"], "delta": turnOver})
 	}
+	return append(events, object{"type": "response.output_item.done", "output_index": 0, "item": item}, object{"type": "response.completed", "response": response})
+}
+
+// opencodeResponsesReply has opencode's tool for a command in place of Codex's.
+func opencodeResponsesReply(id string, call *toolCall) []object {
+	events := responsesReply(id, call)
+	if call != nil {
+		item, _ := events[1]["item"].(object)
+		item["name"], item["arguments"] = "bash", jsonText(object{"command": call.command, "description": "a command"})
+	}
+	return events
 }
 
 func chatReply(id string, call *toolCall) []object {

@@ -48,7 +48,10 @@ func newMockProvider(w *netWorld, model *mockModel) *mockProvider {
 	}
 	for path, answer := range map[string]object{
 		"/tokeninfo": {"scope": "cloud-platform", "expires_in": 3600}, "/oauth2/v2/userinfo": {"email": "me@example.com"},
-		"/v1internal:loadCodeAssist":           {"currentTier": object{"id": "standard-tier"}, "cloudaicompanionProject": "mock"},
+		"/v1internal:loadCodeAssist": {"currentTier": object{"id": "standard-tier"}, "cloudaicompanionProject": "mock"},
+		"/backend-api/wham/accounts/check": {"accounts": []object{
+			{"id": "account", "structure": "personal", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"},
+		}},
 		"/api/oauth/claude_cli/create_api_key": {"raw_key": providerKey},
 		"/api/accounts/deviceauth/usercode":    {"device_auth_id": "device", "user_code": "CODE", "interval": "0"},
 		"/api/accounts/deviceauth/token":       {"authorization_code": "granted", "code_challenge": "challenge", "code_verifier": "verifier"},
