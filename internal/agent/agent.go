@@ -67,13 +67,13 @@ func claude() profile {
 		settings: map[string]Settings{
 			".claude.json": {
 				routine: []string{
-					"oauthAccount", "customApiKeyResponses", "userID", "machineID", "firstStart*",
+					"oauthAccount", "primaryApiKey", "customApiKeyResponses", "userID", "machineID", "firstStart*",
 					"hasCompletedOnboarding", "lastOnboardingVersion", "lastReleaseNotesSeen", "theme", "numStartups",
 					"tipsHistory", "seenNotifications", "hasSeen*", "hasShown*", "hasUsed*", "*Count", "*Dismissed",
 					"projects.*.last*", "projects.*.*Count", "projects.*.hasCompletedProjectOnboarding",
 				},
 				reviewed: []string{
-					"primaryApiKey", "mcpServers", "env", "apiKeyHelper", "hooks",
+					"mcpServers", "env", "apiKeyHelper", "hooks",
 					"projects.*.mcpServers", "projects.*.mcpContextUris", "projects.*.*McpjsonServers", "projects.*.*McpServers",
 					"projects.*.allowedTools", "projects.*.hasTrust*", "projects.*.hasClaudeMdExternalIncludesApproved",
 				},

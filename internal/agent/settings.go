@@ -32,20 +32,22 @@ func SettingsFiles(p *policy.Policy) map[string]Settings {
 			continue
 		}
 		settings, mixed := profileOf(rule.Profile()).settings[path.Base(rule.Text)]
-		if file, _ := rule.Literal(); mixed && isStagedBy(p, rule, file) {
+		if !mixed {
+			continue
+		}
+		file, _ := rule.Literal()
+		verdict := p.Decide(policy.OpWrite, policy.Target{Path: file})
+		if verdict.StandIn == string(standin.ClaudeState) {
+			settings.reviewed = append(settings.reviewed, "primaryApiKey") // unless a Saving has taken it to the host
+		}
+		if standin.Format(verdict.StandIn).IsAgents() {
+			verdict = p.Beneath(policy.OpWrite, policy.Target{Path: file})
+		}
+		if verdict.Source == rule.Source {
 			files[file] = settings
 		}
 	}
 	return files
-}
-
-// isStagedBy reports whether rule decides the writes to a file, or to its stand-in.
-func isStagedBy(p *policy.Policy, rule policy.Rule, file string) bool {
-	verdict := p.Decide(policy.OpWrite, policy.Target{Path: file})
-	if standin.Format(verdict.StandIn).IsAgents() {
-		verdict = p.Beneath(policy.OpWrite, policy.Target{Path: file})
-	}
-	return verdict.Source == rule.Source
 }
 
 // Same reports whether two versions differ in nothing that needs review. It is false if either cannot be parsed.

@@ -44,7 +44,10 @@ func (f *finder) findClaudeLogin(hosts []string) ([]string, error) {
 	hosts = append(hosts, "platform.claude.com", "claude.ai")
 	f.holdKeysBelow(settings, hosts, "env")
 	f.shareProviderKeys("anthropic", hosts)
-	f.holdLogins(loginFile, standin.ClaudeLogin, map[string][]string{"anthropic": hosts})
+	// Its connectors are not allowed by default, but work once they are.
+	const connectors = "mcp-proxy.anthropic.com"
+	f.guard(Guard{Scope: []string{connectors}, HandOverFlag: "--allow-cred " + f.kind, Strict: true})
+	f.holdLogins(loginFile, standin.ClaudeLogin, map[string][]string{"anthropic": slices.Concat(hosts, []string{connectors})})
 	f.holdLogins("~/.claude.json", standin.ClaudeState, map[string][]string{"anthropic": hosts})
 	return hosts, nil
 }

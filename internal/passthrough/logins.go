@@ -2,11 +2,14 @@ package passthrough
 
 import (
 	"bytes"
+	"slices"
+	"strings"
 
 	"github.com/escrow/escrow/internal/agent"
 	"github.com/escrow/escrow/internal/login"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/standin"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // Logins is a file of an agent's logins, of which the sandbox has a stand-in.
@@ -31,6 +34,21 @@ func (e Exporter) LoginFiles(holder *login.Holder) map[string]Logins {
 		}
 	}
 	return files
+}
+
+// IsStandInOfHandedLogin reports whether a staged file of logins still has placeholders, although a reload has handed the real ones over.
+func (e Exporter) IsStandInOfHandedLogin(path string) bool {
+	if !strings.HasSuffix(path, ".json") {
+		return false
+	}
+	return slices.ContainsFunc(e.Policy.Lifted, func(rule policy.Rule) bool {
+		if !login.IsFileOfLogins(standin.Format(rule.StandIn)) || rule.Prefix() != path {
+			return false
+		}
+		staged, _ := tree.ReadFile(e.Staged, path, agent.LargestSettings) // what cannot be read is not exported either
+		secrets, _ := standin.File{Format: standin.Format(rule.StandIn)}.Settings(staged)
+		return slices.ContainsFunc(secrets, func(secret standin.Setting) bool { return standin.HasPlaceholder([]byte(secret.Value)) })
+	})
 }
 
 // standInAt describes one of an agent's files whose stand-in the sandbox can write. For any other path it has no Format.

@@ -134,13 +134,13 @@ func (pc *pathContext) addCatalogue(p *Policy) error {
 				variables = append(variables, name.text)
 			}
 		}
-		holdsLogin := p.HoldsLoginOf(kind.key)
-		logins, err := pc.loginRules(kind, rules, holdsLogin)
+		holdsLogin, isAllowed := p.HoldsLoginOf(kind.key), slices.Contains(p.AllowCredentials, kind.key)
+		logins, err := pc.loginRules(kind, rules, holdsLogin || isAllowed)
 		if err != nil {
 			return err
 		}
 		switch {
-		case slices.Contains(p.AllowCredentials, kind.key):
+		case isAllowed:
 			p.Lifted = append(append(p.Lifted, slices.DeleteFunc(rules, func(r Rule) bool { return r.Floating() || r.IsPublic() })...), logins...)
 			p.Env.Allow = append(p.Env.Allow, variables...)
 			continue

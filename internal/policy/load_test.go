@@ -95,7 +95,7 @@ func TestCompleteFile(t *testing.T) {
 	w.refuses("the whole environment")
 	w.trust()
 	w.expect("read /opt/x allowed", "read /srv/x denied", "write x staged", "write ro denied", "read no denied", "read mine denied",
-		"read /etc/gitconfig allowed", "write ~/notes/x denied", "write /tmp/x denied", "read .env denied", "write ~/.claude/.credentials.json allowed passthrough")
+		"read /etc/gitconfig allowed", "write ~/notes/x denied", "write /tmp/x denied", "read .env denied", "write ~/.claude/history.jsonl allowed passthrough")
 	w.write("FORMWORK.toml", "extends = ['builtin:default']")
 	w.expect("read /srv/x allowed", "write ~/notes/x staged stage")
 	if got := w.load().Net.Decide("api.anthropic.com", 443); got.Decision != Allowed {

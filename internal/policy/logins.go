@@ -31,8 +31,8 @@ func (p *Policy) handOverWithAgents() {
 	}
 }
 
-// loginRules returns the denies of an agent's logins, and of the copies that those of its paths do not cover. If escrow holds the logins, they have stand-ins.
-func (pc *pathContext) loginRules(kind *tomlValue, paths []Rule, held bool) (rules []Rule, _ error) {
+// loginRules returns the denies of an agent's logins, and of the copies that those of its paths do not cover. If the logins are in use, their rules say their formats.
+func (pc *pathContext) loginRules(kind *tomlValue, paths []Rule, inUse bool) (rules []Rule, _ error) {
 	for _, list := range slices.Concat(kind.list("logins"), []*tomlValue{{items: kind.list("copies")}}) {
 		for _, path := range list.items {
 			patterns, err := pc.patterns(path.origin, path.text)
@@ -41,10 +41,10 @@ func (pc *pathContext) loginRules(kind *tomlValue, paths []Rule, held bool) (rul
 			}
 			for _, pattern := range patterns {
 				rule := Rule{Verb: VerbDeny, Pattern: pattern, Text: "deny:" + path.text, Source: sourceCatalogue + ":" + kind.key}
-				if held && list.key != "" {
+				if inUse && list.key != "" {
 					rule.StandIn, rule.FilesOnly = list.key, true
 				}
-				if held || !slices.ContainsFunc(paths, func(above Rule) bool { return tree.Within(pattern, above.Pattern) }) {
+				if inUse || !slices.ContainsFunc(paths, func(above Rule) bool { return tree.Within(pattern, above.Pattern) }) {
 					rules = append(rules, rule)
 				}
 			}

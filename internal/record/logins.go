@@ -20,8 +20,13 @@ import (
 
 // exportLogins returns the entries that still have to be observed.
 func exportLogins(r *recording, entries []*scanEntry) []*scanEntry {
-	files := exporterFor(r).LoginFiles(r.Logins)
+	exporter := exporterFor(r)
+	files := exporter.LoginFiles(r.Logins)
 	return slices.DeleteFunc(entries, func(s *scanEntry) bool {
+		if !r.Ledger.Tracks[s.path].Pending() && exporter.IsStandInOfHandedLogin(s.path) {
+			r.dropGuardedChange(s)
+			return true
+		}
 		logins, found := files[s.path]
 		if kind := versions.Outline(s.stat).Type; !found || kind != tree.File && kind != tree.Absent {
 			return false
