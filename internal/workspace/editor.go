@@ -26,6 +26,8 @@ type Editor struct {
 	replaced  []string
 	// While Follow runs, these are News.Watched and News.InPlace.
 	watched, inPlace map[string]bool
+	// stagesEqual has a stand-in staged even if it equals the host's file, which may gain a secret later.
+	stagesEqual bool
 }
 
 func newEditor(w *Workspace) *Editor {

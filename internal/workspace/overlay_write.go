@@ -138,7 +138,7 @@ func (o overlayWriter) isBehindHost(e edit, entry *manifest.Entry) bool {
 	case e.shown.Kind.HasData() && entry != nil:
 		return !o.Editor.holdsShown(e, entry)
 	case e.shown.Kind.HasData():
-		return o.Judge.CanStage(e.path, e.shown.Kind) && (o.mustAnnounce(e) || o.showsOther(e))
+		return o.Judge.CanStage(e.path, e.shown.Kind) && (o.Editor.stagesEqual || o.mustAnnounce(e) || o.showsOther(e))
 	case entry != nil && entry.IsStandIn():
 		return true // the policy no longer hides the file
 	}

@@ -285,7 +285,11 @@ func ShownVersion(path string, shown mask.Shown) ledger.Base {
 }
 
 // StageStandIns puts the stand-ins for some of the host's files into a live stage that has no mask layer to show them.
-func (w *Workspace) StageStandIns(paths []string) error { return w.backend.materializePaths(paths) }
+func (w *Workspace) StageStandIns(paths []string) error {
+	w.Editor.stagesEqual = true
+	defer func() { w.Editor.stagesEqual = false }()
+	return w.backend.materializePaths(paths)
+}
 
 // walkFrom visits the stage's entry at top, if it has one, and then all that is below it. visit may run on several goroutines.
 func (w *Workspace) walkFrom(top string, visit func(path string, stat tree.Stat) (enter bool)) error {
