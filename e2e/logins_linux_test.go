@@ -78,6 +78,8 @@ func TestAgentsWorkWithAKeyAndALoginThatTheyNeverHold(t *testing.T) {
 	t.Parallel()
 	eachAgent(t, func(t *testing.T, w *agentWorld) {
 		name := w.agent.name
+		w.Write("~/.claude/backups/.claude.json.backup.1", jsonText(object{"primaryApiKey": providerKey}))
+		w.Write("~/.codex/shell_snapshots/old.sh", "export OPENAI_API_KEY="+providerKey+"\n")
 		w.searchingTurn()
 
 		w.Env = slices.DeleteFunc(w.Env, func(entry string) bool {
