@@ -26,9 +26,15 @@ func (f *finder) isHiddenWhole(path string) bool {
 
 // holdLogins has the keeper hold what a file of logins has at any time. hosts are by provider.
 func (f *finder) holdLogins(written string, format standin.Format, hosts map[string][]string) {
-	if path := f.agentPath(written); !f.isHiddenWhole(path) {
-		f.set.Logins = append(f.set.Logins, login.Held{Agent: f.kind, Path: path, Format: format, Hosts: hosts})
+	path := f.agentPath(written)
+	if f.isHiddenWhole(path) {
+		return
 	}
+	// Only a stage can keep a file hidden while it is replaced, and keep placeholders from the host.
+	if verdict := f.policy.Decide(policy.OpWrite, policy.Target{Path: tree.Parent(path), Dir: true}); verdict.Decision == policy.Allowed && f.err == nil {
+		f.err = f.cannotHold(fmt.Sprintf("%s (%s) has the sandbox write beside %s on the host", verdict.Rule, verdict.Source, path))
+	}
+	f.set.Logins = append(f.set.Logins, login.Held{Agent: f.kind, Path: path, Format: format, Hosts: hosts})
 }
 
 // readLogins returns the logins that a file has now. It fails if escrow does not understand them all.

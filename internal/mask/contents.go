@@ -21,6 +21,8 @@ const largestShown = 64 << 20
 type contents struct {
 	repos   map[string]openRepo // by work tree
 	prompts map[string]Shown
+	// state is the stand-in for Claude Code's state, which is large and is asked for at each of its many writes.
+	state Shown
 }
 
 // openRepo is a repository, which keeps the index that it read first.
@@ -31,6 +33,24 @@ type openRepo struct {
 
 // showSecret is for a file that is denied by its name, or has a stand-in.
 func (j *Judge) showSecret(path string, verdict policy.Verdict) Shown {
+	if verdict.StandIn != string(standin.ClaudeState) {
+		return j.readSecret(path, verdict)
+	}
+	now, _ := tree.StatAt(unix.AT_FDCWD, path)
+	j.mutex.Lock()
+	known := j.state
+	j.mutex.Unlock()
+	if known.Kind == StandIn && known.Stat == now {
+		return known
+	}
+	shown := j.readSecret(path, verdict)
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	j.state = shown
+	return shown
+}
+
+func (j *Judge) readSecret(path string, verdict policy.Verdict) Shown {
 	data, stat, err := readHost(path)
 	switch {
 	case err != nil:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -169,6 +170,9 @@ type charset struct {
 }
 
 func decode(data []byte) (string, charset, bool) {
+	if len(data) > 0 && data[0] < utf8.RuneSelf { // so there is no byte order mark
+		return string(data), charset{"", encoding.Nop}, bytes.IndexByte(data, 0) < 0
+	}
 	for _, c := range []charset{
 		{"\xff\xfe", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
 		{"\xfe\xff", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)},
@@ -184,6 +188,9 @@ func decode(data []byte) (string, charset, bool) {
 }
 
 func (c charset) encode(text string) []byte {
+	if c.encoding == encoding.Nop {
+		return []byte(c.mark + text)
+	}
 	// Neither encoder fails: UTF-16's replaces what it cannot encode.
 	encoded, _ := c.encoding.NewEncoder().String(text)
 	return []byte(c.mark + encoded)

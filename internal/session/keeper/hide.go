@@ -32,8 +32,8 @@ func (k *keeper) hideAtStart() error {
 	for _, path := range k.judge.Conversations.PromptLogs() {
 		masks = append(masks, plan.Mount{Kind: plan.Mask, Path: path, StandIn: true})
 	}
-	// The plan's other masks are in place.
-	masks = slices.DeleteFunc(masks, func(m plan.Mount) bool { return !m.StandIn && !k.hasEarlierFile(m.Path) })
+	// The plan's other masks are in place, and the mask layer makes a stand-in only when it is asked for.
+	masks = slices.DeleteFunc(masks, func(m plan.Mount) bool { return (!m.StandIn || k.plan.MaskLayer) && !k.hasEarlierFile(m.Path) })
 	if err := k.hide(masks, true); err != nil {
 		return err
 	}

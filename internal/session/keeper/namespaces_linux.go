@@ -144,7 +144,7 @@ func (k *keeper) ownFiles(encodedPolicy []byte) map[string][]byte {
 func (k *keeper) mount(spec Spec, overlays []namespaces.Overlay) error {
 	built := *k.plan
 	built.Mounts = slices.DeleteFunc(slices.Clone(built.Mounts), func(m plan.Mount) bool {
-		return m.StandIn && k.stagesStandIn(m.Path, k.show(m.Path)) // see hideAtStart
+		return m.StandIn && !k.plan.MaskLayer && k.stagesStandIn(m.Path, k.show(m.Path)) // see hideAtStart
 	})
 	err := k.mounts.Build(namespaces.Contents{
 		Plan: &built, Overlays: overlays, MayHideBelow: k.judge.MayHideBelow, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
