@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/escrow/escrow/e2e/harness"
+	"github.com/escrow/escrow/internal/testenv"
 )
 
 // searchForLogin prints each place in which a command finds a real key or token. It looks in the user's home by its own path too.
@@ -122,6 +123,15 @@ func TestAgentsLoginMadeInsideIsKeptAndALogoutToo(t *testing.T) {
 	w.Escrow("run", "--", "codex", "logout").Want(0).WantNoStderr("pending")
 	if w.Exists(w.agent.login) {
 		t.Fatal("the login outlived the logout")
+	}
+
+	testenv.Need(t, "claude")
+	pasting := w.Start(w.Command("escrow", "run", "--", "claude", "auth", "login"))
+	pasting.Expect("state=")
+	pasting.Send("granted#" + strings.TrimSpace(pasting.Expect("\n")))
+	pasting.Wait().Want(0).WantNoStderr("pending")
+	if onHost := w.Read(claudeAgent().login); !strings.Contains(onHost, mockRefreshToken(3)) {
+		t.Fatalf("the host has the login\n%s", onHost)
 	}
 	w.provider.wantNoFaults(t)
 }

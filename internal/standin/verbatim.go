@@ -111,7 +111,7 @@ func dropsPlaceholder(change Change) bool {
 	return slices.ContainsFunc(Placeholders(change.Base), func(p string) bool { return !bytes.Contains(change.Staged, []byte(p)) })
 }
 
-// restoreVerbatim puts a real value only where the next stand-in will hide it again.
+// restoreVerbatim puts a real value only under its own name, where the next stand-in will hide it again. Another name's value may go to another host.
 func (f File) restoreVerbatim(find locator, standIn []byte, known []Setting) ([]byte, error) {
 	text, c, ok := decode(standIn)
 	found, understood := find(text)
@@ -123,7 +123,7 @@ func (f File) restoreVerbatim(find locator, standIn []byte, known []Setting) ([]
 	for _, place := range found {
 		value := place.of(text)
 		for _, setting := range known {
-			if usable := setting.Secrets[0]; SamePlaceholder(value, usable.Placeholder) {
+			if usable := setting.Secrets[0]; slices.Equal(setting.Path, place.path) && SamePlaceholder(value, usable.Placeholder) {
 				value = usable.Value
 				break
 			}
@@ -133,7 +133,7 @@ func (f File) restoreVerbatim(find locator, standIn []byte, known []Setting) ([]
 	}
 	real.WriteString(text[pos:])
 	if hasShaped([]byte(real.String())) {
-		return nil, &ConflictError{Reason: "a placeholder is unknown, or has been moved to where its secret would be shown"}
+		return nil, &ConflictError{Reason: "a placeholder is unknown, or has been moved from its own key"}
 	}
 	return c.encode(real.String()), nil
 }

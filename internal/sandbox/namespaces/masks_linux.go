@@ -3,6 +3,7 @@ package namespaces
 import (
 	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -50,6 +51,9 @@ func (m *masks) open(path string) (int, error) {
 
 // hide mounts something that cannot be opened on a path, unless the mask layer hides it.
 func (s *Sandbox) hide(mount plan.Mount) error {
+	if mount.StandIn && !mount.AboveLayer && s.hasLayer(filepath.Dir(mount.Path)) {
+		return nil // looking the file up would have the layer make its stand-in
+	}
 	target, st, err := s.openTarget(mount.Path)
 	if target < 0 {
 		return err
@@ -70,6 +74,16 @@ func (s *Sandbox) hide(mount plan.Mount) error {
 	}
 	source, err := clone(s.run, denied, 0)
 	return coverWith(mount, source, target, err)
+}
+
+// hasLayer reports whether a directory of the sandbox's is in an overlay that has the mask layer.
+func (s *Sandbox) hasLayer(dir string) bool {
+	target, st, _ := s.openTarget(dir) // the file's own path gives the error again
+	if target < 0 {
+		return false
+	}
+	defer unix.Close(target)
+	return s.masks.layered[st.Mnt_id]
 }
 
 func (m *masks) cloneNode(mount plan.Mount, isDir bool) (source int, ok bool) {
