@@ -127,7 +127,7 @@ func TestAgentsLoginMadeInsideIsKeptAndALogoutToo(t *testing.T) {
 
 	testenv.Need(t, "claude")
 	pasting := w.Start(w.Command("escrow", "run", "--", "claude", "auth", "login"))
-	pasting.Expect("state=")
+	pasting.Expect("authorize?")
 	pasting.Send("granted#" + strings.TrimSpace(pasting.Expect("\n")))
 	pasting.Wait().Want(0).WantNoStderr("pending")
 	if onHost := w.Read(claudeAgent().login); !strings.Contains(onHost, mockRefreshToken(3)) {

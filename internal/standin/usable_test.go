@@ -66,7 +66,7 @@ func TestShellFileHidesOnlyTheValuesOfItsVariables(t *testing.T) {
 	rotated := strings.Replace(real, "new 0123", "newer-01234567890123456789", 1)
 	for _, c := range []struct{ from, to, want string }{
 		{"l=ls", "l='ls -l'", strings.Replace(rotated, "l=ls", "l='ls -l'", 1)},
-		{"l=ls", "l=" + Placeholders([]byte(base))[0], "moved to where its secret would be shown"},
+		{"l=ls", "l=" + Placeholders([]byte(base))[0], "moved from its own key"},
 		{Placeholders([]byte(base))[1], "theirs", "you changed the same lines"},
 	} {
 		got, err := file.Apply(Change{Base: []byte(base), Staged: []byte(strings.Replace(base, c.from, c.to, 1)), HostChanged: true}, []byte(rotated), Secrets{})
