@@ -113,9 +113,6 @@ func (f File) replace(before tree.Stat, data []byte) error {
 
 // writeDraft gives the draft a name that is hidden from every sandbox.
 func (f File) writeDraft(data []byte) (path string, _ error) {
-	if err := os.MkdirAll(filepath.Dir(f.Path), 0o700); err != nil {
-		return "", err
-	}
 	path = filepath.Join(filepath.Dir(f.Path), tree.TemporaryName())
 	draft, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

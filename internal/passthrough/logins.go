@@ -14,8 +14,9 @@ import (
 
 // Logins is a file of an agent's logins, of which the sandbox has a stand-in.
 type Logins struct {
-	File   login.File
-	issued *login.Issued
+	File     login.File
+	issued   *login.Issued
+	exporter Exporter
 }
 
 // LoginFiles returns those of the policy's agents, by path. holder is nil outside the keeper, and then none can be saved.
@@ -26,7 +27,7 @@ func (e Exporter) LoginFiles(holder *login.Holder) map[string]Logins {
 			continue
 		}
 		if path, _ := rule.Literal(); e.standInAt(path).Format != "" {
-			logins := Logins{File: login.File{File: e.standInAt(path)}}
+			logins := Logins{File: login.File{File: e.standInAt(path)}, exporter: e}
 			if holder != nil {
 				logins.File.State, logins.issued = holder.State, &holder.Issued
 			}
@@ -71,6 +72,9 @@ func (l Logins) Save(base, staged []byte) error {
 		return err
 	}
 	defer unlock()
+	if err := l.exporter.makeHostDirs(tree.Parent(l.File.Path)); err != nil {
+		return err
+	}
 	var saved []byte
 	err = l.File.Update(func(real []byte) (updated []byte, err error) {
 		if updated, err = l.Against(real).Apply(base, staged); updated == nil {
