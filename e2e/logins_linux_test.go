@@ -229,6 +229,11 @@ post api.anthropic.com/v1/messages {} -H "X-Api-Key: $key" | grep -c ^event:.mes
 	pasting.Wait().Want(0).WantStdout("1\nsearched\n").WantNoStderr("pending")
 	wantOnHost("~/.claude.json", providerKey)
 
+	// Without the wall, a key that is not the session's is passed on.
+	const other = `curl -s https://api.anthropic.com/ -H 'X-Api-Key: sk-ant-api03-somebodyElses0123456789'`
+	w.Inside(other, "-s", "two", "--agent", "claude").Want(0).WantStdoutPart("not this session's")
+	w.Inside(other, "-s", "two", "--agent", "claude", "--allow-cred", "anthropic").Want(0).WantStdout("hello api.anthropic.com\n")
+
 	// After a kill nothing says who wrote the stand-in, so the host's login stays.
 	killed := w.Start(w.Command("escrow", command("killed", `exec 3> ~/.claude/.credentials.json; echo '{"claudeAi' >&3; echo written; read -r _`)...))
 	killed.Expect("written")

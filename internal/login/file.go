@@ -92,7 +92,7 @@ func (f File) replace(before tree.Stat, data []byte) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft) //nolint:errcheck // usually it has been renamed
+	defer os.Remove(draft) // usually it has been renamed
 	switch now, _ := tree.StatAt(unix.AT_FDCWD, f.Path); {
 	case now.Stamp != before.Stamp:
 		return errChanged

@@ -107,7 +107,7 @@ func (l heldLogin) renew(r tokenRequest) (*http.Response, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot keep a new login: %w", err)
 	}
-	defer os.Remove(draft) //nolint:errcheck // it only holds the room
+	defer os.Remove(draft) // it only holds the room
 	// A command must not narrow the user's login, nor ask for a token for somebody else.
 	maps.DeleteFunc(r.parameters, func(name string, _ any) bool {
 		return !slices.Contains([]string{"grant_type", "refresh_token", "client_id", "client_secret"}, name) && !r.byAgent
