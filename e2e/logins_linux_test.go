@@ -226,8 +226,9 @@ post api.anthropic.com/v1/messages {} -H "Authorization: Bearer $access" | grep 
 	pasting := w.Start(w.Command("escrow", command("three", `read -r key; echo "{\"primaryApiKey\": \"$key\"}" > ~/.claude.json
 post api.anthropic.com/v1/messages {} -H "X-Api-Key: $key" | grep -c ^event:.message_stop; as_command true; `+searchForLogin(w.Home))...))
 	pasting.Send(providerKey)
-	pasting.Wait().Want(0).WantStdout("1\nsearched\n").WantNoStderr("pending")
+	pasting.Wait().Want(0).WantStdout("1\nsearched\n").WantNoStderr("pending").WantNoStderr("replaced")
 	wantOnHost("~/.claude.json", providerKey)
+	w.Escrow(command("three", `echo '{"primaryApiKey": "sk-ant-api03-another0123456789"}' > ~/.claude.json`)...).Want(0).WantStderr("has replaced your login")
 
 	// Without the wall, a key that is not the session's is passed on.
 	const other = `curl -s https://api.anthropic.com/ -H 'X-Api-Key: sk-ant-api03-somebodyElses0123456789'`

@@ -85,7 +85,7 @@ func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 		return keeper.Spec{}, err
 	}
 	p.Seed = seed
-	p, held, err := credential.Find(ctx, p, l.app.Environ)
+	p, held, err := credential.Find(ctx, p, l.app.Environ, l.argv...)
 	if err != nil {
 		return keeper.Spec{}, err
 	}

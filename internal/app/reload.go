@@ -38,7 +38,7 @@ func (a *App) Reload(s *session.Session, more policy.Flags) (lines []string, err
 		var held *credential.Set
 		if err == nil {
 			next.Seed = running.Seed
-			next, held, err = credential.Find(context.Background(), next, status.Launch.Environ)
+			next, held, err = credential.Find(context.Background(), next, status.Launch.Environ, status.Launch.Command...)
 		}
 		var notices []string
 		if err == nil {

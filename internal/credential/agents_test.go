@@ -21,6 +21,7 @@ type agentSetUp struct {
 	files   map[string]string
 	environ []string
 	allow   []string
+	command []string
 }
 
 func (s agentSetUp) find(t *testing.T) (*policy.Policy, *Set, error) {
@@ -47,7 +48,7 @@ func (s agentSetUp) find(t *testing.T) (*policy.Policy, *Set, error) {
 		t.Fatal(err)
 	}
 	p.Seed = "seed"
-	return Find(t.Context(), p, environ)
+	return Find(t.Context(), p, environ, s.command...)
 }
 
 func TestAnAgentsKeyGoesToTheUsersOwnBaseURLAndIsInNoFile(t *testing.T) {
@@ -66,6 +67,9 @@ func TestAnAgentsKeyGoesToTheUsersOwnBaseURLAndIsInNoFile(t *testing.T) {
 		"codex's variable": {agentSetUp{agent: "codex", files: map[string]string{
 			".codex/config.toml": "[model_providers.own]\nbase_url = 'https://own.test'\nenv_key = 'OWN_API_KEY'\n",
 			".codex/.env":        "OWN_API_KEY=KEY\n", ".codex/shell_snapshots/old.sh": "export OWN_API_KEY=KEY\n",
+		}}, "own.test"},
+		"codex's command line": {agentSetUp{agent: "codex", environ: []string{"OWN_KEY=KEY"}, command: []string{
+			"codex", "-c", "model_provider=own", "-c", `model_providers.own={env_key="OWN_KEY"}`, "--config=model_providers.own.base_url=https://own.test/v1",
 		}}, "own.test"},
 		"opencode's settings": {agentSetUp{agent: "opencode", files: map[string]string{
 			".config/opencode/opencode.jsonc": `{ // mine

@@ -2,6 +2,8 @@ package credential
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/escrow/escrow/internal/standin"
 )
@@ -32,6 +34,7 @@ func (f *finder) findCodexLogin(hosts []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	settings = append(settings, f.codexOverrides()...)
 	if valueAt(settings, "cli_auth_credentials_store") == "keyring" {
 		return nil, f.cannotHold(path+" has it in the system's keyring", "keychain")
 	}
@@ -55,6 +58,23 @@ func (f *finder) findCodexLogin(hosts []string) ([]string, error) {
 	f.shareProviderKeys("openai", hosts)
 	f.holdLogins(loginFile, standin.CodexLogin, map[string][]string{"openai": hosts})
 	return hosts, nil
+}
+
+// codexOverrides returns the settings that the command line gives with -c.
+func (f *finder) codexOverrides() (settings []fileSetting) {
+	for i, arg := range f.command {
+		override, isJoined := strings.CutPrefix(arg, "--config=")
+		if !isJoined && (i == 0 || f.command[i-1] != "-c" && f.command[i-1] != "--config") {
+			continue
+		}
+		given, _ := f.parseAgentSettings("the command line", standin.CodexSettings, []byte(override))
+		// Codex takes a value that is not TOML for a string.
+		if key, value, found := strings.Cut(override, "="); found && given == nil {
+			given, _ = f.parseAgentSettings("the command line", standin.CodexSettings, []byte(key+"="+strconv.Quote(value)))
+		}
+		settings = append(settings, given...)
+	}
+	return settings
 }
 
 // findCodexProvider holds the key of one of the user's model providers. It returns the host of one that has no key of its own, and so may take the login.

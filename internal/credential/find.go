@@ -29,11 +29,12 @@ func finders() map[string]func(*finder) error {
 }
 
 // Find returns p with what its credentials add to it, and those credentials, or nil if it uses none. p must have its Seed.
-func Find(ctx context.Context, p *policy.Policy, environ []string) (*policy.Policy, *Set, error) {
+// command is the one that the session is started for, whose arguments may be an agent's settings.
+func Find(ctx context.Context, p *policy.Policy, environ []string, command ...string) (*policy.Policy, *Set, error) {
 	if len(p.Secrets)+len(p.UseCredentials) == 0 {
 		return p, nil, p.CheckRequestRules(environ)
 	}
-	f := &finder{ctx: ctx, policy: p, environ: environ, set: &Set{}}
+	f := &finder{ctx: ctx, policy: p, environ: environ, command: command, set: &Set{}}
 	for _, secret := range p.Secrets {
 		if err := f.findSecret(secret); err != nil {
 			return nil, nil, err
@@ -63,6 +64,7 @@ type finder struct {
 	ctx     context.Context
 	policy  *policy.Policy
 	environ []string
+	command []string
 	kind    string // the type that is being looked for, or "" for a declared secret
 
 	set       *Set

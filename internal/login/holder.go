@@ -34,6 +34,7 @@ type Holder struct {
 
 	mutex    sync.Mutex
 	files    []*heldFile
+	known    []string // the access tokens that the files had at the start, or at the latest refresh
 	rejected []string // the latest access tokens that a provider has answered with 401
 	// refreshing is held for reading by each refresh, from before the provider is asked until the file has its answer.
 	refreshing sync.RWMutex
@@ -64,9 +65,31 @@ func (h *Holder) Hold(held []Held, seed string) error {
 		files = append(files, file)
 	}
 	h.mutex.Lock()
-	defer h.mutex.Unlock()
 	h.files = files
+	h.mutex.Unlock()
+	h.noteKnown()
 	return nil
+}
+
+func (h *Holder) noteKnown() {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.known = nil
+	for _, file := range h.files {
+		if file.Format == standin.ClaudeState {
+			continue // it is large, and has no token to refresh
+		}
+		file.follow()
+		for _, login := range file.logins {
+			h.known = append(h.known, login.Access.Value)
+		}
+	}
+}
+
+func (h *Holder) isKnown(token string) bool {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return slices.Contains(h.known, token)
 }
 
 // Close waits for the refreshes that have begun, and allows no more. A refresh token works once, so its answer must not be lost.

@@ -72,6 +72,11 @@ func (i *Issued) NoteSaved(file standin.File, real []byte) {
 	}
 }
 
+// Gave reports whether a provider gave this token to a login that was made inside.
+func (i *Issued) Gave(value string) bool {
+	return slices.ContainsFunc(i.all(), func(token issuedToken) bool { return token.value == value })
+}
+
 // HasUnsaved reports whether a login is under way.
 func (i *Issued) HasUnsaved() bool {
 	return slices.ContainsFunc(i.all(), func(token issuedToken) bool { return token.savedAs == "" })

@@ -22,6 +22,8 @@ const (
 	// expiringWithin is more than any agent's own margin, or it would ask again at once.
 	expiringWithin = 10 * time.Minute
 	refreshTimeout = 30 * time.Second
+	// worthTelling is how long a token that somebody else has fetched must still last.
+	worthTelling = 30 * time.Second
 )
 
 // refresh answers with the placeholders of a login that works. It asks the provider only if the host's file has none.
@@ -37,7 +39,7 @@ func (h *Holder) refresh(r tokenRequest, asked heldLogin) (*http.Response, error
 	}
 	defer unlock()
 	login, err := asked.now()
-	if err == nil && h.needsProvider(asked, login) && login.file.Format == standin.ClaudeLogin {
+	if err == nil && h.needsProvider(login) && login.file.Format == standin.ClaudeLogin {
 		var release func()
 		if release, err = lockAsClaudeDoes(r.Context(), filepath.Dir(login.file.Path)); err == nil {
 			defer release()
@@ -47,15 +49,24 @@ func (h *Holder) refresh(r tokenRequest, asked heldLogin) (*http.Response, error
 	switch {
 	case err != nil:
 		return nil, err
-	case h.needsProvider(asked, login):
+	case h.needsProvider(login):
+		defer h.noteKnown()
 		return login.renew(r)
 	}
+	h.noteKnown()
 	return login.answer(r.Request), nil
 }
 
-// needsProvider reports whether a login is still the one that the agent asked about, and is near its end.
-func (h *Holder) needsProvider(asked, now heldLogin) bool {
-	return now.Access.Value == asked.Access.Value && (time.Until(now.Expires) < expiringWithin || h.wasRejected(now.Access.Value))
+// needsProvider reports whether a login is near its end. One that has been renewed since the sandbox last heard of it is what the agent is asking for.
+func (h *Holder) needsProvider(login heldLogin) bool {
+	switch left := time.Until(login.Expires); {
+	case h.wasRejected(login.Access.Value):
+		return true
+	case h.isKnown(login.Access.Value):
+		return left < expiringWithin
+	default:
+		return left < worthTelling && !login.Expires.IsZero()
+	}
 }
 
 // now reads the login from the host's file again.

@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/escrow/escrow/internal/agent"
 	"github.com/escrow/escrow/internal/intercept"
@@ -79,6 +81,25 @@ func TestARefreshReachesTheProviderOnlyForARejectedTokenAndOutlivesItsClient(t *
 	}
 	if onHost, _, _ := login.file.Read(); !strings.Contains(string(onHost), "refresh-2") || !strings.Contains(string(onHost), "mine") {
 		t.Errorf("the host has %s", onHost)
+	}
+}
+
+func TestAShortLivedTokenThatAnotherSessionFetchedIsNotRefreshedAgain(t *testing.T) {
+	h, login := holdClaude(t)
+	soon := strconv.FormatInt(time.Now().Add(2*time.Minute).UnixMilli(), 10)
+	if err := os.WriteFile(login.file.Path, []byte(strings.NewReplacer("-1", "-22", "4102444800000", soon).Replace(lasting)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	calls := 0
+	renew := func(*http.Request) (int, string) {
+		calls++
+		return http.StatusOK, `{"access_token": "access-3", "expires_in": 3600}`
+	}
+	// The second time, the agent knows of that token and still wants another.
+	for want := range 2 {
+		if _, err := post(t.Context(), h, tokenURL, "grant_type=refresh_token&refresh_token="+login.Refresh.Placeholder, renew); err != nil || calls != want {
+			t.Errorf("the provider was asked %d times, want %d (%v)", calls, want, err)
+		}
 	}
 }
 

@@ -75,8 +75,9 @@ func (l Logins) Save(base, staged []byte) error {
 	if err := l.exporter.makeHostDirs(tree.Parent(l.File.Path)); err != nil {
 		return err
 	}
-	var saved []byte
+	var before, saved []byte
 	err = l.File.Update(func(real []byte) (updated []byte, err error) {
+		before = real
 		if updated, err = l.Against(real).Apply(base, staged); updated == nil {
 			saved = real
 		} else {
@@ -89,6 +90,20 @@ func (l Logins) Save(base, staged []byte) error {
 	})
 	if err == nil {
 		l.issued.NoteSaved(l.File.File, saved)
+		l.tellOfReplacedKey(before, saved)
 	}
 	return err
+}
+
+// tellOfReplacedKey is needed because nothing tells a key that the user has pasted from one that the model was talked into writing.
+func (l Logins) tellOfReplacedKey(before, after []byte) {
+	old, _ := agent.Logins(l.File.File, before) // what is not understood has no login to compare
+	saved, _ := agent.Logins(l.File.File, after)
+	for _, now := range saved {
+		hadOther := slices.ContainsFunc(old, func(was agent.Login) bool { return was.Provider == now.Provider })
+		isNew := !slices.ContainsFunc(old, func(was agent.Login) bool { return was.Access.Value == now.Access.Value })
+		if hadOther && isNew && !l.issued.Gave(now.Access.Value) {
+			l.exporter.Notify("a key that was entered in the sandbox has replaced your login in " + l.File.Path + "; if that was not you, log in again outside")
+		}
+	}
 }
