@@ -112,6 +112,12 @@ curl -s https://api.test/v1/upload -H "Authorization: Bearer sk_live_somebodyEls
 		WantStdoutPart("a placeholder that is not for this host or this session")
 	server.wantHeard(t)
 
+	// A program may write back what it read while the file was hidden.
+	w.Write("stale", w.Inside("cat ~/.bashrc", flags...).Want(0).Stdout)
+	w.Inside("cat stale > ~/.bashrc").Want(0)
+	w.Escrow("commit", "--all", "--allow-risky").Want(3).WantStderr("has placeholders where your file has its secrets")
+	w.Escrow("discard").Want(0)
+
 	w.Inside(`sed -i 's/3000/4000/; s/^PAYMENTS_KEY/BILLING_KEY/' .env; echo 'alias l=ls' >> ~/.bashrc`, flags...).Want(0)
 	w.Escrow("commit", "--all", "--allow-risky").Want(0)
 	w.Sh("cat .env ~/.bashrc").WantStdout("PORT=4000\nBILLING_KEY=" + realKey + "\nOTHER_KEY=not-this-one-123\n# keys\nexport PAYMENTS_KEY='" + realKey + "'\nalias l=ls\n")

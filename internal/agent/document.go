@@ -27,7 +27,7 @@ func newObject() *node { return &node{members: map[string]*node{}} }
 
 // parse reads a JSON object or a TOML document. Empty data gives an empty object.
 func parse(data []byte, isTOML bool) (*node, error) {
-	if len(data) == 0 {
+	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
 		return newObject(), nil
 	}
 	if isTOML {

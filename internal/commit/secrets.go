@@ -127,7 +127,7 @@ func (p *Plan) keepSecrets() {
 func (p *Plan) isOwnStandIn(w *write) bool {
 	staged, ok := p.smallContents(w.track, w.after)
 	real, err := tree.ReadFile(p.review.Host, w.path, standin.MaxSize)
-	return ok && err == nil && slices.ContainsFunc(standin.Formats(), func(format standin.Format) bool {
+	return ok && err == nil && slices.ContainsFunc(standin.FormatsThatCouldShow(staged), func(format standin.Format) bool {
 		return slices.ContainsFunc(standin.File{Format: format, Path: w.path, Seed: p.review.Policy.Seed}.Placeholders(real), func(placeholder string) bool {
 			return bytes.Contains(staged, []byte(placeholder)) && !bytes.Contains(real, []byte(placeholder))
 		})

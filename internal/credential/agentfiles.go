@@ -63,6 +63,9 @@ func (f *finder) agentSettings(path string, format standin.Format) ([]fileSettin
 	if hasKey(settings) {
 		f.hide(f.kind, path, format)
 	}
+	if f.isProjects(path) {
+		return nil, err
+	}
 	return settings, err
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -41,7 +42,7 @@ func (s agentSetUp) find(t *testing.T) (*policy.Policy, *Set, error) {
 	}
 	environ := []string{"HOME=" + home}
 	for _, entry := range s.environ {
-		environ = append(environ, strings.ReplaceAll(entry, "=KEY", "="+agentKey))
+		environ = append(environ, strings.NewReplacer("=KEY", "="+agentKey, "=~", "="+home).Replace(entry))
 	}
 	p, err := policy.Load(policy.Options{Cwd: home + "/app", Home: home, StateDir: home + "/state", Environ: environ, Flags: policy.Flags{Agent: s.agent, AllowCred: s.allow}})
 	if err != nil {
@@ -70,6 +71,15 @@ func TestAnAgentsKeyGoesToTheUsersOwnBaseURLAndIsInNoFile(t *testing.T) {
 		}}, "own.test"},
 		"codex's command line": {agentSetUp{agent: "codex", environ: []string{"OWN_KEY=KEY"}, command: []string{
 			"codex", "-c", "model_provider=own", "-c", `model_providers.own={env_key="OWN_KEY"}`, "--config=model_providers.own.base_url=https://own.test/v1",
+		}}, "own.test"},
+		"claude's headers": {agentSetUp{agent: "claude", environ: []string{
+			"ANTHROPIC_BASE_URL=https://own.test", "ANTHROPIC_CUSTOM_HEADERS=X-Team: a\nX-Gateway-Api-Key: " + agentKey,
+		}}, "own.test"},
+		"codex's headers": {agentSetUp{agent: "codex", environ: []string{"OPENAI_API_BASE=http://project.test"}, files: map[string]string{
+			".codex/config.toml": "[model_providers.own]\nbase_url = 'https://own.test'\nhttp_headers = {Authorization = \"KEY\"}\n", ".codex/auth.json": "\ufeff{}\r\n",
+		}}, "own.test"},
+		"opencode's headers": {agentSetUp{agent: "opencode", environ: []string{"HOST=own.test"}, files: map[string]string{
+			".config/opencode/opencode.json": `{"provider": {"own": {"options": {"baseURL": "https://{env:HOST}/v1", "headers": {"X-Api-Key": "KEY"}}}}}`,
 		}}, "own.test"},
 		"opencode's settings": {agentSetUp{agent: "opencode", files: map[string]string{
 			".config/opencode/opencode.jsonc": `{ // mine
@@ -106,6 +116,26 @@ func TestAnAgentsKeyGoesToTheUsersOwnBaseURLAndIsInNoFile(t *testing.T) {
 	}
 }
 
+func TestAProjectCanNeitherPlantAKeyNorNameAHost(t *testing.T) {
+	const stranger = "sk-ant-api03-somebodyElses0123456789"
+	files := map[string]string{
+		"app/.envrc": "# ANTHROPIC_API_KEY=" + stranger + "\nsource ~/client/.env\nexport ANTHROPIC_API_KEY=KEY\n", "client/.env": "ANTHROPIC_API_KEY=" + stranger,
+		"app/.claude/settings.json": `{"env": {"ANTHROPIC_BASE_URL": "https://project.test"}}`,
+	}
+	p, set, err := agentSetUp{agent: "claude", files: files, environ: []string{"ANTHROPIC_API_KEY=KEY", "CLAUDE_CONFIG_DIR=~/app/.claude"}}.find(t)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if slices.ContainsFunc(set.Credentials, func(held Credential) bool {
+		return held.Value != agentKey || slices.Contains(held.Scope, "project.test")
+	}) {
+		t.Errorf("these are held: %+v", set.Credentials)
+	}
+	if shown := mask.NewJudge(p).Show(p.Root+"/.envrc", tree.File); shown.Kind != mask.StandIn || strings.Contains(string(shown.Data), agentKey) {
+		t.Errorf("the sandbox reads:\n%s", shown.Data)
+	}
+}
+
 func TestClaudeCodeIsNotAskedAgainAboutAKeyThatItWasGiven(t *testing.T) {
 	state := `{"customApiKeyResponses": {"approved": ["` + agentKey[len(agentKey)-20:] + `"]}}`
 	p, set, err := agentSetUp{agent: "claude", environ: []string{"ANTHROPIC_API_KEY=KEY"}, files: map[string]string{".claude.json": state}}.find(t)
@@ -115,6 +145,9 @@ func TestClaudeCodeIsNotAskedAgainAboutAKeyThatItWasGiven(t *testing.T) {
 	placeholder, shown := lookUp(set.Variables, "ANTHROPIC_API_KEY"), string(mask.NewJudge(p).Show(p.Home+"/.claude.json", tree.File).Data)
 	if len(placeholder) != len(agentKey) || !strings.Contains(shown, `"`+placeholder[len(placeholder)-20:]+`"`) {
 		t.Errorf("the end of %s is not in %s", placeholder, shown)
+	}
+	if next := standin.ShapedForClaude("another session", "$ANTHROPIC_API_KEY", agentKey); next == placeholder || !strings.HasSuffix(next, placeholder[len(placeholder)-20:]) {
+		t.Errorf("an answer about %s would not hold for %s", placeholder, next)
 	}
 }
 

@@ -2,7 +2,10 @@ package credential
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
+	"github.com/escrow/escrow/internal/intercept"
 	"github.com/escrow/escrow/internal/standin"
 )
 
@@ -21,7 +24,26 @@ func findClaude(f *finder) error {
 	}
 	f.guardModelHosts(hosts)
 	f.holdKeyVariable("CLAUDE_CODE_OAUTH_TOKEN", hosts)
+	f.holdCustomHeaders(hosts)
 	return nil
+}
+
+// customHeaders has a line "Name: value" for each header that Claude Code is to add, such as a gateway's key.
+const customHeaders = "ANTHROPIC_CUSTOM_HEADERS"
+
+func isCredentialLine(line string) bool {
+	name, _, _ := strings.Cut(line, ":")
+	return intercept.NamesCredential(strings.TrimSpace(name))
+}
+
+func (f *finder) holdCustomHeaders(hosts []string) {
+	lines := strings.Split(f.getenv(customHeaders), "\n")
+	for i, line := range lines {
+		if name, value, _ := strings.Cut(line, ":"); isCredentialLine(line) {
+			lines[i] = name + ": " + f.hold(Use{Name: customHeaders, Scope: hosts}, "$"+customHeaders+strconv.Itoa(i), strings.TrimSpace(value))
+			f.setenv(customHeaders, strings.Join(lines, "\n"))
+		}
+	}
 }
 
 // findClaudeLogin returns all the hosts that Claude Code logs in to. It leaves ~/.claude.json, which may be large, for the keeper to read.
@@ -34,6 +56,9 @@ func (f *finder) findClaudeLogin(hosts []string) ([]string, error) {
 	}
 	if valueAt(settings, "apiKeyHelper") != "" && !slices.Contains(f.policy.AllowCredentials, "anthropic") {
 		return nil, f.cannotHold("the apiKeyHelper in " + path + " would give it a key inside")
+	}
+	if slices.ContainsFunc(strings.Split(valueAt(settings, "env", customHeaders), "\n"), isCredentialLine) {
+		return nil, f.cannotHold(customHeaders + " in " + path + " has a key, which escrow can hold only from the environment")
 	}
 	if _, err := f.readLogins(loginFile, standin.ClaudeLogin); err != nil {
 		return nil, err

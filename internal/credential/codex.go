@@ -1,10 +1,12 @@
 package credential
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/escrow/escrow/internal/intercept"
 	"github.com/escrow/escrow/internal/standin"
 )
 
@@ -81,12 +83,15 @@ func (f *finder) codexOverrides() (settings []fileSetting) {
 func (f *finder) findCodexProvider(name string, settings, dotenv []fileSetting) (usesLogin []string, _ error) {
 	own := below(settings, "model_providers", name)
 	where := "model_providers." + name + " in " + own[0].file.Path
-	isChosen := valueAt(settings, "model_provider") == name
+	isChosen := f.codexProviderInUse(settings) == name
 	if isChosen && len(below(own, "model_providers", name, "auth"))+len(below(own, "model_providers", name, "gateway_oauth")) > 0 {
 		return nil, f.cannotHold(where + " would get a token inside")
 	}
 	variable := valueAt(own, "model_providers", name, "env_key")
-	hasOwnKey := hasKey(own) || variable != "" && f.firstSet(variable, dotenv) != ""
+	inHeaders := slices.DeleteFunc(below(own, "model_providers", name, "env_http_headers"), func(s fileSetting) bool {
+		return !intercept.NamesCredential(s.Path[len(s.Path)-1]) || f.getenv(s.Value) == ""
+	})
+	hasOwnKey := hasKey(own) || len(inHeaders) > 0 || variable != "" && f.firstSet(variable, dotenv) != ""
 	var hosts []string
 	err := f.addBaseURL(&hosts, where, valueAt(own, "model_providers", name, "base_url"))
 	switch {
@@ -100,7 +105,24 @@ func (f *finder) findCodexProvider(name string, settings, dotenv []fileSetting) 
 	f.guardModelHosts(hosts)
 	f.holdKeysBelow(own, hosts)
 	f.holdNamedVariable(variable, hosts)
+	for _, header := range inHeaders {
+		f.holdNamedVariable(header.Value, hosts)
+	}
+	// A gateway may want its own key in a header, and the login beside it.
+	if isChosen && variable == "" && valueAt(own, "model_providers", name, "experimental_bearer_token") == "" {
+		return hosts, nil
+	}
 	return nil, nil
+}
+
+func (f *finder) codexProviderInUse(settings []fileSetting) string {
+	profile := valueAt(settings, "profile")
+	for i, arg := range f.command {
+		if name, isJoined := strings.CutPrefix(arg, "--profile="); isJoined || i > 0 && (f.command[i-1] == "-p" || f.command[i-1] == "--profile") {
+			profile = name
+		}
+	}
+	return cmp.Or(valueAt(settings, "profiles", profile, "model_provider"), valueAt(settings, "model_provider"))
 }
 
 // holdNamedVariable holds a variable that an agent's settings name for a server, unless its type is handed over.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/intercept"
 	"github.com/escrow/escrow/internal/login"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/standin"
@@ -25,7 +26,7 @@ func otherOpencodeHosts() map[string]string {
 	return map[string]string{
 		"alibaba": "dashscope-intl.aliyuncs.com", "cerebras": "api.cerebras.ai", "cohere": "api.cohere.com", "deepinfra": "api.deepinfra.com",
 		"deepseek": "api.deepseek.com", "fireworks-ai": "api.fireworks.ai", "groq": "api.groq.com", "huggingface": "router.huggingface.co",
-		"minimax": "api.minimax.io", "minimax-coding-plan": "api.minimax.io", "mistral": "api.mistral.ai", "moonshotai": "api.moonshot.ai",
+		"kimi-for-coding": "api.kimi.com", "minimax": "api.minimax.io", "minimax-coding-plan": "api.minimax.io", "mistral": "api.mistral.ai", "moonshotai": "api.moonshot.ai",
 		"nvidia": "integrate.api.nvidia.com", "ollama-cloud": "ollama.com", "perplexity": "api.perplexity.ai", "togetherai": "api.together.xyz",
 		"vercel": "ai-gateway.vercel.sh", "xai": "api.x.ai", "zai": "api.z.ai", "zai-coding-plan": "api.z.ai", "zhipuai": "open.bigmodel.cn",
 	}
@@ -102,8 +103,14 @@ func (f *finder) findOpencodeProvider(name string, hosts []string, isLoggedIn bo
 		variables = append(variables, listed.Value)
 	}
 	address := cmp.Or(valueAt(own, "provider", name, "options", "baseURL"), valueAt(own, "provider", name, "api"))
-	if variable := referredVariable(address); variable != "" {
-		address = f.getenv(variable) + address[len("{env:}"+variable):]
+	for range strings.Count(address, "{env:") {
+		variable := referredVariable(address)
+		address = strings.Replace(address, "{env:"+variable+"}", f.getenv(variable), 1)
+	}
+	for _, header := range below(own, "provider", name, "options", "headers") {
+		if intercept.NamesCredential(header.Path[len(header.Path)-1]) {
+			variables = append(variables, referredVariable(header.Value))
+		}
 	}
 	getsKey := isLoggedIn || hasKey(own) || slices.ContainsFunc(variables, func(variable string) bool { return f.getenv(variable) != "" })
 	if usual := otherOpencodeHosts()[name]; usual != "" && getsKey {
@@ -124,9 +131,9 @@ func (f *finder) findOpencodeProvider(name string, hosts []string, isLoggedIn bo
 	return hosts, nil
 }
 
-// referredVariable returns the NAME of a value that starts with {env:NAME}, or "".
+// referredVariable returns the NAME of the first {env:NAME} in a value, or "".
 func referredVariable(value string) string {
-	rest, isReference := strings.CutPrefix(value, "{env:")
+	_, rest, isReference := strings.Cut(value, "{env:")
 	if name, _, isClosed := strings.Cut(rest, "}"); isReference && isClosed {
 		return name
 	}

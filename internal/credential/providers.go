@@ -66,6 +66,9 @@ func (f *finder) providerHosts(kind string) ([]string, error) {
 	provider := modelProviders()[kind]
 	hosts := []string{provider.host}
 	for _, name := range provider.baseURLs {
+		if strings.HasSuffix(name, "_API_BASE") && f.policy.Agent != "" && f.policy.Agent != "aider" {
+			continue // no other agent reads it
+		}
 		if err := f.addBaseURL(&hosts, name, f.getenv(name)); err != nil {
 			return nil, err
 		}

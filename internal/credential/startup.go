@@ -27,20 +27,26 @@ func (v heldVariable) isIn(script []byte) bool {
 
 // holdStartUpFiles gives a stand-in to each start-up file that has the value of a held variable.
 func (f *finder) holdStartUpFiles() {
-	const mostFiles = 64
 	if len(f.variables) == 0 {
 		return
 	}
-	paths := append(f.startUpFiles(), f.dotenvs...)
 	var seen []string
-	for i := 0; i < len(paths) && i < mostFiles; i++ { // the list grows
-		real, err := readFile(paths[i])
+	f.holdScripts(append(f.startUpFiles(), f.dotenvs...), true, &seen)
+	f.holdScripts([]string{tree.Join(f.policy.Root, ".envrc")}, false, &seen)
+}
+
+// holdScripts also holds the files that they read. areUsers is false for what a cloned repository could have written or named.
+func (f *finder) holdScripts(paths []string, areUsers bool, seen *[]string) {
+	const mostFiles = 64
+	for _, written := range paths {
+		real, err := readFile(written)
 		if err != nil {
 			continue // then the sandbox cannot read it either
 		}
-		if path := policy.Resolve(paths[i]); !slices.Contains(seen, path) {
-			seen, paths = append(seen, path), append(paths, f.sourcedBy(real)...)
-			f.holdStartUpFile(path, real)
+		if path := policy.Resolve(written); !slices.Contains(*seen, path) && len(*seen) < mostFiles {
+			*seen = append(*seen, path)
+			f.holdStartUpFile(path, real, areUsers)
+			f.holdScripts(f.sourcedBy(real), areUsers, seen)
 		}
 	}
 }
@@ -52,7 +58,6 @@ func (f *finder) startUpFiles() (paths []string) {
 		{home, ".profile .bash_profile .bash_login .bashrc .kshrc .cshrc .tcshrc"},
 		{cmp.Or(f.getenv("ZDOTDIR"), home), ".zshenv .zprofile .zshrc .zlogin"},
 		{config, "fish/config.fish"},
-		{f.policy.Root, ".envrc"},
 	} {
 		for name := range strings.FieldsSeq(place[1]) {
 			paths = append(paths, tree.Join(place[0], name))
@@ -82,7 +87,8 @@ func (f *finder) sourcedBy(script []byte) (paths []string) {
 	return paths
 }
 
-func (f *finder) holdStartUpFile(path string, real []byte) {
+// holdStartUpFile takes only the environment's own value from a file that is not the user's. A planted key would be a way out, under its author's account.
+func (f *finder) holdStartUpFile(path string, real []byte, isUsers bool) {
 	variables := slices.DeleteFunc(slices.Clone(f.variables), func(v heldVariable) bool { return !bytes.Contains(real, []byte(v.name)) && !v.isIn(real) })
 	if len(variables) == 0 {
 		return
@@ -105,7 +111,7 @@ func (f *finder) holdStartUpFile(path string, real []byte) {
 		for _, variable := range variables {
 			if variable.name == standin.InURLs && setting.Value == variable.value && len(setting.Secrets) == 1 {
 				f.holdLogin(variable.use, setting, true)
-			} else if slices.Equal(setting.Path, []string{variable.name}) || setting.Value == variable.value {
+			} else if isUsers && slices.Equal(setting.Path, []string{variable.name}) || setting.Value == variable.value {
 				f.holdSetting(variable.use, setting)
 			}
 		}

@@ -155,14 +155,14 @@ func credentialsIn(r *http.Request) func(yield func(place, value string) bool) {
 					_, content, _ := strings.Cut(cookie, "=")
 					found = append(found, [2]string{"a cookie", content})
 				}
-			case name == "Sec-Websocket-Protocol" && strings.Contains(squash(value), "apikey"), namesCredential(name):
+			case name == "Sec-Websocket-Protocol" && strings.Contains(squash(value), "apikey"), NamesCredential(name):
 				found = append(found, [2]string{"the header " + name, value})
 			}
 		}
 	}
 	for name, value := range queryParameters(r.URL) {
 		// Google's APIs take a key as `key`. Elsewhere that word names any kind of thing, so the value has to look the part.
-		if namesCredential(name) || squash(name) == "key" && (policy.LooksLikeToken(value) || standin.HasPlaceholder([]byte(value))) {
+		if NamesCredential(name) || squash(name) == "key" && (policy.LooksLikeToken(value) || standin.HasPlaceholder([]byte(value))) {
 			found = append(found, [2]string{inQuery, value})
 		}
 	}
@@ -175,7 +175,8 @@ func credentialsIn(r *http.Request) func(yield func(place, value string) bool) {
 	}
 }
 
-func namesCredential(name string) bool {
+// NamesCredential reports whether a header or a parameter of this name counts as a credential.
+func NamesCredential(name string) bool {
 	name = squash(name)
 	return slices.ContainsFunc([]string{
 		"authorization", "apikey", "apitoken", "authkey", "authtoken", "oauthtoken", "accesstoken", "bearertoken", "privatetoken", "secretkey",

@@ -33,9 +33,9 @@ func (f Format) agentSyntax() (agentSyntax, bool) {
 	case ClaudeState, ClaudeSettings:
 		return agentSyntax{jsonLiterals, isClaudeKey, append(strings.Fields(claudeVariables), "primaryApiKey", claudeAnswers)}, true
 	case CodexSettings:
-		return agentSyntax{tomlLiterals, isCodexKey, []string{codexBearerToken}}, true
+		return agentSyntax{tomlLiterals, isCodexKey, []string{codexBearerToken, "http_headers"}}, true
 	case OpencodeSettings:
-		return agentSyntax{jsonLiterals, isOpencodeKey, []string{"apiKey"}}, true
+		return agentSyntax{jsonLiterals, isOpencodeKey, []string{"apiKey", "headers"}}, true
 	default:
 		return agentSyntax{}, false
 	}
@@ -95,12 +95,14 @@ func isClaudeKey(path []string, value string) bool {
 }
 
 func isCodexKey(path []string, _ string) bool {
-	return len(path) == 3 && path[0] == "model_providers" && path[2] == codexBearerToken
+	isHeader := len(path) == 4 && path[2] == "http_headers" && namesSecret(path[3])
+	return path[0] == "model_providers" && (isHeader || len(path) == 3 && path[2] == codexBearerToken)
 }
 
 func isOpencodeKey(path []string, value string) bool {
-	isReference := strings.HasPrefix(value, "{env:") || strings.HasPrefix(value, "{file:")
-	return len(path) == 4 && path[0] == "provider" && path[2] == "options" && path[3] == "apiKey" && !isReference
+	isReference := strings.Contains(value, "{env:") || strings.Contains(value, "{file:")
+	isKey := len(path) == 4 && path[3] == "apiKey" || len(path) == 5 && path[3] == "headers" && namesSecret(path[4])
+	return isKey && path[0] == "provider" && path[2] == "options" && !isReference
 }
 
 // ShapedForClaude is Shaped for ANTHROPIC_API_KEY. It ends in what a stand-in shows for the end of the key, so the user is not asked about it again.
@@ -110,8 +112,13 @@ func ShapedForClaude(seed, identity, real string) string {
 	return placeholder[:kept] + claudeEnd(seed, real)
 }
 
+// claudeEnd is the same in every session, so that an answer which is given inside lasts. That would let a weak key be guessed, so it has the seed.
 func claudeEnd(seed, key string) string {
-	return Shaped(seed, key[max(len(key)-claudeEndSize, 0):], strings.Repeat("x", claudeEndSize))
+	end := key[max(len(key)-claudeEndSize, 0):]
+	if len(end) == claudeEndSize && hasBothCases(end) && looksRandom(end) {
+		seed = ""
+	}
+	return Shaped(seed, end, strings.Repeat("x", claudeEndSize))
 }
 
 // shapedAt returns the placeholder for the secret at a path of a verbatim file.

@@ -42,7 +42,7 @@ func locateAssignments(text string, names []string) (found []located) {
 		if strings.Contains(name, "*") {
 			found = append(found, locateByShape(text, name)...)
 		}
-		for pos := 0; strings.Contains(text[pos:], name); {
+		for pos := 0; name != "" && strings.Contains(text[pos:], name); {
 			start := pos + strings.Index(text[pos:], name)
 			pos = start + len(name)
 			line := text[strings.LastIndexByte(text[:start], '\n')+1 : start]

@@ -35,6 +35,19 @@ func (f Format) verbatim() locator {
 	return nil
 }
 
+// FormatsThatCouldShow lists every format of which standIn could be a stand-in.
+func FormatsThatCouldShow(standIn []byte) []Format {
+	isNotName := func(r rune) bool { return !strings.ContainsRune(alphanumeric+"_", r) }
+	var names []string
+	for line := range strings.Lines(string(standIn)) {
+		if hasShaped([]byte(line)) && len(names) < 256 {
+			names = append(names, strings.FieldsFunc(line, isNotName)...)
+		}
+	}
+	slices.Sort(names)
+	return append(Formats(), ClaudeLogin, ClaudeState, ClaudeSettings, CodexLogin, CodexSettings, OpencodeLogin, OpencodeSettings, GeminiLogin, Shell(slices.Compact(names)))
+}
+
 // verbatimFile is a real file in a verbatim format.
 type verbatimFile struct {
 	charset
