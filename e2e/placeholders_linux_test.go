@@ -119,6 +119,7 @@ curl -s https://api.test/v1/upload -H "Authorization: Bearer sk_live_somebodyEls
 	w.Escrow("discard").Want(0)
 
 	w.Inside(`sed -i 's/3000/4000/; s/^PAYMENTS_KEY/BILLING_KEY/' .env; echo 'alias l=ls' >> ~/.bashrc`, flags...).Want(0)
+	w.Escrow("status").WantStdoutPart(".bashrc  RISKY: shell start-up file")
 	w.Escrow("commit", "--all", "--allow-risky").Want(0)
 	w.Sh("cat .env ~/.bashrc").WantStdout("PORT=4000\nBILLING_KEY=" + realKey + "\nOTHER_KEY=not-this-one-123\n# keys\nexport PAYMENTS_KEY='" + realKey + "'\nalias l=ls\n")
 }

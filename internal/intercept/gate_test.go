@@ -357,6 +357,18 @@ func TestRulesAreNamedAndRequestsLogged(t *testing.T) {
 	w.wantRefused(w.do("POST https://api.test/", "", bearer), 403, "KEY goes only to READ api.test. To allow it, the user can add --wider")
 }
 
+func TestRequestIsLoggedBeforeItsAnswer(t *testing.T) {
+	var w *world
+	w = newWorld(t, func(out http.ResponseWriter, request *http.Request) {
+		ignore(out, request)
+		_, events := w.take()
+		fmt.Fprint(out, len(events))
+	})
+	if got := w.do("POST https://api.test/", "an upload"); got.body != "1" {
+		t.Errorf("the log had %s events when the server had the body", got.body)
+	}
+}
+
 func TestWhatOnlyReads(t *testing.T) {
 	var body []byte
 	w := newWorld(t, func(_ http.ResponseWriter, request *http.Request) { body, _ = io.ReadAll(request.Body) })

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"strings"
 	"sync"
@@ -126,6 +127,9 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 
 // RoundTrip sends the request by way of the Interposer, and logs it unless it turns out to be refused.
 func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	// An upload is on record as it begins, since no answer may ever come.
+	report := sync.OnceFunc(func() { x.gate.network.Report(x.event()) })
+	request = request.WithContext(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{WroteHeaders: report}))
 	pool := x.gate.upstreams.http1
 	switch {
 	case !x.client.isTLS && len(x.sent) > 0:
@@ -142,7 +146,7 @@ func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, er
 		err = &Refusal{Reason: ErrNotLocal.Error()}
 	}
 	if _, isRefused := errors.AsType[*Refusal](err); !isRefused {
-		x.gate.network.Report(x.event())
+		report()
 	}
 	return response, err
 }

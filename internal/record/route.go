@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"io"
 	"strings"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/standin"
 	"github.com/escrow/escrow/internal/store"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/versions"
@@ -118,6 +120,10 @@ func (p *observation) routeGuarded(change *ledger.Track, verdict policy.Verdict)
 	switch {
 	case verdict.StandIn != "" && p.shown.Kind == mask.StandIn && !p.track.Pending():
 		change.StandIn, change.Risk = verdict.StandIn, standInRisk
+		if standin.Format(verdict.StandIn).IsVerbatim() {
+			// The rest of such a file is what the host will run or obey, and that is the thing to look for.
+			change.Risk = cmp.Or(p.Policy.Risk(policy.Target{Path: change.Path}), "holds a login or a key")
+		}
 	case verdict.StandIn != "" && p.onHost.Type == tree.Absent && !p.track.Pending():
 		change.StandIn = verdict.StandIn
 	case p.onHost.Type != tree.Absent && p.track == nil:

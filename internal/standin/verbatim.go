@@ -21,6 +21,9 @@ type located struct {
 // A locator finds a file's secrets, in the order of the text. It fails if it does not understand the file.
 type locator func(text string) (found []located, ok bool)
 
+// IsVerbatim reports whether a stand-in of this format is its file, but for a few values.
+func (f Format) IsVerbatim() bool { return f.verbatim() != nil }
+
 // verbatim returns nil for any other kind of format.
 func (f Format) verbatim() locator {
 	if names, isShell := strings.CutPrefix(string(f), shellFormat); isShell {
