@@ -17,6 +17,7 @@ package workspace
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/escrow/escrow/internal/githide"
 	"github.com/escrow/escrow/internal/gitmerge"
@@ -288,7 +289,7 @@ func ShownVersion(path string, shown mask.Shown) ledger.Base {
 func (w *Workspace) StageStandIns(paths []string) error {
 	w.Editor.stagesEqual = true
 	defer func() { w.Editor.stagesEqual = false }()
-	return w.backend.materializePaths(paths)
+	return w.backend.materializePaths(slices.Clone(paths)) // that sorts them, and drops repeats, in place
 }
 
 // walkFrom visits the stage's entry at top, if it has one, and then all that is below it. visit may run on several goroutines.
