@@ -16,13 +16,13 @@ func (a *App) LoadAsForRun(ctx context.Context, flags policy.Flags, command []st
 	if err != nil {
 		return nil, err
 	}
-	return withCredentials(ctx, p, a.Environ)
+	return withCredentials(ctx, p, a.Environ, command...)
 }
 
 // withCredentials returns the policy that a run would have. It keeps no real value.
-func withCredentials(ctx context.Context, p *policy.Policy, environ []string) (*policy.Policy, error) {
+func withCredentials(ctx context.Context, p *policy.Policy, environ []string, command ...string) (*policy.Policy, error) {
 	p.Seed = rand.Text()
-	p, _, err := credential.Find(ctx, p, environ)
+	p, _, err := credential.Find(ctx, p, environ, command...)
 	return p, err
 }
 

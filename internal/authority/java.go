@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/escrow/escrow/internal/envlist"
 )
 
 const (
@@ -115,11 +117,11 @@ func javaEnviron(env []string, store string, proxy netip.AddrPort) []string {
 	}
 	trust := storeProperty + "=" + store
 	// A type or a password would also apply to a store that a command names for itself, so they only replace the user's.
-	if slices.ContainsFunc(javaVariables, func(name string) bool { return strings.Contains(getenv(env, name), storeProperty) }) {
+	if slices.ContainsFunc(javaVariables, func(name string) bool { return strings.Contains(envlist.Get(env, name), storeProperty) }) {
 		trust += " " + storeProperty + "Type=JKS " + storeProperty + "Password=" + storePassword
 	}
 	for i, name := range javaVariables {
-		options := getenv(env, name)
+		options := envlist.Get(env, name)
 		before := options
 		if i == 0 || strings.Contains(before, storeProperty) {
 			options += " " + trust
@@ -128,7 +130,7 @@ func javaEnviron(env []string, store string, proxy netip.AddrPort) []string {
 			options += fmt.Sprintf(" -Dhttp.proxyHost=%[1]s -Dhttp.proxyPort=%[2]d -Dhttps.proxyHost=%[1]s -Dhttps.proxyPort=%[2]d", proxy.Addr(), proxy.Port())
 		}
 		if options != before {
-			env = setenv(env, name, strings.TrimSpace(options))
+			env = envlist.Set(env, name, strings.TrimSpace(options))
 		}
 	}
 	return env

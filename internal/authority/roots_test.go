@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/escrow/escrow/internal/envlist"
 )
 
 // A machine is a scratch directory with a system's bundle, a home, a project, and a company's authority in company.pem.
@@ -109,7 +111,7 @@ func TestCompanyAuthorities(t *testing.T) {
 				}
 			}
 			env := r.Environ(r.user.environ, "/in", false, netip.AddrPort{})
-			if c.override != "" && getenv(env, c.override) != "/in/"+BundleName {
+			if c.override != "" && envlist.Get(env, c.override) != "/in/"+BundleName {
 				t.Errorf("%s is not overridden in %q", c.override, env)
 			}
 			if slices.ContainsFunc(env, func(entry string) bool { return strings.HasSuffix(entry, "company.pem") }) {
@@ -146,7 +148,7 @@ func TestAuthorityOnlyInTheSystemsDirectory(t *testing.T) {
 	if !m.trusts(r, m.company, "company.test") {
 		t.Error("the keeper does not trust it")
 	}
-	if got := getenv(r.Environ(nil, "/in", false, netip.AddrPort{}), "SSL_CERT_DIR"); got != m.dir+"/system" {
+	if got := envlist.Get(r.Environ(nil, "/in", false, netip.AddrPort{}), "SSL_CERT_DIR"); got != m.dir+"/system" {
 		t.Errorf("programs are sent to %q", got)
 	}
 }
@@ -207,16 +209,16 @@ func TestJavaKeepsWhatItTrusted(t *testing.T) {
 			t.Error("the keeper does not trust the user's store")
 		}
 		env := r.Environ(r.user.environ, "/in side", true, netip.MustParseAddrPort("127.0.0.1:99"))
-		options := getenv(env, "JAVA_TOOL_OPTIONS")
+		options := envlist.Get(env, "JAVA_TOOL_OPTIONS")
 		if !strings.HasPrefix(options, "-Xmx1g ") || javaOption(options, "-Dhttps.proxyPort") != "99" {
 			t.Errorf("the options are %q", options)
 		}
-		for _, options := range []string{options, getenv(env, "MAVEN_OPTS")} {
+		for _, options := range []string{options, envlist.Get(env, "MAVEN_OPTS")} {
 			if javaOption(options, storeProperty) != "/in side/"+javaName || javaOption(options, storeProperty+"Password") != storePassword {
 				t.Errorf("the options are %q", options)
 			}
 		}
-		if got := getenv(r.Environ(r.user.environ, "/in", false, netip.AddrPort{}), "JAVA_TOOL_OPTIONS"); got != "-Xmx1g" {
+		if got := envlist.Get(r.Environ(r.user.environ, "/in", false, netip.AddrPort{}), "JAVA_TOOL_OPTIONS"); got != "-Xmx1g" {
 			t.Errorf("unasked, the options became %q", got)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/escrow/escrow/internal/envlist"
 )
 
 // The names of the files for the sandbox.
@@ -71,19 +73,19 @@ func (r *Roots) Environ(env []string, dir string, forJava bool, proxy netip.Addr
 		return strings.EqualFold(name, "npm_config_ca") || strings.EqualFold(name, "npm_config_cafile")
 	})
 	for _, name := range slices.Concat(bundleVariables, r.overrides()) {
-		env = setenv(env, name, bundle)
+		env = envlist.Set(env, name, bundle)
 	}
-	env = setenv(env, "SYSTEM_WGETRC", filepath.Join(dir, wgetName))
+	env = envlist.Set(env, "SYSTEM_WGETRC", filepath.Join(dir, wgetName))
 	if slices.Contains(t.settings.tools, "curl") {
-		env = setenv(env, "CURL_HOME", dir)
+		env = envlist.Set(env, "CURL_HOME", dir)
 	}
 	for _, name := range addingVariables {
-		env = setenv(env, name, extra)
+		env = envlist.Set(env, name, extra)
 	}
-	if getenv(env, "SSL_CERT_DIR") == "" {
+	if envlist.Get(env, "SSL_CERT_DIR") == "" {
 		// rustls-native-certs no longer looks in the system's directory once SSL_CERT_FILE is set.
 		if i := slices.IndexFunc(r.system.dirs, exists); i >= 0 {
-			env = setenv(env, "SSL_CERT_DIR", r.system.dirs[i])
+			env = envlist.Set(env, "SSL_CERT_DIR", r.system.dirs[i])
 		}
 	}
 	if forJava && r.java() != nil {
@@ -120,9 +122,4 @@ func (r *Roots) overrides() (variables []string) {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
-}
-
-func setenv(env []string, name, value string) []string {
-	prefix := name + "="
-	return append(slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, prefix) }), prefix+value)
 }

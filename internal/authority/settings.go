@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/gitrepo"
 )
 
@@ -17,16 +18,7 @@ type user struct {
 	etc     string // has the settings for all users
 }
 
-func (u user) getenv(name string) string { return getenv(u.environ, name) }
-
-func getenv(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(entry, "="); key == name {
-			return value
-		}
-	}
-	return ""
-}
+func (u user) getenv(name string) string { return envlist.Get(u.environ, name) }
 
 // settings are the authorities that an environment and the tools' files name.
 type settings struct {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
@@ -142,7 +143,7 @@ func TestClaudeCodeIsNotAskedAgainAboutAKeyThatItWasGiven(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	placeholder, shown := lookUp(set.Variables, "ANTHROPIC_API_KEY"), string(mask.NewJudge(p).Show(p.Home+"/.claude.json", tree.File).Data)
+	placeholder, shown := envlist.Get(set.Variables, "ANTHROPIC_API_KEY"), string(mask.NewJudge(p).Show(p.Home+"/.claude.json", tree.File).Data)
 	if len(placeholder) != len(agentKey) || !strings.Contains(shown, `"`+placeholder[len(placeholder)-20:]+`"`) {
 		t.Errorf("the end of %s is not in %s", placeholder, shown)
 	}

@@ -11,10 +11,9 @@ package credential
 
 import (
 	"encoding/json"
-	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/login"
 )
 
@@ -94,34 +93,16 @@ func (s *Set) Environ(env []string) []string {
 		}
 	}
 	for _, entry := range s.Variables {
-		env = set(env, entry)
+		name, value, _ := strings.Cut(entry, "=")
+		env = envlist.Set(env, name, value)
 	}
-	if len(s.GitSettings) == 0 {
-		return env
-	}
-	count, _ := strconv.Atoi(lookUp(env, "GIT_CONFIG_COUNT"))
 	for _, setting := range s.GitSettings {
-		env = set(set(env, "GIT_CONFIG_KEY_"+strconv.Itoa(count)+"="+setting[0]), "GIT_CONFIG_VALUE_"+strconv.Itoa(count)+"="+setting[1])
-		count++
+		env = envlist.AddGitSetting(env, setting[0], setting[1])
 	}
-	return set(env, "GIT_CONFIG_COUNT="+strconv.Itoa(count))
+	return env
 }
 
 // isToken tells a value that is nothing but a secret from a word, which a path or a name may have too.
 func isToken(held Credential) bool {
 	return held.Declared || strings.ContainsAny(held.Value, "0123456789") || len(held.Value) >= 16
-}
-
-func set(env []string, entry string) []string {
-	name, _, _ := strings.Cut(entry, "=")
-	return append(slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, name+"=") }), entry)
-}
-
-func lookUp(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value
-		}
-	}
-	return ""
 }

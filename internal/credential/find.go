@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
@@ -75,7 +76,7 @@ type finder struct {
 	err       error    // the first of a method that returns none
 }
 
-func (f *finder) getenv(name string) string { return lookUp(f.environ, name) }
+func (f *finder) getenv(name string) string { return envlist.Get(f.environ, name) }
 
 // allow lets the sandbox reach these hosts, or make these requests, unless a higher layer has turned the network off.
 func (f *finder) allow(entries ...string) {
@@ -116,7 +117,7 @@ func (f *finder) hold(use Use, identity, value string) (placeholder string) {
 // setenv gives each command a variable, unless the policy denies that one.
 func (f *finder) setenv(name, value string) {
 	if !f.policy.Env.Denies(name) {
-		f.set.Variables = set(f.set.Variables, name+"="+value)
+		f.set.Variables = envlist.Set(f.set.Variables, name, value)
 	}
 }
 

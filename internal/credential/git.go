@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/gitrepo"
 	"github.com/escrow/escrow/internal/outside"
 	"github.com/escrow/escrow/internal/policy"
@@ -131,7 +132,7 @@ func (f *finder) askGit(r repository) (name, password string) {
 		return string(out)
 	})
 	lines := strings.Split(answer, "\n")
-	return lookUp(lines, "username"), lookUp(lines, "password")
+	return envlist.Get(lines, "username"), envlist.Get(lines, "password")
 }
 
 // A gitLogin has the placeholders that git inside is to send to some addresses, if any.

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/escrow/escrow/internal/envlist"
 )
 
 // Tools are those of an environment, less whatever leads into the project at Root.
@@ -62,12 +64,7 @@ func (t Tools) Command(ctx context.Context, tool string, args ...string) (*exec.
 }
 
 func (t Tools) directories() []string {
-	for _, variable := range slices.Backward(t.Environ) {
-		if path, found := strings.CutPrefix(variable, "PATH="); found {
-			return slices.DeleteFunc(filepath.SplitList(path), t.InProject)
-		}
-	}
-	return nil
+	return slices.DeleteFunc(filepath.SplitList(envlist.Get(t.Environ, "PATH")), t.InProject)
 }
 
 // Path returns where a tool is, or "".

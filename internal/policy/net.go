@@ -49,9 +49,6 @@ func (n Net) Online() bool { return n.Mode == NetAllow || len(n.Hosts)+len(n.Por
 
 // Open reports whether n allows every host, so that nothing need be judged by name.
 func (n Net) Open() bool {
-	hasRequestRule := slices.ContainsFunc(n.Hosts, func(entry NetEntry) bool {
-		_, request, _ := cutRequest(entry.Value)
-		return request.isSet() && !entry.Implied
-	})
+	hasRequestRule := slices.ContainsFunc(n.Hosts, func(entry NetEntry) bool { return entry.IsRequestRule() && !entry.Implied })
 	return n.Mode == NetAllow && len(n.Deny) == 0 && !hasRequestRule
 }

@@ -19,6 +19,8 @@ type NetRules struct {
 	net         Net
 	hosts, deny []netRule
 	guarded     Scope
+	// opened are the guarded entries and the request rules.
+	opened Scope
 	// wholeHosts are the rules without those for requests.
 	wholeHosts *NetRules
 }
@@ -44,7 +46,8 @@ func (n Net) Compile() (*NetRules, error) {
 		return nil, err
 	}
 	whole := &NetRules{net: n, hosts: slices.DeleteFunc(slices.Clone(hosts), func(rule netRule) bool { return rule.request.isSet() })}
-	return &NetRules{net: n, hosts: hosts, deny: deny, guarded: guarded, wholeHosts: whole}, nil
+	requestRules := slices.DeleteFunc(slices.Concat(hosts, deny), func(rule netRule) bool { return !rule.request.isSet() })
+	return &NetRules{net: n, hosts: hosts, deny: deny, guarded: guarded, opened: slices.Concat(guarded, requestRules), wholeHosts: whole}, nil
 }
 
 func parseNetRules(entries []NetEntry) (rules []netRule, err error) {

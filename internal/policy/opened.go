@@ -26,10 +26,9 @@ func (r *NetRules) SecretsOf(host Host, port uint16) (names []string) {
 // OpenedLocalPorts lists the ports of the host's loopback whose requests escrow must read.
 func (r *NetRules) OpenedLocalPorts() []uint16 {
 	var ports []uint16
-	for i, rule := range slices.Concat(r.guarded, r.hosts, r.deny) {
-		isLocal := rule.example().Loopback() || rule.Covers(Host{Name: "localhost"})
-		switch isOpened := i < len(r.guarded) || rule.request.isSet(); {
-		case !isOpened || !isLocal:
+	for _, rule := range r.opened {
+		switch isLocal := rule.example().Loopback() || rule.Covers(Host{Name: "localhost"}); {
+		case !isLocal:
 		case rule.port == AnyPort:
 			ports = append(ports, 80, 443)
 		default:

@@ -8,20 +8,14 @@ import (
 )
 
 // Opens reports whether escrow must read the requests on a connection, because its host has a secret or a request rule.
-func (r *NetRules) Opens(host Host, port uint16) bool {
-	return r.guarded.Reaches(host, port) ||
-		slices.ContainsFunc(r.hosts, func(rule netRule) bool { return rule.request.isSet() && rule.grants(host, port) }) ||
-		slices.ContainsFunc(r.deny, func(rule netRule) bool { return rule.request.isSet() && rule.grants(host, port) })
-}
+func (r *NetRules) Opens(host Host, port uint16) bool { return r.opened.Reaches(host, port) }
 
 // OpenedHosts lists the names, wildcards and ranges for which Opens can be true.
 func (r *NetRules) OpenedHosts() (hosts []string) {
-	for i, rule := range slices.Concat(r.guarded, r.hosts, r.deny) {
-		if i < len(r.guarded) || rule.request.isSet() {
-			hosts = appendNew(hosts, rule.hostText())
-			if rule.example().Loopback() {
-				hosts = appendNew(hosts, "localhost", "127.0.0.1", "::1")
-			}
+	for _, rule := range r.opened {
+		hosts = appendNew(hosts, rule.hostText())
+		if rule.example().Loopback() {
+			hosts = appendNew(hosts, "localhost", "127.0.0.1", "::1")
 		}
 	}
 	return hosts
@@ -69,13 +63,13 @@ const ruleEncodedSlash = "the path has an encoded slash, and no rule has one"
 // RequestFlag is the flag that lifts the refusal of a request, or "" if none can.
 func (v Verdict) RequestFlag(d Destination, request Request) string {
 	kind, isUsed := strings.CutPrefix(v.Source, sourceUse)
-	entry := request.Method + " " + d.Authority() + request.Path
+	entry := entryFor(d, request)
 	switch {
 	case v.Soft && isUsed && slices.Contains(UsableTypes(), kind+writeSuffix):
 		return "--use-cred " + kind + writeSuffix
 	case v.Soft: // a first rule of the user's would set aside those that came with the credential
 		return "--allow-host " + text.ShellJoin(d.Authority())
-	case v.Verb == VerbDeny || CheckHost(entry) != nil || strings.Contains(request.Path, "*"):
+	case v.Verb == VerbDeny || entry == "":
 		return ""
 	case v.Rule == ruleEncodedSlash && (isUsed || v.Source == sourceDefault):
 		others := map[bool]string{true: methodRead, false: "*"}[isUsed]
@@ -86,8 +80,16 @@ func (v Verdict) RequestFlag(d Destination, request Request) string {
 
 // RequestEntry returns the entry of `hosts` for this request alone, or "" if that would not lift its refusal.
 func (v Verdict) RequestEntry(d Destination, request Request) string {
+	if v.Soft || v.Verb == VerbDeny || v.Rule == ruleEncodedSlash {
+		return ""
+	}
+	return entryFor(d, request)
+}
+
+// entryFor returns "" for a request that no entry can spell alone.
+func entryFor(d Destination, request Request) string {
 	entry := request.Method + " " + d.Authority() + request.Path
-	if v.Soft || v.Verb == VerbDeny || v.Rule == ruleEncodedSlash || CheckHost(entry) != nil || strings.Contains(request.Path, "*") {
+	if CheckHost(entry) != nil || strings.Contains(request.Path, "*") {
 		return ""
 	}
 	return entry

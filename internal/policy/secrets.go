@@ -39,10 +39,7 @@ func (p *Policy) WritesWith(kind string) bool {
 
 // OpensUsersHosts reports whether a host is opened because the user asked for it, and not only for an agent.
 func (p *Policy) OpensUsersHosts() bool {
-	isUsersRule := func(entry NetEntry) bool {
-		_, request, _ := cutRequest(entry.Value)
-		return request.isSet() && profileOf(entry.Source) == ""
-	}
+	isUsersRule := func(entry NetEntry) bool { return entry.IsRequestRule() && profileOf(entry.Source) == "" }
 	isUsersSecret := p.Agent == "" && len(p.Net.Guarded) > 0 || len(p.Secrets) > 0 || p.WritesWith("github") || p.WritesWith("git")
 	return isUsersSecret || slices.ContainsFunc(slices.Concat(p.Net.Hosts, p.Net.Deny), isUsersRule)
 }

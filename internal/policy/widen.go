@@ -182,7 +182,7 @@ func (c *comparison) compareNet() {
 	}
 	// A word for the network replaces the entries below it, and a request rule among them may have narrowed a host.
 	for _, entry := range base.Hosts {
-		if _, request, _ := cutRequest(entry.Value); request.isSet() && !slices.Contains(hosts(wide), entry.Value) && wide.Online() {
+		if entry.IsRequestRule() && !slices.Contains(hosts(wide), entry.Value) && wide.Online() {
 			c.add("setting aside %s (%s)", entry.Value, entry.Source)
 		}
 	}

@@ -8,11 +8,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -165,7 +165,7 @@ func quoteWords(words ...string) string {
 
 // addScript adds a script that runs the host's program with options, and with a public key in place of each key file.
 func (in installation) addScript(program string, options ...string) {
-	real, found := lookPath(program, getenv(in.environ, "PATH"))
+	real, found := lookPath(program, envlist.Get(in.environ, "PATH"))
 	if !found {
 		return
 	}
@@ -193,18 +193,10 @@ func lookPath(program, searchPath string) (path string, found bool) {
 // Environ returns env with the variables that make ssh and git use what Install has put into dir.
 func Environ(env []string, dir string) []string {
 	bin := filepath.Join(dir, "bin")
-	env = setenv(env, "SSH_AUTH_SOCK", filepath.Join(dir, SocketName))
-	env = setenv(env, "PATH", bin+":"+cmp.Or(getenv(env, "PATH"), "/usr/bin:/bin"))
+	env = envlist.Set(env, "SSH_AUTH_SOCK", filepath.Join(dir, SocketName))
+	env = envlist.Set(env, "PATH", bin+":"+cmp.Or(envlist.Get(env, "PATH"), "/usr/bin:/bin"))
 	// A login shell sets PATH anew, so git is given whole paths.
-	env = setenv(env, "GIT_SSH", cmp.Or(getenv(env, "GIT_SSH"), filepath.Join(bin, "ssh")))
+	env = envlist.Set(env, "GIT_SSH", cmp.Or(envlist.Get(env, "GIT_SSH"), filepath.Join(bin, "ssh")))
 	// Any other signer, such as 1Password's, needs something outside the sandbox.
-	count, _ := strconv.Atoi(getenv(env, "GIT_CONFIG_COUNT"))
-	env = setenv(env, fmt.Sprint("GIT_CONFIG_KEY_", count), "gpg.ssh.program")
-	env = setenv(env, fmt.Sprint("GIT_CONFIG_VALUE_", count), filepath.Join(bin, "ssh-keygen"))
-	return setenv(env, "GIT_CONFIG_COUNT", strconv.Itoa(count+1))
-}
-
-func setenv(env []string, name, value string) []string {
-	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-	return append(env, name+"="+value)
+	return envlist.AddGitSetting(env, "gpg.ssh.program", filepath.Join(bin, "ssh-keygen"))
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/escrow/escrow/internal/envlist"
 	"github.com/escrow/escrow/internal/policy"
 )
 
@@ -55,7 +56,7 @@ func readSettings(config Config) *settings {
 		filepath.Join(config.SystemDir, "ssh_known_hosts"), filepath.Join(config.SystemDir, "ssh_known_hosts2"),
 	}
 	s.tops = slices.Concat(s.readConfigs("config", userDir, 0), s.readConfigs("ssh_config", config.SystemDir, 0))
-	s.sockets = appendPath(s.sockets, getenv(s.environ, "SSH_AUTH_SOCK"))
+	s.sockets = appendPath(s.sockets, envlist.Get(s.environ, "SSH_AUTH_SOCK"))
 	for _, path := range config.LoginKeys {
 		s.addKeyFile(path)
 	}
@@ -108,7 +109,7 @@ func (s *settings) take(line configLine, dir string, depth int) configLine {
 			line.included = append(line.included, s.readConfigs(path, dir, depth+1)...)
 		case "identityagent":
 			if name, isVariable := strings.CutPrefix(path, "$"); isVariable {
-				path = getenv(s.environ, name)
+				path = envlist.Get(s.environ, name)
 			}
 			s.sockets = appendPath(s.sockets, path)
 		case "identityfile":
@@ -126,7 +127,7 @@ func (s *settings) expand(path string) string {
 		path = s.home + "/" + rest
 	}
 	if strings.Contains(path, "${") {
-		path = os.Expand(path, func(name string) string { return getenv(s.environ, name) })
+		path = os.Expand(path, func(name string) string { return envlist.Get(s.environ, name) })
 	}
 	return strings.ReplaceAll(path, "%d", s.home)
 }
@@ -169,15 +170,6 @@ func splitWords(arguments string) (words []string, uncommented string) {
 		words = append(words, string(word))
 	}
 	return words, arguments
-}
-
-func getenv(environ []string, name string) string {
-	for _, entry := range slices.Backward(environ) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
 }
 
 // readFile reads only a regular file, so that a pipe or a device cannot hold the keeper up.
