@@ -36,17 +36,12 @@ func (s *Sandbox) connect(r *seccomp.Request) {
 		return
 	}
 	attempt := s.route(r, socket.fd, address, process)
-	finish := func() error {
-		defer lowerCapabilities()() // this may be another thread
-		err := attempt()
-		socket.giveBack(err == nil || errors.Is(err, unix.EINPROGRESS))
-		return err
+	if flags, _ := unix.FcntlInt(uintptr(socket.fd), unix.F_GETFL, 0); flags&unix.O_NONBLOCK == 0 {
+		r.MayBlock()
 	}
-	if flags, _ := unix.FcntlInt(uintptr(socket.fd), unix.F_GETFL, 0); flags&unix.O_NONBLOCK != 0 {
-		r.Return(finish())
-	} else {
-		r.ReturnAsync(finish)
-	}
+	err = attempt()
+	socket.giveBack(err == nil || errors.Is(err, unix.EINPROGRESS))
+	r.Return(err)
 }
 
 // route decides whether a connection is allowed, and returns the function that makes it or refuses it.

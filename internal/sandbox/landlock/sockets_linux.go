@@ -42,6 +42,19 @@ func (set *boundedSet) add(inode uint64) {
 
 func (set *boundedSet) has(inode uint64) bool { return set.recent[inode] || set.older[inode] }
 
+// serveSocket answers a call on a socket.
+func (s *Sandbox) serveSocket(r *seccomp.Request) {
+	switch r.Operation {
+	case seccomp.MakeSocket:
+		s.makeSocket(r)
+	case seccomp.Bind:
+		s.sockets.recordBind(r)
+		r.Continue() // Landlock checks a Unix socket's path, and makeSocket tied a TCP socket to the loopback
+	default:
+		s.connect(r)
+	}
+}
+
 func (s *Sandbox) makeSocket(r *seccomp.Request) {
 	family, kind := r.Int(0), r.Int(1)
 	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, r.Int(2))

@@ -18,14 +18,11 @@ import (
 // supervise answers one call that the seccomp guard handed over.
 func (s *Sandbox) supervise(r *seccomp.Request) {
 	defer lowerCapabilities()()
+	if r.Operation.OnSockets() {
+		s.serveSocket(r)
+		return
+	}
 	switch r.Operation {
-	case seccomp.MakeSocket:
-		s.makeSocket(r)
-	case seccomp.Bind:
-		s.sockets.recordBind(r)
-		r.Continue() // Landlock checks a Unix socket's path, and makeSocket tied a TCP socket to the loopback
-	case seccomp.Connect:
-		s.connect(r)
 	case seccomp.ActOnProcess:
 		if err := checkTargetProcess(r.TargetPID()); err != nil {
 			r.Return(err)

@@ -22,6 +22,7 @@ type Call struct {
 	Effect Effect
 
 	listener   int
+	server     *server // nil once another goroutine receives
 	traps      Traps
 	raw        notification
 	rule       *rule

@@ -25,25 +25,29 @@ type Guard struct {
 // A Operation is what a supervisor is asked to do.
 type Operation uint8
 
-// The operations.
+// Each table of rules has a range of operations.
 const (
-	noOperation Operation = iota
-	MakeSocket
-	Connect
-	Bind
-	Chmod
-	Chown
-	SetTimes
-	SetXattr
-	RemoveXattr
-	Truncate
-	ActOnProcess // signal another process, or set its limits or scheduling
-	OpenPeer     // open the slave of a pseudo-terminal's master
-	// These may name a file in /dev/shm. If not, the call continues.
-	Open
-	Link
-	Unlink
+	noOperation Operation = iota * 50
+	fileOperations
+	socketOperations
+	ipcOperations
+	processOperations
 )
+
+// The operations on processes and terminals.
+const (
+	ActOnProcess = processOperations + iota // signal another process, or set its limits or scheduling
+	OpenPeer                                // open the slave of a pseudo-terminal's master
+)
+
+// OnFiles reports whether o is one of the operations in guard_files.go.
+func (o Operation) OnFiles() bool { return o >= fileOperations && o < socketOperations }
+
+// OnSockets reports whether o is one of the operations in guard_sockets.go.
+func (o Operation) OnSockets() bool { return o >= socketOperations && o < ipcOperations }
+
+// OnIPC reports whether o is one of the operations in guard_ipc.go.
+func (o Operation) OnIPC() bool { return o >= ipcOperations && o < processOperations }
 
 // A layout says where a call keeps the file or the process that it acts on.
 type layout uint8
@@ -120,58 +124,15 @@ const (
 	eopnotsupp      = errnoAction | 95
 )
 
-// The most frequent come first: the search is linear.
-var guardRules = [...]guardRule{
-	{name: "openat", numbers: numbers{257, 295, 56, 322}, argTest: testOpen2, operation: Open, layout: byAt, refusal: eacces},
-	{name: "open", numbers: numbers{2, 5, absent, 5}, argTest: testOpen1, operation: Open, refusal: eacces},
-	{name: "unlinkat", numbers: numbers{263, 301, 35, 328}, need: needSupervisor, argTest: testCwd, operation: Unlink, layout: byAt},
-	{name: "unlink", numbers: numbers{87, 10, absent, 10}, need: needSupervisor, operation: Unlink},
-	{name: "linkat", numbers: numbers{265, 303, 37, 330}, need: needSupervisor, argTest: testCwd, operation: Link, layout: byAt},
-	{name: "link", numbers: numbers{86, 9, absent, 9}, need: needSupervisor, operation: Link},
+// guardTables lists all the rules. A call has at most one.
+func guardTables() [][]guardRule {
+	return [][]guardRule{fileRules[:], socketRules[:], processRules[:], ipcRules[:]}
+}
+
+var processRules = [...]guardRule{
 	{name: "ioctl", numbers: numbers{16, 54, 29, 54}, argTest: testIoctl, operation: OpenPeer, refusal: eperm},
 	{name: "fcntl", numbers: numbers{72, 55, 25, 55}, need: needSignals, argTest: testFcntl, operation: ActOnProcess, layout: byOwner, refusal: eperm},
 	{name: "fcntl64", numbers: numbers{absent, 221, absent, 221}, need: needSignals, argTest: testFcntl, operation: ActOnProcess, layout: byOwner, refusal: eperm},
-	{name: "openat2", numbers: everywhere(437), need: needTruncation, refusal: enosys},
-	{name: "truncate", numbers: numbers{76, 92, 45, 92}, need: needTruncation, operation: Truncate, refusal: eacces},
-	{name: "truncate64", numbers: numbers{absent, 193, absent, 193}, need: needTruncation, refusal: eacces},
-
-	// TCP Fast Open connects without connect.
-	{name: "sendto", numbers: numbers{44, 369, 206, 290}, argTest: testFastOpen3, refusal: eopnotsupp},
-	{name: "sendmsg", numbers: numbers{46, 370, 211, 296}, argTest: testFastOpen2, refusal: eopnotsupp},
-	{name: "sendmmsg", numbers: numbers{307, 345, 269, 374}, argTest: testFastOpen3, refusal: eopnotsupp},
-	{name: "socket", numbers: numbers{41, 359, 198, 281}, argTest: testSocket, operation: MakeSocket, refusal: eacces},
-	{name: "socketpair", numbers: numbers{53, 360, 199, 288}, argTest: testSocketpair, refusal: eacces},
-	{name: "connect", numbers: numbers{42, 362, 203, 283}, need: needSupervisor, operation: Connect},
-	{name: "bind", numbers: numbers{49, 361, 200, 282}, need: needSupervisor, operation: Bind},
-	{name: "listen", numbers: numbers{50, 363, 201, 284}, need: needNoSupervisor, refusal: eacces},
-	{name: "socketcall", numbers: numbers{absent, 102, absent, absent}, refusal: enosys},
-
-	// Landlock has no say in a file's mode, owner, times or attributes.
-	{name: "chmod", numbers: numbers{90, 15, absent, 15}, need: needSupervisor, operation: Chmod},
-	{name: "fchmod", numbers: numbers{91, 94, 52, 94}, need: needSupervisor, operation: Chmod, layout: byFD},
-	{name: "fchmodat", numbers: numbers{268, 306, 53, 333}, need: needSupervisor, operation: Chmod, layout: byAt},
-	{name: "fchmodat2", numbers: everywhere(452), need: needSupervisor, operation: Chmod, layout: byAtFlags3},
-	{name: "chown", numbers: numbers{92, 182, absent, 182}, need: needSupervisor, operation: Chown},
-	{name: "lchown", numbers: numbers{94, 16, absent, 16}, need: needSupervisor, operation: Chown, layout: byPathNoFollow},
-	{name: "fchown", numbers: numbers{93, 95, 55, 95}, need: needSupervisor, operation: Chown, layout: byFD},
-	{name: "chown32", numbers: numbers{absent, 212, absent, 212}, need: needSupervisor, operation: Chown},
-	{name: "lchown32", numbers: numbers{absent, 198, absent, 198}, need: needSupervisor, operation: Chown, layout: byPathNoFollow},
-	{name: "fchown32", numbers: numbers{absent, 207, absent, 207}, need: needSupervisor, operation: Chown, layout: byFD},
-	{name: "fchownat", numbers: numbers{260, 298, 54, 325}, need: needSupervisor, operation: Chown, layout: byAtFlags4},
-	{name: "utime", numbers: numbers{132, 30, absent, absent}, need: needSupervisor, operation: SetTimes, unit: seconds},
-	{name: "utimes", numbers: numbers{235, 271, absent, 269}, need: needSupervisor, operation: SetTimes, unit: microseconds},
-	{name: "futimesat", numbers: numbers{261, 299, absent, 326}, need: needSupervisor, operation: SetTimes, layout: byAt, unit: microseconds},
-	{name: "utimensat", numbers: numbers{280, 320, 88, 348}, need: needSupervisor, operation: SetTimes, layout: byAtFlags3},
-	{name: "utimensat_time64", numbers: numbers{absent, 412, absent, 412}, need: needSupervisor, operation: SetTimes, layout: byAtFlags3, unit: nanoseconds64},
-	{name: "setxattr", numbers: numbers{188, 226, 5, 226}, operation: SetXattr, refusal: eopnotsupp},
-	{name: "lsetxattr", numbers: numbers{189, 227, 6, 227}, operation: SetXattr, layout: byPathNoFollow, refusal: eopnotsupp},
-	{name: "fsetxattr", numbers: numbers{190, 228, 7, 228}, operation: SetXattr, layout: byFD, refusal: eopnotsupp},
-	{name: "removexattr", numbers: numbers{197, 235, 14, 235}, operation: RemoveXattr, refusal: eopnotsupp},
-	{name: "lremovexattr", numbers: numbers{198, 236, 15, 236}, operation: RemoveXattr, layout: byPathNoFollow, refusal: eopnotsupp},
-	{name: "fremovexattr", numbers: numbers{199, 237, 16, 237}, operation: RemoveXattr, layout: byFD, refusal: eopnotsupp},
-	{name: "setxattrat", numbers: everywhere(463), refusal: enosys},
-	{name: "removexattrat", numbers: everywhere(466), refusal: enosys},
-	{name: "file_setattr", numbers: everywhere(469), refusal: enosys},
 
 	// The user's other processes.
 	{name: "kill", numbers: numbers{62, 37, 129, 37}, need: needSignals, argTest: testPID, operation: ActOnProcess, layout: byPID},
@@ -187,23 +148,6 @@ var guardRules = [...]guardRule{
 	{name: "sched_setscheduler", numbers: numbers{144, 156, 119, 156}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
 	{name: "sched_setaffinity", numbers: numbers{203, 241, 122, 241}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
 	{name: "sched_setattr", numbers: numbers{314, 351, 274, 380}, need: needSupervisor, argTest: testPID, operation: ActOnProcess, layout: byPID},
-
-	// System V and POSIX queues, semaphores and memory are the host's, by numbers that can be guessed.
-	{name: "ipc", numbers: numbers{absent, 117, absent, absent}, refusal: enosys},
-	{name: "shmget", numbers: numbers{29, 395, 194, 307}, refusal: enosys},
-	{name: "shmat", numbers: numbers{30, 397, 196, 305}, refusal: enosys},
-	{name: "shmctl", numbers: numbers{31, 396, 195, 308}, refusal: enosys},
-	{name: "semget", numbers: numbers{64, 393, 190, 299}, refusal: enosys},
-	{name: "semop", numbers: numbers{65, absent, 193, 298}, refusal: enosys},
-	{name: "semctl", numbers: numbers{66, 394, 191, 300}, refusal: enosys},
-	{name: "semtimedop", numbers: numbers{220, absent, 192, 312}, refusal: enosys},
-	{name: "semtimedop_time64", numbers: numbers{absent, 420, absent, 420}, refusal: enosys},
-	{name: "msgget", numbers: numbers{68, 399, 186, 303}, refusal: enosys},
-	{name: "msgsnd", numbers: numbers{69, 400, 189, 301}, refusal: enosys},
-	{name: "msgrcv", numbers: numbers{70, 401, 188, 302}, refusal: enosys},
-	{name: "msgctl", numbers: numbers{71, 402, 187, 304}, refusal: enosys},
-	{name: "mq_open", numbers: numbers{240, 277, 180, 274}, refusal: enosys},
-	{name: "mq_unlink", numbers: numbers{241, 278, 181, 275}, refusal: enosys},
 }
 
 const (
@@ -242,6 +186,18 @@ func (g Guard) applies(r *guardRule, c convention) bool {
 	return r.numbers[c] != absent && met[r.need]
 }
 
+// rulesFor lists the rules that apply. The most frequent come first, since the filter's search is linear.
+func (g Guard) rulesFor(c convention) (applied []*guardRule) {
+	for _, table := range guardTables() {
+		for i := range table {
+			if g.applies(&table[i], c) {
+				applied = append(applied, &table[i])
+			}
+		}
+	}
+	return applied
+}
+
 // compileGuarded returns the filter with g before it.
 func compileGuarded(goarch string, traps Traps, g Guard) ([]instruction, error) {
 	rest, err := compile(goarch, traps)
@@ -254,10 +210,8 @@ func compileGuarded(goarch string, traps Traps, g Guard) ([]instruction, error) 
 	entries := make([]label, len(machine))
 	for i, c := range machine {
 		next := a.pass()
-		for j := len(guardRules) - 1; j >= 0; j-- {
-			if r := &guardRules[j]; g.applies(r, c) {
-				next = a.branch(opEqual, uint32(r.numbers[c]), a.decideGuarded(r, c), next)
-			}
+		for _, r := range slices.Backward(g.rulesFor(c)) {
+			next = a.branch(opEqual, uint32(r.numbers[c]), a.decideGuarded(r, c), next)
 		}
 		entries[i] = a.load(offsetNumber, next)
 	}
@@ -349,16 +303,4 @@ func (a *guardAssembler) testOpen(arg uint32, c convention, caught, passed, refu
 		return next
 	}
 	return a.masked(arg, openTruncate|openAccessMode, a.oneOf(refused, next, openTruncate, openTruncate|openAccessMode))
-}
-
-// testSocket lets through only the kinds of socket whose every way out is watched.
-func (a *guardAssembler) testSocket(made, passed, refused label) label {
-	unknown := a.answer(eprotonosupport)
-	tcp := a.load(lowHalf(2), a.oneOf(a.either(a.TCP, made, refused), unknown, 0, protoTCP))
-	udp := a.load(lowHalf(2), a.oneOf(a.either(a.UDP, made, refused), refused, 0, protoUDP))
-	inet := a.masked(1, sockTypeMask, a.oneOf(tcp, a.oneOf(udp, refused, sockDatagram), sockStream))
-	local := a.masked(1, sockTypeMask, a.oneOf(a.either(a.UnixStreams, made, refused), a.either(a.UnixDatagrams, made, refused), sockStream, sockSeqPacket))
-	netlink := a.load(lowHalf(2), a.oneOf(passed, unknown, netlinkRoute, netlinkDiag))
-	// The rest of the filter refuses every other family.
-	return a.load(lowHalf(0), a.oneOf(inet, a.oneOf(local, a.oneOf(netlink, passed, afNetlink), afUnix), afInet, afInet6))
 }

@@ -1,13 +1,14 @@
 package seccomp
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
 
 func TestGuardedNumbersAreTheKernels(t *testing.T) {
 	for c, known := range kernelNumbers(t) {
-		for _, r := range guardRules {
+		for _, r := range slices.Concat(guardTables()...) {
 			want := absent
 			if number, ok := known[r.name]; ok {
 				want = int(number)

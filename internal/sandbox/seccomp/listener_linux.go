@@ -15,7 +15,7 @@ type Listener struct {
 	wake  int // an eventfd that ends Serve
 	traps Traps
 
-	guard     Guard
+	guarded   map[syscallID]*guardRule
 	supervise func(*Request)
 
 	mu      sync.Mutex
@@ -42,8 +42,9 @@ type response struct {
 	flags uint32
 }
 
-// Serve calls handle for each trapped call, one at a time, and then lets the
-// call continue unless it was refused. The Call is good only until handle returns.
+// Serve calls handle for each trapped call, and then lets the call continue unless it was
+// refused. The Call is good only until handle returns. Calls are taken one at a time,
+// except that one which has said MayBlock goes on beside the later ones.
 //
 // It returns, with the listener closed, after Close or when nothing uses the
 // filter any more. The thread that called Install counts as a user until it
@@ -63,23 +64,53 @@ func (l *Listener) Serve(handle func(*Call)) error {
 		l.release()
 	}()
 
+	server := &server{Listener: l, handle: handle}
+	server.start()
+	server.running.Wait()
+	return server.err
+}
+
+// A server is the goroutines of one Serve. One of them receives, and the others are finishing a call that may block.
+type server struct {
+	*Listener
+	handle  func(*Call)
+	running sync.WaitGroup
+	err     error
+}
+
+// start makes a new goroutine the one that receives.
+func (s *server) start() { s.running.Go(s.receive) }
+
+func (s *server) receive() {
 	// A blocking receive alone would save a syscall, but nothing can end it, and
 	// older kernels leave it waiting after the last process has gone.
-	ready := []unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}, {Fd: int32(l.wake), Events: unix.POLLIN}}
-	call := &Call{listener: l.fd, traps: l.traps}
+	ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.wake), Events: unix.POLLIN}}
+	call := &Call{listener: s.fd, traps: s.traps, server: s}
 	for {
 		_, err := unix.Poll(ready, -1)
 		switch {
 		case err != nil:
 		case ready[1].Revents != 0, ready[0].Revents&unix.POLLHUP != 0:
-			return nil
+			return
 		case ready[0].Revents&unix.POLLIN != 0:
-			err = l.answer(call, handle)
+			err = s.answer(call, s.handle)
+		}
+		if call.server == nil {
+			return
 		}
 		// ENOENT is a caller that was interrupted or killed meanwhile.
 		if err != nil && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
-			return fmt.Errorf("serve seccomp notifications: %w", err)
+			s.err = fmt.Errorf("serve seccomp notifications: %w", err)
+			return
 		}
+	}
+}
+
+// MayBlock lets other calls be served while this one takes its time.
+func (c *Call) MayBlock() {
+	if c.server != nil {
+		c.server.start()
+		c.server = nil
 	}
 }
 

@@ -48,6 +48,20 @@ func (m *memory) read(address uint64, into []byte) error {
 	return nil
 }
 
+func (m *memory) write(address uint64, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	m.loaded = false
+	local := unix.Iovec{Base: &data[0]}
+	local.SetLen(len(data))
+	written, err := unix.ProcessVMWritev(m.pid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
+	if err == nil && written < len(data) {
+		return unix.EFAULT
+	}
+	return err
+}
+
 // word reads an integer of 4 or 8 bytes.
 func (m *memory) word(address uint64, size int) (uint64, error) {
 	var raw [8]byte

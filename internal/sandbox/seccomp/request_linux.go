@@ -17,24 +17,31 @@ func InstallGuarded(traps Traps, g Guard, supervise func(*Request)) (*Listener, 
 	}
 	listener, err := install(program, traps, g.Supervised || traps != 0)
 	if listener != nil && g.Supervised {
-		listener.guard, listener.supervise = g, supervise
+		listener.supervise, listener.guarded = supervise, map[syscallID]*guardRule{}
+		for _, c := range conventionsOf(runtime.GOARCH) {
+			for _, r := range g.rulesFor(c) {
+				if r.operation != noOperation {
+					listener.guarded[syscallID{c, int32(r.numbers[c])}] = r
+				}
+			}
+		}
 	}
 	return listener, err
 }
 
 // delegate passes the call to the supervisor if a guard rule says so, and reports whether it did.
 func (l *Listener) delegate(call *Call) bool {
-	if l.supervise == nil {
-		return false
+	r := l.guarded[syscallID{call.convention, call.raw.number}]
+	if r != nil {
+		l.supervise(&Request{Reply{l.fd, call.raw.id}, r.operation, call.PID, call, r})
 	}
-	for i := range guardRules {
-		r := &guardRules[i]
-		if int32(r.numbers[call.convention]) == call.raw.number && r.operation != noOperation && l.guard.applies(r, call.convention) {
-			l.supervise(&Request{Reply{l.fd, call.raw.id}, r.operation, call.PID, call, r})
-			return true
-		}
-	}
-	return false
+	return r != nil
+}
+
+// syscallID names a syscall.
+type syscallID struct {
+	convention convention
+	number     int32
 }
 
 // A Request is a call that waits for a supervisor. What its methods read is a
@@ -53,6 +60,28 @@ func (r *Request) Valid() bool { return r.call.Valid() }
 
 // Int returns an argument of C's type int.
 func (r *Request) Int(i int) int { return int(int32(r.call.arg(i))) }
+
+// Address returns an argument that is a pointer, or of an unsigned type as wide.
+func (r *Request) Address(i int) uint64 { return r.call.arg(i) }
+
+// PointerSize is 4 for a 32-bit caller, and otherwise 8.
+func (r *Request) PointerSize() int { return conventions[r.call.convention].pointerSize }
+
+// Name returns the syscall's.
+func (r *Request) Name() string { return r.rule.name }
+
+// Read fills into from the caller's memory.
+func (r *Request) Read(address uint64, into []byte) error {
+	return memoryError(r.call.memory.read(address, into))
+}
+
+// Write copies data into the caller's memory, as a call does with its results.
+func (r *Request) Write(address uint64, data []byte) error {
+	return memoryError(r.call.memory.write(address, data))
+}
+
+// MayBlock lets other calls be served while this one takes its time.
+func (r *Request) MayBlock() { r.call.MayBlock() }
 
 // Bytes returns size bytes from where an argument points.
 func (r *Request) Bytes(i, size int) ([]byte, error) {
@@ -182,39 +211,49 @@ func (r Reply) Return(err error) {
 	r.send(response{errno: -int32(errno)})
 }
 
-// ReturnFile ends the call with a new descriptor for the supervisor's fd.
-func (r Reply) ReturnFile(fd int, closeOnExec bool) {
-	add := struct {
-		id                          uint64
-		flags, source, target, mode uint32
-	}{id: r.id, source: uint32(fd)}
+// ReturnValue ends the call with a result, unless there is an error.
+func (r Reply) ReturnValue(value int, err error) {
+	if err != nil {
+		r.Return(err)
+		return
+	}
+	r.send(response{value: int64(value)})
+}
+
+// addedFile is the kernel's seccomp_notif_addfd.
+type addedFile struct {
+	id                          uint64
+	flags, source, target, mode uint32
+}
+
+func (r Reply) addFile(flags uint32, fd, target int, closeOnExec bool) (int, error) {
+	add := addedFile{id: r.id, flags: flags, source: uint32(fd), target: uint32(target)}
 	if closeOnExec {
 		add.mode = unix.O_CLOEXEC
 	}
 	for {
 		switch added, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(r.listener), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&add))); errno {
 		case unix.EINTR:
-			continue
 		case 0:
-			r.send(response{value: int64(added)})
+			return int(added), nil
 		default:
-			r.Return(errno)
+			return -1, errno
 		}
-		return
 	}
 }
 
-// ReturnAsync ends the call with what work returns, without holding up other calls.
-func (r Reply) ReturnAsync(work func() error) {
-	own, err := unix.FcntlInt(uintptr(r.listener), unix.F_DUPFD_CLOEXEC, 3)
-	if err != nil {
-		r.Return(work())
-		return
-	}
-	go func() {
-		defer unix.Close(own)
-		Reply{own, r.id}.Return(work())
-	}()
+// ReturnFile ends the call with a new descriptor for the supervisor's fd, which must not have O_PATH.
+func (r Reply) ReturnFile(fd int, closeOnExec bool) { r.ReturnValue(r.AddFile(fd, closeOnExec)) }
+
+// AddFile gives the caller a new descriptor for the supervisor's fd, and leaves the call waiting.
+func (r Reply) AddFile(fd int, closeOnExec bool) (int, error) {
+	return r.addFile(0, fd, 0, closeOnExec)
+}
+
+// ReplaceFile puts the supervisor's fd in the place of one of the caller's, as dup2 would, and leaves the call waiting.
+func (r Reply) ReplaceFile(fd, callers int, closeOnExec bool) error {
+	_, err := r.addFile(unix.SECCOMP_ADDFD_FLAG_SETFD, fd, callers, closeOnExec)
+	return err
 }
 
 func (r Reply) send(reply response) {
