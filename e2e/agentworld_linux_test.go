@@ -80,7 +80,7 @@ type agentWorld struct {
 // newAgentWorld returns nil in the process that only starts the isolated one.
 func newAgentWorld(t *testing.T, agent realAgent) *agentWorld {
 	t.Helper()
-	harness.NeedNamespaces(t, "these are slow, and one of them chooses that isolation itself")
+	harness.NeedRealPaths(t, "these are slow, and one of them chooses that isolation itself")
 	network := newNetWorld(t, agent.name, "git", "bash")
 	if network == nil {
 		return nil

@@ -155,7 +155,7 @@ func TestAuditTellsOfActionsAndAlerts(t *testing.T) {
 }
 
 func TestLearnMakesNpmTestPass(t *testing.T) {
-	harness.NeedNamespaces(t, "it writes by a real path, and node's fetch takes no proxy")
+	harness.NeedRealPaths(t, "it writes by a real path, and node's fetch takes no proxy")
 	w := newNetWorld(t, "npm", "node")
 	if w == nil {
 		return

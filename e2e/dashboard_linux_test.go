@@ -38,7 +38,7 @@ func TestDashboardActivity(t *testing.T) {
 
 	shell := w.startShell("-s", "work", "--set", `audit.alert = ["process:uname*"]`)
 	p.see(".session", "live")
-	p.click(".walls", harness.Either("namespaces", "landlock"))
+	p.click(".walls", harness.Isolation())
 	p.see("dialog .wall", "fs-write")
 	// A dialog is removed only a frame after it closes, and a key in between counts.
 	if !evaluate[bool](p, `document.querySelector("dialog").close(), !dispatchEvent(new KeyboardEvent("keydown", {key: "0", cancelable: true}))`) {

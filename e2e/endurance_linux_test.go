@@ -332,7 +332,7 @@ func TestPathsLongerThanASystemCallTakes(t *testing.T) {
 	m.Sh(descend + "cat leaf").WantStdout("first\n")
 	m.Escrow("commit").Want(0)
 	m.Sh(descend + "cat leaf").WantStdout("first\nsecond\n")
-	harness.NeedNamespaces(t, "a copy needs no mask for what the search could not enter")
+	harness.NeedRealPaths(t, "a copy needs no mask for what the search could not enter")
 	if refused := m.Inside(descend).Want(2); !harness.HasMaskLayer() {
 		refused.WantStderr("may hold denied files")
 	}

@@ -54,7 +54,7 @@ func TestGatewayMakesAStepOfEachCall(t *testing.T) {
 
 func TestGatewayFollowsTheHostOutsideTheProject(t *testing.T) {
 	t.Parallel()
-	harness.NeedNamespaces(t, "a copy follows only the project")
+	harness.NeedRealPaths(t, "a copy follows only the project")
 	m := harness.New(t)
 	m.Write("~/notes/todo", "first\n")
 	c := connectMCP(t, m, latestRevision, gatewayTo(sdkServer(), allTools)...)

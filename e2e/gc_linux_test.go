@@ -115,7 +115,7 @@ func TestPruneKeepsTheLog(t *testing.T) {
 
 func TestPruneKilledAtEveryWrite(t *testing.T) {
 	t.Parallel()
-	harness.NeedNamespaces(t, "removing a copy takes hundreds of writes")
+	harness.NeedRealPaths(t, "removing a copy takes hundreds of writes")
 	m := harness.New(t)
 	for n, killed := 1, true; killed; n++ {
 		name := fmt.Sprint("s", n)

@@ -138,7 +138,7 @@ func TestAPushToThisMachineIsCommittedWholeOrNotAtAll(t *testing.T) {
 		want("two", "two")
 	})
 	t.Run("to scratch", func(t *testing.T) {
-		harness.NeedNamespaces(t, "the copy holds none of the host's scratch files")
+		harness.NeedRealPaths(t, "the copy holds none of the host's scratch files")
 		m, want := start(t, "true")
 		m.Inside(push, "--rule", "scratch:~/remote.git").Want(0)
 		m.Escrow("commit", "--all").Want(0).WantStderr("the push to it is still pending")

@@ -174,7 +174,7 @@ func TestRealPackageManagersKeepTheirPrivateRegistry(t *testing.T) {
 		t.Run(manager.program, func(t *testing.T) {
 			t.Parallel()
 			if manager.program == "pnpm" {
-				harness.NeedNamespaces(t, "pnpm locks its store in /tmp, whatever TMPDIR says")
+				harness.NeedRealPaths(t, "pnpm locks its store in /tmp, whatever TMPDIR says")
 			}
 			w := newNetWorld(t, manager.program, "node", "tar")
 			if w == nil {

@@ -21,7 +21,7 @@ func atFixedPath(t *testing.T) *harness.Machine {
 	testenv.Need(t, "git", "tar")
 	m := harness.New(t)
 	m.Sh(`mkdir ../../bin && cp "$(command -v escrow)" ../../bin`).Want(0)
-	if harness.InCopy() { // that was a wrapper, which looks for the program here
+	if harness.InLandlock() { // that was a wrapper, which looks for the program here
 		m.Sh("mkdir ../../real && cp " + text.ShellJoin(harness.RealEscrow()) + " ../../real").Want(0)
 	}
 	if err := syscall.Mount(m.Work, "/mnt", "", syscall.MS_BIND, ""); err != nil {

@@ -16,11 +16,22 @@ import (
 // the tests start find user namespaces denied, as in Docker.
 const IsolationVar = "ESCROW_TEST_ISOLATION"
 
-// InCopy reports whether the tests' sandboxes work in a copy, and not at the real paths.
-func InCopy() bool { return os.Getenv(IsolationVar) == "landlock" }
+// InLandlock reports whether the tests' sandboxes have to do without user namespaces.
+func InLandlock() bool { return os.Getenv(IsolationVar) == "landlock" || InCopy() }
 
-// HasMaskLayer reports whether the tests' sandboxes hide files by a mask layer.
-func HasMaskLayer() bool { return !InCopy() && host.WhyNoMaskLayer() == nil }
+// InCopy reports whether the tests' sandboxes work in a copy, and not at the real paths.
+func InCopy() bool { return os.Getenv(IsolationVar) == "copy" }
+
+// Isolation names the one that the tests' sandboxes get.
+func Isolation() string {
+	if InLandlock() {
+		return host.Landlock
+	}
+	return host.Namespaces
+}
+
+// HasMaskLayer reports whether the tests' sandboxes judge each name as it is looked up: by a mask layer, or because the keeper serves it.
+func HasMaskLayer() bool { return !InCopy() && (InLandlock() || host.WhyNoMaskLayer() == nil) }
 
 // newHome is scratch.NewHome, and passes on the variables that make escrow do with less than the kernel has.
 func newHome(home string) ([]string, error) {
@@ -47,17 +58,25 @@ func Hidden() string { return Either("Permission denied", "No such file or direc
 // ReadOnly is what a program says of a host file that it may not change.
 func ReadOnly() string { return Either("Read-only file system", "Permission denied") }
 
-// NeedNamespaces skips a test that cannot apply in a copy, and says why.
-func NeedNamespaces(t testing.TB, why string) {
+// NeedRealPaths skips a test that cannot apply in a copy, and says why.
+func NeedRealPaths(t testing.TB, why string) {
 	t.Helper()
 	if InCopy() {
+		t.Skip("not in a copy: " + why)
+	}
+}
+
+// NeedNamespaces skips a test that cannot apply in the landlock isolation, and says why.
+func NeedNamespaces(t testing.TB, why string) {
+	t.Helper()
+	if InLandlock() {
 		t.Skip("not in the landlock isolation: " + why)
 	}
 }
 
 // RealEscrow is the program itself, whatever IsolationVar says.
 func RealEscrow() string {
-	if InCopy() {
+	if InLandlock() {
 		return scratch.Current().Path("real", "escrow")
 	}
 	return scratch.Current().Path("bin", "escrow")
@@ -68,7 +87,7 @@ func (m *Machine) LikeDocker(args ...string) *exec.Cmd { return m.Command("liked
 
 // addLikeDocker builds that program and, if IsolationVar asks for it, puts it in escrow's place.
 func addLikeDocker(area scratch.Area) error {
-	if value := os.Getenv(IsolationVar); value != "" && value != "namespaces" && !InCopy() {
+	if value := os.Getenv(IsolationVar); value != "" && value != "namespaces" && !InLandlock() {
 		return fmt.Errorf("%s is %q, and not namespaces or landlock", IsolationVar, value)
 	} else if runtime.GOOS != "linux" {
 		return nil
@@ -78,7 +97,7 @@ func addLikeDocker(area scratch.Area) error {
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build likedocker: %w\n%s", err, output)
-	} else if !InCopy() {
+	} else if !InLandlock() {
 		return nil
 	}
 	return errors.Join(os.Mkdir(area.Path("real"), 0o755), os.Rename(escrow, area.Path("real", "escrow")), os.Link(program, escrow))

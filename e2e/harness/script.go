@@ -44,18 +44,18 @@ func RunScripts(t *testing.T, dir string) {
 		minArgs int
 		run     func(*script, []string)
 	}{
-		"need":       {1, (*script).need},
-		"namespaces": {1, func(s *script, why []string) { NeedNamespaces(s.t, strings.Join(why, " ")) }},
-		"exits":      {2, (*script).exits},
-		"gitinit":    {0, (*script).gitInit},
-		"snapshot":   {1, (*script).snapshot},
-		"unchanged":  {1, (*script).unchanged},
-		"await":      {1, (*script).await},
-		"start":      {2, (*script).start},
-		"send":       {2, func(s *script, args []string) { s.process(args[0]).Send(strings.Join(args[1:], " ")) }},
-		"expect":     {2, func(s *script, args []string) { s.process(args[0]).Expect(strings.Join(args[1:], " ")) }},
-		"signal":     {2, (*script).signal},
-		"finish":     {2, (*script).finish},
+		"need":      {1, (*script).need},
+		"realpaths": {1, func(s *script, why []string) { NeedRealPaths(s.t, strings.Join(why, " ")) }},
+		"exits":     {2, (*script).exits},
+		"gitinit":   {0, (*script).gitInit},
+		"snapshot":  {1, (*script).snapshot},
+		"unchanged": {1, (*script).unchanged},
+		"await":     {1, (*script).await},
+		"start":     {2, (*script).start},
+		"send":      {2, func(s *script, args []string) { s.process(args[0]).Send(strings.Join(args[1:], " ")) }},
+		"expect":    {2, func(s *script, args []string) { s.process(args[0]).Expect(strings.Join(args[1:], " ")) }},
+		"signal":    {2, (*script).signal},
+		"finish":    {2, (*script).finish},
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			if negated || len(args) < command.minArgs {

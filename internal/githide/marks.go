@@ -87,7 +87,7 @@ type Repository struct{ GitDir, CommonDir string }
 
 // Apply marks the hidden paths of each repository, which are relative to its work tree, and takes
 // away the marks of what is no longer hidden. beforeWrite hears of each file that is about to be replaced.
-func (m *Marks) Apply(view *tree.Tree, hidden map[Repository][]string, beforeWrite func(path string)) (err error) {
+func (m *Marks) Apply(view tree.View, hidden map[Repository][]string, beforeWrite func(path string)) (err error) {
 	wanted := map[string][]string{}
 	for file := range m.marked() {
 		wanted[file] = nil
@@ -191,7 +191,7 @@ func (m *Marks) ForHost(staged tree.Reader, path string) []byte {
 
 // editor replaces one of git's files in the sandbox's view.
 type editor struct {
-	view        *tree.Tree
+	view        tree.View
 	path        string
 	beforeWrite func(path string)
 }

@@ -136,3 +136,6 @@ func (e Examination) Failure() (Check, bool) {
 // TrialCommand is the argument with which Examine starts this program again.
 // The program must answer it by calling Trial with the arguments that follow.
 const TrialCommand = "host-trial"
+
+// Serves reports whether the keeper serves the sandbox's files itself, as it does in the landlock isolation if it can have a listener.
+func (h Host) Serves() bool { return h.Isolation == Landlock && !h.NoListener }

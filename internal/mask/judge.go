@@ -200,3 +200,8 @@ func (j *Judge) CanStage(path string, kind Kind) bool {
 	}
 	return kind != Refused && p.Beneath(policy.OpWrite, target).Decision == policy.Staged
 }
+
+// IsOthersConversation reports whether a path is refused only because it belongs to another project's conversation.
+func (s Shown) IsOthersConversation() bool {
+	return s.Kind == Refused && s.Verdict.Source == othersConversation.Source
+}

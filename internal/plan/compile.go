@@ -100,6 +100,9 @@ func Compile(f *Findings, h host.Host) (*Plan, Report) {
 	if h.OS == "darwin" {
 		return c.forSeatbelt()
 	}
+	if h.Serves() {
+		return c.forServed(f)
+	}
 	if h.Isolation == Landlock {
 		return c.forLandlock(f, h)
 	}

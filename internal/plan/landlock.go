@@ -9,7 +9,7 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// landlockCompiler turns the mounts that a policy calls for into what Landlock and a copy can do alone.
+// landlockCompiler turns the mounts that a policy calls for into what Landlock and a copy can do alone, with no listener.
 type landlockCompiler struct {
 	*compiler
 	out *Plan
@@ -22,7 +22,7 @@ type landlockCompiler struct {
 func (c *compiler) forLandlock(f *Findings, h host.Host) (*Plan, Report) {
 	net := c.policy.Net
 	l := &landlockCompiler{compiler: c, exposed: map[MountKind][]string{}, out: &Plan{
-		Isolation: Landlock, LandlockABI: h.LandlockABI, Unsupervised: h.NoListener, UDP: net.Open(),
+		Isolation: Landlock, LandlockABI: h.LandlockABI, Unsupervised: true, UDP: net.Open(),
 		Mounts: []Mount{}, Grants: []Grant{}, CopyGrants: c.plan.Grants, Lent: c.plan.Lent,
 	}}
 	for _, m := range c.plan.Mounts {

@@ -87,7 +87,7 @@ func (l *landlockCompiler) reportWrite(f *Findings) Capability {
 	write.addGap(GapUncopied, "staged and scratch paths are written through $HOME, $TMPDIR or a relative path; by its real path each is read-only, /tmp too", getNamespaces)
 	write.addLimit("outside the project, a file above 1 MB or a directory above 200 files or 4 MB is read-only", "name it with --write")
 	write.addLimitAt(l.copiedOut, "%s is written in the copy, and reaches the host after each step", "")
-	l.addStagedParentGap(&write, !l.out.Unsupervised)
+	l.addStagedParentGap(&write, false)
 	write.addGapAt(GapUnstaged, l.gaps.unstaged, "%s does not exist, so it is not staged: the directory above it is written on the host", createItFirst)
 	write.addLimitAt(l.gaps.stagedDespiteDirect, "%s does not exist, so writes to it are staged", createItFirst)
 	l.addWriteLimits(&write, f)
@@ -110,12 +110,7 @@ func (l *landlockCompiler) reportProtect() Capability {
 func (l *landlockCompiler) reportDeny(f *Findings) Capability {
 	deny := enforcedBy("denied files are left out of the copy, and out of Landlock's grants")
 	l.failIfExposed(&deny, Mask, "the command could read and change %s")
-	if l.trapsOpens {
-		deny.addLimit("outside the project, it is escrow and not the kernel that refuses a `**/` match, or a file that the host creates during a run: "+
-			"a program that sets out to outrun that check can read them", getNamespaces)
-	} else {
-		deny.addLimit("outside the project, a file that the host creates during a run is readable until the next one, unless a rule names it without a wildcard", "deny the directory that will hold it")
-	}
+	deny.addLimit("outside the project, a file that the host creates during a run is readable until the next one, unless a rule names it without a wildcard", "deny the directory that will hold it")
 	if slices.ContainsFunc(l.out.Mounts, func(m Mount) bool { return m.Kind == Pass && m.Dir }) {
 		deny.addLimit("where writes reach the host, a denied file that the host creates during a run can be read and changed", getNamespaces)
 	}
@@ -127,11 +122,8 @@ func (l *landlockCompiler) reportDeny(f *Findings) Capability {
 }
 
 func (l *landlockCompiler) reportMetadata() Capability {
-	metadata := enforcedBy("seccomp hands changes of mode, owner, times and attributes to the keeper, which makes them only in the copy and where writes pass through")
-	if l.out.Unsupervised {
-		metadata.Mechanism = "seccomp refuses changes of attributes"
-		metadata.add(Shortfall{Reason: noListener + "the modes and times of your files on the host can be changed", Fix: getListener, Notable: true})
-	}
+	metadata := enforcedBy("seccomp refuses changes of attributes")
+	metadata.add(Shortfall{Reason: noListener + "the modes and times of your files on the host can be changed", Fix: getListener, Notable: true})
 	return metadata
 }
 

@@ -26,6 +26,7 @@ const (
 	noLandlock    = "the kernel has no Landlock"
 	getLandlock   = "turn Landlock on (`escrow doctor` says how)"
 	getMaskLayer  = "stage both the project and the home, and let escrow use /dev/fuse (`escrow doctor` says how)"
+	lateLinkLimit = "where a denied name deep in the project is a symlink, its target is readable by its own name until the project has been searched, a moment after the start"
 	createItFirst = "create it before the run"
 
 	// Landlock governs neither stat, getxattr nor inotify.
@@ -95,7 +96,7 @@ func (c *compiler) reportWrite(f *Findings) Capability {
 	write.addGapAt(GapUnstaged, c.gaps.unstaged, "%s does not exist, so it is not staged: the directory above it is written on the host", createItFirst)
 	write.addLimitAt(c.gaps.stagedDespiteDirect, "%s does not exist, so writes to it are staged", createItFirst)
 	write.addGapAt(GapReadOnly, c.gaps.readOnly, "%s is read-only: a single file cannot be staged in a directory that is written on the host", "stage a directory instead")
-	if slices.ContainsFunc(c.plan.Mounts, func(m Mount) bool { return m.Kind == Stage && c.plan.Above(filepath.Dir(m.Path)).Kind == Pass }) {
+	if !c.plan.Served() && slices.ContainsFunc(c.plan.Mounts, func(m Mount) bool { return m.Kind == Stage && c.plan.Above(filepath.Dir(m.Path)).Kind == Pass }) {
 		write.addLimit("if the host removes or renames a staged directory inside one that is passed through, writes there reach the host until the next run", "")
 	}
 	c.addWriteLimits(&write, f)
@@ -176,7 +177,9 @@ func (c *compiler) reportProtect(f *Findings) Capability {
 	if c.usesVerb(policy.VerbProtect) {
 		protect.addGap(GapNewName, "a protected path that does not exist yet can be created in the stage", "")
 	}
-	protect.addLimit("a file that the host creates or replaces during a run is writable for up to 200 ms", "")
+	if !c.plan.Served() {
+		protect.addLimit("a file that the host creates or replaces during a run is writable for up to 200 ms", "")
+	}
 	return protect
 }
 
@@ -186,7 +189,7 @@ func (c *compiler) reportDeny(f *Findings) Capability {
 	if c.plan.MaskLayer {
 		deny = enforcedBy("a mask layer in each overlay judges every name as it is looked up; mounts cover the denied paths elsewhere")
 		deny.addLimit("outside the staged directories, a denied file that the host creates or replaces during a run "+window, "deny the directory that will hold it")
-		deny.addLimit("where a denied name deep in the project is a symlink, its target is readable by its own name until the project has been searched, a moment after the start", "deny the target too")
+		deny.addLimit(lateLinkLimit, "deny the target too")
 	} else {
 		deny = enforcedBy("mounts that cover each denied path, added during the run too; the keeper is asked about each file that is opened")
 		deny.addLimit("there is no mask layer, so it is escrow and not the kernel that refuses a file which the host creates during a run, until it is covered up to 200 ms later, "+
@@ -201,7 +204,7 @@ func (c *compiler) reportDeny(f *Findings) Capability {
 func (c *compiler) listableDenied(f *Findings) []string {
 	dirs := f.pointsWhere(DeniedAncestor, nil)
 	for _, rule := range c.policy.Rules {
-		if !c.plan.MaskLayer || rule.Builtin() || rule.Verb.Narrows() || rule.Floating() {
+		if !c.plan.JudgesLookups() || rule.Builtin() || rule.Verb.Narrows() || rule.Floating() {
 			continue
 		}
 		for dir := rule.Prefix(); dir != "/"; dir = tree.Parent(dir) {
@@ -216,7 +219,7 @@ func (c *compiler) listableDenied(f *Findings) []string {
 // addDenyLimits adds the limits of denies that both Linux isolations have.
 func (c *compiler) addDenyLimits(deny *Capability, f *Findings) {
 	guarded := c.policy.SearchRoots()
-	if c.plan.MaskLayer || c.trapsOpens {
+	if c.plan.JudgesLookups() || c.trapsOpens {
 		guarded = append(guarded, c.policy.Home)
 	}
 	deny.addGap(GapUnsearched, "`**` patterns and ignore files hold only in: "+cmp.Or(strings.Join(guarded, ", "), "no directory"), "name other paths without `**`")

@@ -89,8 +89,8 @@ type Plan struct {
 	// MaskLayer says that the overlays are to have the mask layer. Mounts then has only the masks that were found without a search.
 	MaskLayer bool `json:"mask_layer,omitempty"`
 
-	// Without mounts, Stage names what is copied and Pass what is written on the
-	// host. CopyGrants apply below the copy, and Holes are cut out of Grants.
+	// In a copy, Stage names what is copied and Pass what is written on the host, and CopyGrants apply below
+	// the copy. Wherever Landlock has the host's own paths, Holes are cut out of Grants.
 	CopyGrants []Grant `json:"copy_grants,omitempty"`
 	Holes      []Hole  `json:"holes,omitempty"`
 	// Unsupervised says that no seccomp listener can be had.
@@ -109,3 +109,12 @@ type Plan struct {
 	ForeignDirs  []string `json:"foreign_dirs,omitempty"`
 	ForeignFiles bool     `json:"foreign_files,omitempty"`
 }
+
+// Served reports whether the keeper serves the mounts and the grants itself.
+func (p *Plan) Served() bool { return p.Isolation == Landlock && !p.Unsupervised }
+
+// Copies reports whether commands work in a copy.
+func (p *Plan) Copies() bool { return p.Isolation != Namespaces && !p.Served() }
+
+// JudgesLookups reports whether each name is judged as it is looked up, so that a hidden file needs no search and no mount.
+func (p *Plan) JudgesLookups() bool { return p.MaskLayer || p.Served() }

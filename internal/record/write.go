@@ -39,7 +39,7 @@ type Write struct {
 func (r *Recorder) BeforeWrite(path string, fresh int64) *ledger.Base {
 	w := r.Workspace
 	w.Stacks.Remember(path)
-	host, view, files := w.Host.Fork(), w.Stage.View().Fork(), w.Stage.Files().Fork()
+	host, view, files := w.Host.Fork(), w.Stage.View().ForkView(), w.Stage.Files().Fork()
 	defer host.Forget()
 	defer view.Forget()
 	defer files.Forget()

@@ -92,7 +92,7 @@ func (s ProcFS) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 	stat, _ := tree.StatAt(parent, name)
 	path = filepath.Join(dir, name)
 	ownUID, ownGID := ownIDs()
-	return Place{path, path, stat.Type, st.Mnt_id, stat.UID != ownUID || stat.GID != ownGID}, true
+	return Place{path, stat.Type, st.Mnt_id, stat.UID != ownUID || stat.GID != ownGID}, true
 }
 
 // ownIDs never change, and Resolve needs them for every trapped path.

@@ -16,6 +16,7 @@ import (
 type Reaper struct {
 	requests  chan func() // to the thread that waits and traces
 	tracees   map[int]*tracee
+	scratch   scratchAreas
 	childless chan struct{} // signalled when this process has no children left
 
 	mutex   sync.Mutex
@@ -107,39 +108,47 @@ func (r *Reaper) Release(pid int) {
 
 // childInfo is the start of siginfo_t for SIGCHLD on 64-bit Linux.
 type childInfo struct {
-	_, _, code, _ int32
-	pid           int32
+	_, _, code, _  int32
+	pid, _, status int32
+}
+
+func (c childInfo) isStopped() bool {
+	const trapped = 4 // CLD_TRAPPED
+	return c.code == trapped
 }
 
 // reap handles every child that has changed state. It first looks with WNOWAIT, so that a tracee's exited
 // function runs before the wait that lets its parent learn of the exit.
 func (r *Reaper) reap() {
-	const trapped = 4 // CLD_TRAPPED
-	for {
-		var info unix.Siginfo
-		err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
-		if errors.Is(err, unix.ECHILD) {
-			select {
-			case r.childless <- struct{}{}:
-			default:
-			}
+	for child := r.peek(unix.WNOHANG); child.pid != 0; child = r.peek(unix.WNOHANG) {
+		r.reapOne(child)
+	}
+}
+
+// peek describes a child that has changed state, or gives a pid of 0.
+func (r *Reaper) peek(flags int) childInfo {
+	var info unix.Siginfo
+	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, flags|unix.WEXITED|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD) {
+		select {
+		case r.childless <- struct{}{}:
+		default:
 		}
-		child := (*childInfo)(unsafe.Pointer(&info)) //nolint:gosec // the same memory, with its union spelled out
-		pid := int(child.pid)
-		if pid == 0 {
-			return
-		}
-		traced := r.tracees[pid]
-		if traced != nil && child.code != trapped {
-			delete(r.tracees, pid)
-			traced.exited()
-		}
-		r.mutex.Lock()
-		var status unix.WaitStatus
-		if reaped, _ := unix.Wait4(pid, &status, unix.WNOHANG|unix.WALL, nil); reaped == pid {
-			r.handleWaitStatus(pid, traced, status)
-		}
-		r.mutex.Unlock()
+	}
+	return *(*childInfo)(unsafe.Pointer(&info)) //nolint:gosec // the same memory, with its union spelled out
+}
+
+func (r *Reaper) reapOne(child childInfo) {
+	pid := int(child.pid)
+	traced := r.tracees[pid]
+	if traced != nil && !child.isStopped() {
+		delete(r.tracees, pid)
+		traced.exited()
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	var status unix.WaitStatus
+	if reaped, _ := unix.Wait4(pid, &status, unix.WNOHANG|unix.WALL, nil); reaped == pid {
+		r.handleWaitStatus(pid, traced, status)
 	}
 }
 

@@ -62,7 +62,6 @@ func StatusOf(child *os.ProcessState) int {
 // Place is where a path argument leads.
 type Place struct {
 	Path  string // as the host names it: absolute, and free of links up to its last name
-	Seen  string // as the sandbox names it, which differs in a copy
 	Type  tree.Type
 	Mount uint64 // the ID of the mount that its directory is on
 	// Foreign says that its owner or its group is not the caller's.

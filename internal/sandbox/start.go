@@ -34,7 +34,17 @@ type Command struct {
 	// LogDenials asks the kernel to audit what it refuses the command.
 	LogDenials bool
 
+	// Launch, unless nil, says how to start the program, in a sandbox whose files the calling thread cannot look up itself.
+	Launch *Launch
+
 	Trapping
+}
+
+// A Launch is the real file that has to be executed for a program, and the arguments that it gets.
+type Launch struct {
+	Program string // as the search of PATH found it
+	Real    string
+	Argv    []string
 }
 
 // ExecError reports that the sandbox was set up but the program did not start.
@@ -113,11 +123,30 @@ func (s *Starter) SwallowSignals() {
 		unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGTRAP, unix.SIGSYS, unix.SIGFPE, platformFaultSignal)
 }
 
-// Execute starts command from the calling thread, and changes that thread's working directory. escrow is the
-// path of the program to run if the command has a Monitor.
-func Execute(command Command, escrow string) (int, error) {
+// CannotEnter explains a failure to change to a command's directory.
+func CannotEnter(dir string, err error) error {
+	return fmt.Errorf("the sandbox cannot enter the current directory %s: %w", dir, err)
+}
+
+// launchHere changes the calling thread's working directory, and finds the program as that thread sees it.
+func launchHere(command Command) (*Launch, error) {
 	if err := unix.Chdir(command.Dir); err != nil {
-		return 0, fmt.Errorf("the sandbox cannot enter the current directory %s: %w", command.Dir, err)
+		return nil, CannotEnter(command.Dir, err)
+	}
+	program, err := lookPath(command.Argv[0], command.Env)
+	if err != nil {
+		return nil, &ExecError{command.Argv[0], err}
+	}
+	return &Launch{program, program, command.Argv}, nil
+}
+
+// Execute starts command from the calling thread. escrow is the path of the program to run if the command has a Monitor.
+func Execute(command Command, escrow string) (pid int, err error) {
+	launch := command.Launch
+	if launch == nil {
+		if launch, err = launchHere(command); err != nil {
+			return 0, err
+		}
 	}
 	attributes := &syscall.ProcAttr{Env: command.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
 	for _, file := range command.Files {
@@ -126,20 +155,14 @@ func Execute(command Command, escrow string) (int, error) {
 	for len(attributes.Files) < command.CloseBelow {
 		attributes.Files = append(attributes.Files, ^uintptr(0))
 	}
-	program, err := lookPath(command.Argv[0], command.Env)
-	var pid int
 	// The thread may share its umask with the threads that write escrow's own files,
 	// so the command's umask is set for as short a time as possible.
 	defer unix.Umask(unix.Umask(command.Umask))
-	switch {
-	case err != nil:
-	case command.Monitor != "":
-		pid, err = syscall.ForkExec(escrow, append([]string{command.Monitor, program}, command.Argv...), attributes)
-	default:
+	if command.Monitor != "" {
+		pid, err = syscall.ForkExec(escrow, append([]string{command.Monitor, launch.Program}, command.Argv...), attributes)
+	} else if pid, err = syscall.ForkExec(launch.Real, launch.Argv, attributes); errors.Is(err, unix.ENOEXEC) {
 		// As execvp does, give a file with no #! line to the shell.
-		if pid, err = syscall.ForkExec(program, command.Argv, attributes); errors.Is(err, unix.ENOEXEC) {
-			pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", program}, command.Argv[1:]...), attributes)
-		}
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", launch.Program}, command.Argv[1:]...), attributes)
 	}
 	if err != nil {
 		return 0, &ExecError{command.Argv[0], err}
@@ -147,11 +170,22 @@ func Execute(command Command, escrow string) (int, error) {
 	return pid, nil
 }
 
-// lookPath searches the command's PATH as the sandbox sees it.
+// lookPath searches the command's PATH as the calling thread sees it.
 func lookPath(name string, env []string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, unix.Access(name, unix.X_OK)
 	}
+	return LookPath(name, env, func(path string) (isDir bool, err error) {
+		stat, err := os.Stat(path)
+		if err != nil {
+			return false, unix.ENOENT
+		}
+		return stat.IsDir(), unix.Access(path, unix.X_OK)
+	})
+}
+
+// LookPath searches a command's PATH for a name without a slash. examine fails with ENOENT where there is nothing, and otherwise as access(2) does for X_OK.
+func LookPath(name string, env []string, examine func(path string) (isDir bool, err error)) (string, error) {
 	search := "/usr/local/bin:/usr/bin:/bin"
 	for _, variable := range env {
 		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
@@ -164,13 +198,13 @@ func lookPath(name string, env []string) (string, error) {
 			dir = "."
 		}
 		candidate := dir + string(filepath.Separator) + name
-		if stat, err := os.Stat(candidate); err != nil || stat.IsDir() {
-			continue
-		}
-		if unix.Access(candidate, unix.X_OK) == nil {
+		switch isDir, err := examine(candidate); {
+		case isDir || errors.Is(err, unix.ENOENT):
+		case err == nil:
 			return candidate, nil
+		default:
+			failure = unix.EACCES
 		}
-		failure = unix.EACCES
 	}
 	return "", failure
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
@@ -107,7 +108,7 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 		return nil, err
 	}
 	defer live.Close()
-	if err := s.recoverBeforeRun(); err != nil {
+	if err := s.recoverBeforeRun(spec.Plan); err != nil {
 		return nil, err
 	}
 	if spec.NewPolicy = !s.HasPolicy(spec.Policy); spec.NewPolicy {
@@ -142,9 +143,9 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 
 // recoverBeforeRun records what a killed sandbox left, under the policy that it ran with, and
 // repairs a damaged history while the stage still has its files. A run of another isolation removes the stage.
-func (s *Session) recoverBeforeRun() error {
+func (s *Session) recoverBeforeRun(next *plan.Plan) error {
 	unneeded := stage.OverlayKind
-	if s.isolation.Kind == host.Namespaces {
+	if !next.Copies() {
 		unneeded = stage.CopyKind
 	}
 	if !s.NeedsRecovery() && !ledger.MayBeDamaged(s.Path()) && !unneeded.IsIn(s.Path()) {

@@ -70,7 +70,7 @@ func (i *Isolation) explain(err error) error {
 
 // LastIsolation names the isolation in which the session runs, or last ran.
 func (s *Session) LastIsolation() string {
-	if s.Copies() {
+	if s.Copies() || s.IsServed() {
 		return host.Isolations()[len(host.Isolations())-1]
 	}
 	return host.Best()

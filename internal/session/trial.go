@@ -63,7 +63,7 @@ func (t *Trial) Path() string { return t.dir.Path() }
 
 // Sees returns the path at which the sandbox has what the host has at path.
 func (t *Trial) Sees(path string) string {
-	if t.plan.Isolation == plan.Namespaces || t.plan.Above(path).Kind != plan.Stage {
+	if !t.plan.Copies() || t.plan.Above(path).Kind != plan.Stage {
 		return path
 	}
 	// The copy lacks what is in a temporary directory, and that is still read on the host.

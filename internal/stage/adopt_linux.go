@@ -17,7 +17,7 @@ import (
 // copying is told of each entry before anything is moved.
 func (o *Overlay) AdoptDir(path string, detach func() error, copying func(path string)) error {
 	defer o.Finish() //nolint:errcheck // a live stage has no modes to put back
-	if seen, err := o.view.Stat(path); err != nil || seen.Type != tree.Dir {
+	if seen, err := o.mounts.Stat(path); err != nil || seen.Type != tree.Dir {
 		return err
 	}
 	onHost, _ := o.host.Stat(path)
@@ -32,11 +32,11 @@ func (o *Overlay) AdoptDir(path string, detach func() error, copying func(path s
 	parent, name := tree.Split(path)
 	// This place tells RollBackInterruptedRenames where the files came from.
 	holder := tree.Join(parent, tree.TemporaryName())
-	if err := o.view.Create(holder, tree.Node{Type: tree.Dir, Mode: 0o700}); err != nil {
+	if err := o.mounts.Create(holder, tree.Node{Type: tree.Dir, Mode: 0o700}); err != nil {
 		return err
 	}
 	rebuilt := tree.Join(holder, name)
-	mover := mover{from: o.view, to: o.view.Fork(), top: path, detach: detach}
+	mover := mover{from: o.mounts, to: o.mounts.Fork(), top: path, detach: detach}
 	defer mover.to.Forget()
 	err := mover.move(path, rebuilt)
 	if err == nil {
@@ -45,12 +45,12 @@ func (o *Overlay) AdoptDir(path string, detach func() error, copying func(path s
 	if err != nil {
 		err = errors.Join(err, mover.move(rebuilt, path))
 	}
-	return errors.Join(err, o.view.Remove(holder))
+	return errors.Join(err, o.mounts.Remove(holder))
 }
 
 // checkMovable fails if there is a mount, and so perhaps a mask, at or below path.
 func (o *Overlay) checkMovable(path string, ownLayer bool, visit func(path string)) error {
-	dir, name, err := o.view.At(path)
+	dir, name, err := o.mounts.At(path)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (o *Overlay) checkMovable(path string, ownLayer bool, visit func(path strin
 	if st.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return nil
 	}
-	names, err := o.view.Names(path)
+	names, err := o.mounts.Names(path)
 	for _, name := range names {
 		if err == nil {
 			err = o.checkMovable(tree.Join(path, name), false, visit)
@@ -143,12 +143,12 @@ func (m mover) copyThenRemove(from, to string, stat tree.Stat) error {
 // with a staged copy, because the kernel refuses to copy up such a file.
 func (o *Overlay) AdoptFile(path string) error {
 	defer o.Finish() //nolint:errcheck // a live stage has no modes to put back
-	stat, err := o.view.Stat(path)
+	stat, err := o.mounts.Stat(path)
 	own := int(stat.UID) == os.Getuid()
 	if err != nil || stat.Type == tree.Absent || stat.Type == tree.Dir || own && int(stat.GID) == os.Getgid() {
 		return err
 	}
-	dir, name, err := o.view.At(path)
+	dir, name, err := o.mounts.At(path)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (o *Overlay) AdoptFile(path string) error {
 	if !own && unix.Faccessat(dir, name, unix.W_OK, 0) != nil {
 		return nil
 	}
-	node, err := o.view.CopyOf(path, stat)
+	node, err := o.mounts.CopyOf(path, stat)
 	if err != nil {
 		return err
 	}
@@ -167,14 +167,14 @@ func (o *Overlay) AdoptFile(path string) error {
 // file that was copied up keeps the host's number for a while, but a new link to it has the copy's.
 // It may overlap any other method.
 func (o *Overlay) OwnsInode(path string) bool {
-	view, upper := o.view.Fork(), o.upper.Fork()
+	view, upper := o.view.ForkView(), o.upper.Fork()
 	defer view.Forget()
 	defer upper.Forget()
 	staged, _ := upper.Stat(path)
 	return staged.Type == tree.File && (staged.Names > 1 || !CopiedUp(upper, path) || inode(view, path) == staged.Inode)
 }
 
-func inode(files *tree.Tree, path string) uint64 {
+func inode(files tree.View, path string) uint64 {
 	stat, _ := files.Stat(path)
 	return stat.Inode
 }
@@ -182,11 +182,11 @@ func inode(files *tree.Tree, path string) uint64 {
 // GiveOwnInode makes OwnsInode true, by replacing the file with a copy. One that is open for writing stays.
 func (o *Overlay) GiveOwnInode(path string) error {
 	defer o.Finish() //nolint:errcheck // a live stage has no modes to put back
-	stat, err := o.view.Stat(path)
+	stat, err := o.mounts.Stat(path)
 	if err != nil || stat.Type != tree.File || int(stat.UID) != os.Getuid() || o.upper.OpenForWriting(path) {
 		return err
 	}
-	node, err := o.view.CopyOf(path, stat)
+	node, err := o.mounts.CopyOf(path, stat)
 	if err != nil {
 		return err
 	}

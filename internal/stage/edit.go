@@ -11,7 +11,7 @@ import (
 )
 
 // View is the tree that a live sandbox sees, and else the staged files. Edits go to it.
-func (o *area) View() *tree.Tree {
+func (o *area) View() tree.View {
 	if o.mounted() {
 		return o.view
 	}

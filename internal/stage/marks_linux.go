@@ -1,19 +1,21 @@
 package stage
 
 import (
-	"errors"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/overlaymark"
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// How overlayfs, mounted with userxattr, marks its upper layer.
-const (
-	opaqueAttribute = "user.overlay.opaque"
-	originAttribute = "user.overlay.origin"
-)
+// CheckMountable fails if the kernel could mount an overlay on the stage, and would then be unable to remake a directory.
+func (o *Overlay) CheckMountable() error {
+	if err := checkAttributes(o.root()); err != nil {
+		return Unsuitable(o.dir, err)
+	}
+	return nil
+}
 
 func checkAttributes(dir string) error {
 	const probe = "user.escrow.probe"
@@ -28,7 +30,7 @@ func makeWhiteout(upper *tree.Tree, path string) error {
 	if err != nil {
 		return err
 	}
-	if err := unix.Mknodat(dir, name, unix.S_IFCHR, 0); err != nil {
+	if err := overlaymark.MakeWhiteout(dir, name); err != nil {
 		return &fs.PathError{Op: "stage the deletion of", Path: path, Err: err}
 	}
 	return nil
@@ -53,30 +55,24 @@ func makeOpaque(upper *tree.Tree, path string) error {
 	if err != nil {
 		return err
 	}
-	return unix.Lsetxattr(tree.ShortPath(dir, name), opaqueAttribute, []byte("y"), 0)
-}
-
-func attribute(upper *tree.Tree, path, key string) (string, bool) {
-	dir, name, err := upper.At(path)
-	if err != nil {
-		return "", false
-	}
-	var value [256]byte
-	n, err := unix.Lgetxattr(tree.ShortPath(dir, name), key, value[:])
-	return string(value[:max(n, 0)]), err == nil
+	return overlaymark.MakeOpaque(dir, name)
 }
 
 // Opaque reports whether a directory of files, a stage's Files or a fork of
 // them, hides the host's directory instead of adding to it.
 func Opaque(files *tree.Tree, path string) bool {
-	value, _ := attribute(files, path, opaqueAttribute)
-	return value == "y"
+	dir, name, err := files.At(path)
+	if err != nil {
+		return false
+	}
+	isOpaque, _ := overlaymark.IsOpaque(dir, name) // a walk has opened up what the sandbox closed
+	return isOpaque
 }
 
 // CopiedUp reports whether a staged file began as a copy of one on the host, under any name.
 func CopiedUp(files *tree.Tree, path string) bool {
-	_, ok := attribute(files, path, originAttribute)
-	return ok
+	dir, name, err := files.At(path)
+	return err == nil && overlaymark.HasOrigin(dir, name)
 }
 
 // Uncover makes an idle stage's directory add to the host's again.
@@ -88,7 +84,7 @@ func (o *Overlay) Uncover(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := unix.Lremovexattr(tree.ShortPath(dir, name), opaqueAttribute); err != nil && !errors.Is(err, unix.ENODATA) {
+	if err := overlaymark.ClearOpaque(dir, name); err != nil {
 		return &fs.PathError{Op: "uncover", Path: path, Err: err}
 	}
 	return nil

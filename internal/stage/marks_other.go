@@ -10,8 +10,6 @@ import (
 
 var errNoOverlay = errors.New("overlayfs needs Linux")
 
-func checkAttributes(string) error { return errNoOverlay }
-
 func makeWhiteout(*tree.Tree, string) error { return errNoOverlay }
 
 func makeOpaque(*tree.Tree, string) error { return errNoOverlay }

@@ -42,7 +42,7 @@ func (o *area) RollBackInterruptedRenames(recorded func(path string) bool) (err 
 		case stat.Type != tree.Dir:
 			err = o.Release(path)
 		case o.kind == OverlayKind:
-			err = (&Overlay{o}).moveBack(path, tree.Parent(path))
+			err = (&Overlay{area: o}).moveBack(path, tree.Parent(path))
 		}
 		if err != nil {
 			return err

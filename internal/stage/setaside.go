@@ -191,7 +191,7 @@ func (r *restorer) restore(path string) error {
 	case !vacant || stat.Type == tree.Dir:
 		return nil
 	case stat.Whiteout && r.mounted():
-		return r.view.RemoveAll(path)
+		return tree.RemoveAll(r.view, path)
 	case staged.Type == tree.Dir || stat.Whiteout && r.kind == CopyKind || stat.Type == tree.Special && !stat.Whiteout:
 		return nil
 	}

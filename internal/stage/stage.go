@@ -19,7 +19,7 @@ import (
 // paths, and every path given or returned is the host's.
 type Stage interface {
 	Files() *tree.Tree
-	View() *tree.Tree
+	View() tree.View
 	Walk(dir string, visit tree.Visitor) error
 	Stat(path string) (tree.Stat, error)
 	WatchActivity() *Activity
@@ -70,7 +70,7 @@ func OpenOverlay(dir string, host *tree.Tree) (*Overlay, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Overlay{a}, nil
+	return &Overlay{area: a}, nil
 }
 
 // OpenCopy opens the copy in a session's directory, creating it if need be.
@@ -90,7 +90,7 @@ func openArea(dir string, kind Kind, host *tree.Tree) (*area, error) {
 	own := filepath.Join(dir, string(kind))
 	upper, err := tree.Open(own)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = create(own, kind); err == nil {
+		if err = os.Mkdir(own, 0o700); err == nil {
 			upper, err = tree.Open(own)
 		}
 	}
@@ -98,18 +98,6 @@ func openArea(dir string, kind Kind, host *tree.Tree) (*area, error) {
 		return nil, err
 	}
 	return &area{dir: dir, kind: kind, upper: upper, host: host, unlocked: map[string]uint16{}}, nil
-}
-
-func create(dir string, kind Kind) error {
-	if err := os.Mkdir(dir, 0o700); err != nil || kind == CopyKind {
-		return err
-	}
-	// Without these attributes the mount succeeds, and then cannot remake a directory.
-	if err := checkAttributes(dir); err != nil {
-		_ = os.Remove(dir)
-		return Unsuitable(filepath.Dir(dir), err)
-	}
-	return nil
 }
 
 // Remove removes an idle stage from a session's directory.
@@ -151,7 +139,9 @@ type area struct {
 	kind  Kind
 	upper *tree.Tree
 	host  *tree.Tree
-	view  *tree.Tree // nil unless mounted
+	view  tree.View // nil unless an overlay is live
+	// privileged says that this process has the stage mounted, and so holds capabilities.
+	privileged bool
 
 	live      bool
 	elsewhere bool // live in another process
@@ -168,7 +158,7 @@ func (o *area) mounted() bool { return o.view != nil }
 func (o *area) Close() { o.upper.Close() }
 
 // Detach says that the sandbox has ended.
-func (o *area) Detach() { o.view, o.live = nil, false }
+func (o *area) Detach() { o.view, o.live, o.privileged = nil, false, false }
 
 // LeaveAlone says that another process has a sandbox on the stage, so that it may only be read.
 func (o *area) LeaveAlone() { o.elsewhere = true }
@@ -198,10 +188,9 @@ func (o *area) Walk(dir string, visit tree.Visitor) error {
 	})
 }
 
-// unlock lets the owner into what the sandbox closed to itself. The process
-// that has the stage mounted holds capabilities, and needs no such help.
+// unlock lets the owner into what the sandbox closed to itself. A privileged process needs no such help.
 func (o *area) unlock(upper *tree.Tree, path string, stat tree.Stat) {
-	if o.mounted() || o.elsewhere || stat.Mode&0o700 == 0o700 || upper.Chmod(path, stat.Mode|0o700) != nil {
+	if o.privileged || o.elsewhere || stat.Mode&0o700 == 0o700 || upper.Chmod(path, stat.Mode|0o700) != nil {
 		return
 	}
 	o.unlocking.Lock()

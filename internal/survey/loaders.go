@@ -1,14 +1,13 @@
 package survey
 
 import (
-	"bytes"
-	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/elfloader"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 )
@@ -42,29 +41,12 @@ func isLoaderName(name string) bool {
 	return glibc || name == "libc.so" // musl's loader is its C library.
 }
 
-// loaderOf returns the PT_INTERP of a 64-bit little-endian ELF file, or "".
-// Linkers put it in the first page.
+// loaderOf returns a program's dynamic loader, or "".
 func loaderOf(program string) string {
-	const headerSize, entrySize, interpreter = 64, 56, 3
 	file, err := os.OpenFile(program, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	page := make([]byte, 4096)
-	n, _ := file.ReadAt(page, 0)
-	page = page[:n]
-	if n < headerSize || !bytes.HasPrefix(page, []byte("\x7fELF\x02\x01")) {
-		return ""
-	}
-	order := binary.LittleEndian
-	table := page[min(order.Uint64(page[32:]), uint64(n)):]
-	for count := order.Uint16(page[56:]); count > 0 && len(table) >= entrySize; count, table = count-1, table[entrySize:] {
-		if offset := order.Uint64(table[8:]); order.Uint32(table) == interpreter && offset < uint64(n) {
-			if path, _, ended := bytes.Cut(page[offset:], []byte{0}); ended {
-				return string(path)
-			}
-		}
-	}
-	return ""
+	return elfloader.Of(file)
 }

@@ -37,25 +37,28 @@ func Find(p *policy.Policy, cacheDir string) (*Findings, error) {
 
 // FindFor is Find for a plan that will be compiled for h.
 func FindFor(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
-	h.MaskLayer = false // whoever asks wants to hear of each hidden file
-	return FindToStart(p, cacheDir, h)
+	return find(p, cacheDir, h, false) // whoever asks wants to hear of each hidden file
 }
 
-// FindToStart is FindFor, without the search that the mask layer makes needless.
+// FindToStart is FindFor, without the search that is needless where each name is judged as it is looked up.
 func FindToStart(p *policy.Policy, cacheDir string, h host.Host) (*Findings, error) {
+	return find(p, cacheDir, h, plan.UsesMaskLayer(p, h) || h.Serves())
+}
+
+func find(p *policy.Policy, cacheDir string, h host.Host, glancing bool) (*Findings, error) {
 	p = p.WithFindings(nil, nil)
 	s := newSurveyor(p, newClassifier(p))
-	h.MaskLayer = plan.UsesMaskLayer(p, h)
-	s.glancing = h.MaskLayer
+	s.glancing = glancing
 	s.addNamed()
 	roots := s.classifier.roots
-	if h.MaskLayer {
+	if glancing {
 		roots = s.glanceWhereLayered()
 	} else {
 		s.addUnlayered()
 	}
 	// Owners are not checked when the project contains the home, which is too large to examine file by file.
-	owners := os.Geteuid() != 0 && !tree.Within(p.Home, p.Root) && !h.MaskLayer
+	mapsOwners := os.Geteuid() != 0 && h.Isolation != host.Landlock
+	owners := mapsOwners && !tree.Within(p.Home, p.Root) && !glancing
 	result := searchCached(&walk{classifier: s.classifier, checkOwners: owners}, roots, cacheDir)
 	for _, seen := range result.matches {
 		if seen.Path == p.Root && seen.Has(plan.Unsearched) {
@@ -67,11 +70,11 @@ func FindToStart(p *policy.Policy, cacheDir string, h host.Host) (*Findings, err
 	if p.ExecAllowlist {
 		s.addLoaders()
 	}
-	if h.LandlockABI < plan.SocketsABI {
+	if h.LandlockABI < plan.SocketsABI && !h.Serves() {
 		s.addListeningSockets()
 	}
 	f := s.finish()
-	f.Searched, f.ForeignFiles = roots, h.MaskLayer && os.Geteuid() != 0 // nobody has looked
+	f.Searched, f.ForeignFiles = roots, glancing && mapsOwners // nobody has looked
 	if owners {
 		f.ForeignDirs, f.ForeignFiles = append(foreignAncestors(p.Root), result.foreignDirs...), result.foreignFiles
 	}

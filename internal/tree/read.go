@@ -7,13 +7,18 @@ import (
 	"os"
 )
 
+// Contents gives the contents of files and links.
+type Contents interface {
+	OpenFile(path string) (*os.File, Stat, error)
+	Readlink(path string) (string, error)
+}
+
 // Reader is the part of a Tree that changes nothing.
 type Reader interface {
+	Contents
 	Stat(path string) (Stat, error)
 	Names(path string) ([]string, error)
 	Walk(dir string, visit Visitor) error
-	OpenFile(path string) (*os.File, Stat, error)
-	Readlink(path string) (string, error)
 	Born(path string) int64
 	ACL(path, which string) ACL
 	OwnershipOf(path string, stat Stat) *Ownership
@@ -28,7 +33,7 @@ func (t *Tree) ForkReader() Reader { return t.Fork() }
 var ErrTooLarge = errors.New("it has grown too large")
 
 // ReadFile returns a file's contents as they were at one moment, unless they are longer than limit.
-func ReadFile(files Reader, path string, limit int64) ([]byte, error) {
+func ReadFile(files Contents, path string, limit int64) ([]byte, error) {
 	file, _, err := files.OpenFile(path)
 	if err != nil {
 		return nil, err

@@ -32,14 +32,19 @@ type Stamp struct {
 type Stat struct {
 	Stamp
 	Type     Type
-	Whiteout bool   // the device node by which overlayfs marks a deletion
+	Whiteout bool   // the node that marks a deletion in an upper layer
 	Mode     uint16 // permission, set-id and sticky bits
 	UID, GID uint32
 	Names    uint32 // how many hard links it has
 }
 
+// PortableWhiteout is the type and mode of a whiteout on a file system that cannot hold overlayfs's own.
+const PortableWhiteout = unix.S_IFSOCK | unix.S_ISVTX
+
+// StatOf converts the system's description.
+//
 //nolint:unconvert // the field types differ between platforms
-func fromSystem(st *unix.Stat_t) Stat {
+func StatOf(st *unix.Stat_t) Stat {
 	stat := Stat{
 		Stamp: Stamp{st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano()},
 		Type:  Special, Mode: uint16(st.Mode & 0o7777), UID: st.Uid, GID: st.Gid, Names: uint32(st.Nlink),
@@ -55,6 +60,8 @@ func fromSystem(st *unix.Stat_t) Stat {
 		stat.Type = FIFO
 	case unix.S_IFCHR:
 		stat.Whiteout = st.Rdev == 0
+	case unix.S_IFSOCK:
+		stat.Whiteout = st.Mode == PortableWhiteout
 	}
 	return stat
 }
@@ -68,7 +75,7 @@ func StatAt(dir int, name string) (Stat, error) {
 		}
 		return Stat{}, err
 	}
-	return fromSystem(&st), nil
+	return StatOf(&st), nil
 }
 
 // StatOpen describes an open descriptor.
@@ -77,7 +84,7 @@ func StatOpen(fd int) (Stat, error) {
 	if err := unix.Fstat(fd, &st); err != nil {
 		return Stat{}, err
 	}
-	return fromSystem(&st), nil
+	return StatOf(&st), nil
 }
 
 // Within reports whether path is dir or lies below it.

@@ -63,13 +63,21 @@ func StartWriting(file *os.File) {
 // Born returns when path was created, or 0 if the file system does not say.
 func (t *Tree) Born(path string) (nanoseconds int64) {
 	_ = t.do("stat", path, func(dir int, name string) error {
-		var st unix.Statx_t
-		if unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME, &st) == nil && st.Mask&unix.STATX_BTIME != 0 {
-			nanoseconds = st.Btime.Sec*1e9 + int64(st.Btime.Nsec)
-		}
+		nanoseconds = bornAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
 		return nil
 	})
 	return nanoseconds
+}
+
+// BornOpen is Born for an open descriptor.
+func BornOpen(fd int) int64 { return bornAt(fd, "", unix.AT_EMPTY_PATH) }
+
+func bornAt(dir int, name string, flags int) int64 {
+	var st unix.Statx_t
+	if unix.Statx(dir, name, flags, unix.STATX_BTIME, &st) != nil || st.Mask&unix.STATX_BTIME == 0 {
+		return 0
+	}
+	return st.Btime.Sec*1e9 + int64(st.Btime.Nsec)
 }
 
 // Clock returns the earliest time that a file written from now on can carry.

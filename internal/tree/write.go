@@ -183,7 +183,10 @@ func (t *Tree) Remove(path string) error {
 func NotEmpty(err error) bool { return errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) }
 
 // RemoveAll removes path and all below it, read-only directories included.
-func (t *Tree) RemoveAll(path string) error {
+func (t *Tree) RemoveAll(path string) error { return RemoveAll(t, path) }
+
+// RemoveAll is Tree.RemoveAll for any View.
+func RemoveAll(t View, path string) error {
 	if err := t.Remove(path); !NotEmpty(err) {
 		return err
 	}
@@ -195,7 +198,7 @@ func (t *Tree) RemoveAll(path string) error {
 		return err
 	}
 	for _, name := range names {
-		if err := t.RemoveAll(Join(path, name)); err != nil {
+		if err := RemoveAll(t, Join(path, name)); err != nil {
 			return err
 		}
 	}

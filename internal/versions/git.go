@@ -28,7 +28,7 @@ func IsReftable(path string) bool {
 // WholeGitIndex returns data as it is, unless it is a split index. That keeps most of its entries
 // in a shared file, which git replaces and expires as it likes, so a Version always has the two joined.
 // The shared file is looked for on the host, and in files unless that is nil.
-func WholeGitIndex(files tree.Reader, path string, data []byte) []byte {
+func WholeGitIndex(files tree.Contents, path string, data []byte) []byte {
 	if !IsGitIndex(path) {
 		return data
 	}

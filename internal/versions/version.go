@@ -89,12 +89,12 @@ func Outline(stat tree.Stat) Version {
 }
 
 // Read returns the Version at path, which stat describes, without storing its contents.
-func Read(files tree.Reader, path string, stat tree.Stat) (Version, error) {
+func Read(files tree.Contents, path string, stat tree.Stat) (Version, error) {
 	return read(files, path, stat, digestOnly{})
 }
 
 // IsAt reports whether files has the version at path, which stat describes.
-func (v Version) IsAt(files tree.Reader, path string, stat tree.Stat) bool {
+func (v Version) IsAt(files tree.Contents, path string, stat tree.Stat) bool {
 	found, err := Read(files, path, stat)
 	return err == nil && found.Equal(v)
 }
@@ -123,7 +123,7 @@ func (digestOnly) addFile(outline Version, file *os.File) (_ Version, err error)
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func read(files tree.Reader, path string, stat tree.Stat, into sink) (Version, error) {
+func read(files tree.Contents, path string, stat tree.Stat, into sink) (Version, error) {
 	outline := Outline(stat)
 	switch stat.Type {
 	case tree.Symlink:

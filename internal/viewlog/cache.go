@@ -53,7 +53,7 @@ func (c *Cache) Get(digest store.Digest) ([]byte, bool) {
 }
 
 // Read returns the version that files has at path, and keeps its contents. Of a large file it returns only the outline.
-func (c *Cache) Read(files tree.Reader, path string, stat tree.Stat) versions.Version {
+func (c *Cache) Read(files tree.Contents, path string, stat tree.Stat) versions.Version {
 	outline := versions.Outline(stat)
 	if stat.Type == tree.Symlink {
 		version, _ := versions.Read(files, path, stat)

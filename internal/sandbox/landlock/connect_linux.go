@@ -10,10 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
-	"github.com/escrow/escrow/internal/tree"
 )
 
 // connect makes the connection on the caller's behalf, to a copy of the address that the caller cannot change.
@@ -90,17 +88,12 @@ func (s *Sandbox) routeUnix(r *seccomp.Request, fd int, address []byte) func() e
 		return func() error { return connectRaw(fd, address) }
 	}
 	name, _, _ = bytes.Cut(name, []byte{0})
-	target, err := openPathArgument(r, seccomp.Path{DirFD: unix.AT_FDCWD, Name: string(name)})
+	target, err := s.openSocketPath(r, string(name))
 	if err != nil {
 		return refusal(err)
 	}
-	path, _ := sandbox.ReadProcLink(unix.AT_FDCWD, selfFDPath(target))
-	granted := slices.ContainsFunc(s.Plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Socket && m.Path == path })
 	return func() error {
 		defer unix.Close(target)
-		if !granted && !s.ownsPath(path) && !tree.Within(path, s.Own) {
-			return unix.EACCES
-		}
 		return connectRaw(fd, append(address[:2:2], selfFDPath(target)...))
 	}
 }

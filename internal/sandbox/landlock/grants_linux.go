@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -15,38 +14,72 @@ import (
 	"github.com/escrow/escrow/internal/tree"
 )
 
-func (s *Sandbox) grant(rules *sandbox.Ruleset) (err error) {
-	for _, grant := range slices.Concat(s.Plan.Grants, s.builtinGrants()) {
-		err = errors.Join(err, s.allow(rules, grant, s.Plan.Holes))
+// A granter is the part of a sandbox.Ruleset that takes grants.
+type granter interface {
+	Allow(fd int, access plan.Access) error
+}
+
+// programGrants are the Landlock rules of a sandbox with a supervisor. The kernel opens a program by itself, and nothing else.
+type programGrants struct {
+	rules  *sandbox.Ruleset
+	inodes map[[2]uint64]bool // those that have a rule, with their devices
+}
+
+// Allow also notes which file has the rule.
+func (g programGrants) Allow(fd int, access plan.Access) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return err
 	}
-	for _, grant := range s.Plan.CopyGrants {
-		grant.Path = filepath.Join(s.Copy, grant.Path)
-		err = errors.Join(err, s.allow(rules, grant, nil))
+	if access&plan.Execute == 0 || st.Mode&unix.S_IFMT == unix.S_IFREG && st.Mode&0o111 == 0 {
+		return nil
+	}
+	g.inodes[[2]uint64{st.Dev, st.Ino}] = true
+	return g.rules.Allow(fd, access)
+}
+
+// reach reports whether the rules let a file of the host's be run.
+func (g programGrants) reach(path string) bool {
+	// From the top, where most rules are.
+	for end := 1; end <= len(path); end++ {
+		var st unix.Stat_t
+		if (end == 1 || end == len(path) || path[end] == '/') && unix.Lstat(path[:end], &st) == nil && g.inodes[[2]uint64{st.Dev, st.Ino}] {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Sandbox) grantPrograms() (err error) {
+	const run = plan.Read | plan.Execute
+	s.programs.inodes = map[[2]uint64]bool{}
+	if s.programs.rules, err = sandbox.NewRuleset(s.Plan.LandlockABI, true); err != nil {
+		return err
+	}
+	own := []string{s.Executable, s.View.ProgramsDir(), s.View.Real(sandbox.RunDir)}
+	for _, grant := range s.Plan.Grants {
+		if grant.Access&plan.Execute == 0 {
+			continue
+		}
+		err = errors.Join(err, s.allow(s.programs, plan.Grant{Path: grant.Path, Access: run}, s.Plan.Holes))
+		if grant.Path == "/" {
+			own = append(own, s.View.Own)
+		}
+		if slices.ContainsFunc(s.Plan.Mounts, func(m plan.Mount) bool {
+			return m.Kind == plan.Stage && (tree.Within(m.Path, grant.Path) || tree.Within(grant.Path, m.Path))
+		}) {
+			own = append(own, s.View.Upper)
+		}
+	}
+	for _, path := range own {
+		err = errors.Join(err, s.allow(s.programs, plan.Grant{Path: path, Access: run}, nil))
 	}
 	return err
 }
 
-// builtinGrants are the grants that every sandbox has. /dev/pts is not among them: the user's terminals are there.
-func (s *Sandbox) builtinGrants() []plan.Grant {
-	grants := []plan.Grant{
-		{Path: "/proc", Access: plan.Read}, {Path: "/dev", Access: plan.List},
-		{Path: s.Executable, Access: plan.Read | plan.Execute},
-		{Path: s.Own, Access: plan.Read | plan.Connect},
-		{Path: s.Own + strings.TrimPrefix(sandbox.SSHDir, sandbox.RunDir), Access: plan.Execute},
-		{Path: s.Runtime, Access: plan.Modify | plan.Create},
-	}
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx"} {
-		grants = append(grants, plan.Grant{Path: "/dev/" + name, Access: plan.Read | plan.Modify | plan.Control})
-	}
-	if path, err := filepath.EvalSymlinks("/etc/resolv.conf"); err == nil && s.Plan.UDP && tree.Within(path, "/run") {
-		grants = append(grants, plan.Grant{Path: path, Access: plan.Read})
-	}
-	return grants
-}
-
 // allow adds one grant to the rules. It follows no symbolic link, because the sandbox may have put one on a path
 // in the copy.
-func (s *Sandbox) allow(rules *sandbox.Ruleset, grant plan.Grant, holes []plan.Hole) error {
+func (s *Sandbox) allow(rules granter, grant plan.Grant, holes []plan.Hole) error {
 	fd, err := unix.Openat2(s.procFS.Root, "."+grant.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err == nil {
 		err = allowAround(rules, fd, grant, holes)
@@ -66,7 +99,7 @@ func isInaccessible(err error) bool {
 // allowAround adds a grant without the holes below it. Landlock can only grant access, so a directory with a
 // hole below it gets no right to read or execute files. Each of its other entries gets a grant of its own
 // instead.
-func allowAround(rules *sandbox.Ruleset, fd int, grant plan.Grant, holes []plan.Hole) error {
+func allowAround(rules granter, fd int, grant plan.Grant, holes []plan.Hole) error {
 	const withheld = plan.Read | plan.Execute
 	var below []plan.Hole
 	for _, hole := range holes {

@@ -1,10 +1,12 @@
 package landlock
 
 import (
+	"cmp"
 	"errors"
+	"math/rand/v2"
 	"net/netip"
 	"os"
-	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -12,18 +14,25 @@ import (
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
-	"github.com/escrow/escrow/internal/tree"
+	"github.com/escrow/escrow/internal/sandbox/view"
+	"github.com/escrow/escrow/internal/wire"
 )
 
 // Config is what New needs. Its paths hold no links.
 type Config struct {
-	Plan *plan.Plan
-	// Copy holds the host's paths as the sandbox may change them.
-	Copy string
+	Plan       *plan.Plan
+	Executable string
+
+	// View is the sandbox's file system, if there is a supervisor, and Reaper waits for its processes.
+	View   *view.View
+	Reaper *sandbox.Reaper
+	// Notify hears what the user should know.
+	Notify func(message string)
+
+	// Without a supervisor, Copy holds the host's paths as the sandbox may change them.
 	// Own is the directory of escrow's files, in place of sandbox.RunDir.
 	// Runtime is a directory below it that the sandbox may write.
-	Own, Runtime string
-	Executable   string
+	Copy, Own, Runtime string
 
 	Network Network
 	// Ports returns the TCP ports to allow if there is no supervisor. With no ports, TCP is refused.
@@ -41,8 +50,12 @@ type Network interface {
 type Sandbox struct {
 	Config
 	sandbox.Starter
-	procFS  sandbox.ProcFS
-	sockets socketTable
+	procFS   sandbox.ProcFS
+	guard    seccomp.Guard
+	programs programGrants
+	// launching is the command that is being started.
+	launching atomic.Pointer[sandbox.Launch]
+	sockets   socketTable
 }
 
 // New prepares the calling process to be a sandbox's keeper.
@@ -59,7 +72,19 @@ func New(config Config) (s *Sandbox, err error) {
 	if s.procFS.Root, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
 		s.procFS.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
 	}
-	return s, errors.Join(os.NewSyscallError("open /proc", err), sandbox.AdoptOrphans())
+	if err = errors.Join(os.NewSyscallError("open /proc", err), sandbox.AdoptOrphans()); err != nil {
+		return nil, err
+	}
+	abi := s.Plan.LandlockABI
+	s.guard = seccomp.Guard{
+		Supervised: !s.Plan.Unsupervised, Truncation: abi < plan.TruncateABI, Signals: abi < plan.ScopesABI,
+		TCP: true, UDP: s.Plan.UDP, UnixStreams: !s.Plan.Unsupervised || abi >= plan.SocketsABI, UnixDatagrams: abi >= plan.SocketsABI,
+	}
+	if s.Plan.Unsupervised {
+		return s, nil
+	}
+	s.guard.Pass = [2]uint32{rand.Uint32(), rand.Uint32()} //nolint:gosec // the runtime seeds ChaCha8 from the kernel
+	return s, s.grantPrograms()
 }
 
 // Start starts a command and returns its process id.
@@ -71,7 +96,14 @@ func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 			if command.Umask&0o700 != 0 {
 				_ = unix.Unshare(unix.CLONE_FS)
 			}
-			if err = s.confineThread(&command); err == nil {
+			if s.Plan.Unsupervised {
+				err = s.confineInCopy(command)
+			} else {
+				var done func()
+				done, err = s.confineServed(&command)
+				defer done()
+			}
+			if err == nil {
 				pid, err = sandbox.Execute(command, s.Executable)
 			}
 			return err
@@ -80,42 +112,31 @@ func (s *Sandbox) Start(command sandbox.Command) (pid int, err error) {
 	return pid, err
 }
 
-func (s *Sandbox) confineThread(command *sandbox.Command) error {
-	abi := s.Plan.LandlockABI
-	rules, err := sandbox.NewRuleset(abi, true)
-	if err != nil {
-		return err
+// confineServed finds the program while the thread can still ask the View. done follows the exec.
+func (s *Sandbox) confineServed(command *sandbox.Command) (done func(), err error) {
+	if done, err = s.prepareLaunch(command); err != nil {
+		return func() {}, err
 	}
-	defer rules.Close()
-	guard := seccomp.Guard{
-		Supervised: !s.Plan.Unsupervised, Truncation: abi < plan.TruncateABI, Signals: abi < plan.ScopesABI,
-		TCP: true, UDP: s.Plan.UDP, UnixStreams: !s.Plan.Unsupervised || abi >= plan.SocketsABI, UnixDatagrams: abi >= plan.SocketsABI,
+	if err := cmp.Or(s.View.AllowStreams(command.Files), sandbox.Confine(s.programs.rules, command.LogDenials)); err != nil {
+		return done, err
 	}
-	if s.Plan.Unsupervised {
-		ports := s.Ports()
-		guard.TCP = len(ports) > 0 && abi >= plan.PortsABI
-		command.Traps = 0
-		for i := 0; guard.TCP && i < len(ports); i++ {
-			err = errors.Join(err, rules.AllowPort(ports[i]))
-		}
-	}
-	if err := errors.Join(err, s.grant(rules), rules.AllowStreams(command.Files)); err != nil {
-		return err
-	}
-	if err := sandbox.Confine(rules, command.LogDenials); err != nil {
-		return err
-	}
-	listener, err := seccomp.InstallGuarded(command.Traps, guard, s.supervise)
+	listener, err := seccomp.InstallGuarded(command.Traps, s.guard, s.supervise)
 	if listener != nil {
 		// With a copy of its own listener, a command whose keeper died would wait in the trapped exec for ever.
 		command.CloseBelow = listener.Descriptor() + 1
 		go command.Serve(listener)
 	}
-	return err
+	return done, err
 }
 
 // OpenTerminal returns the master of a new pseudo-terminal.
-func (*Sandbox) OpenTerminal() (*os.File, error) { return sandbox.OpenTerminal() }
+func (s *Sandbox) OpenTerminal() (*os.File, error) {
+	master, err := sandbox.OpenTerminal()
+	if err == nil && s.View != nil {
+		err = s.View.AddTerminal(wire.Descriptor(master))
+	}
+	return master, err
+}
 
 // Process describes the process that a thread belongs to, or returns the zero Process if the thread is gone.
 func (s *Sandbox) Process(thread int) sandbox.Process {
@@ -129,33 +150,16 @@ func (s *Sandbox) Process(thread int) sandbox.Process {
 // Started returns a time at or just before a process's start, or 0 if it is gone.
 func (s *Sandbox) Started(pid int) int64 { return s.procFS.Started(pid) }
 
-// Resolve follows a path argument as the thread that passed it would, and names the place as the host does. No
-// security decision may depend on the result.
+// Resolve follows a path argument as the thread that passed it would. No security decision may depend on the result.
 func (s *Sandbox) Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool) {
-	place, ok := s.procFS.Resolve(thread, arg)
-	switch {
-	case place.Path == s.Executable:
-		place.Path = sandbox.Executable
-	case tree.Within(place.Path, s.Own):
-		place.Path = sandbox.RunDir + place.Path[len(s.Own):]
-	case tree.Within(place.Path, s.Copy):
-		place.Path = "/" + strings.TrimPrefix(place.Path[len(s.Copy):], "/")
+	if launch := s.launching.Load(); launch != nil && arg.Name == launch.Real {
+		arg.Name = launch.Program
 	}
-	return place, ok
+	return s.View.Resolve(thread, arg)
 }
 
 // OpenFile opens a regular file as the sandbox has it.
-func (s *Sandbox) OpenFile(path string) (file *os.File, err error) {
-	for _, root := range []string{s.Copy, "/"} {
-		var files *tree.Tree
-		if files, err = tree.Open(root); err != nil {
-			return nil, err
-		}
-		file, _, err = files.OpenFile(path)
-		files.Close()
-		if !tree.Missing(err) {
-			break
-		}
-	}
+func (s *Sandbox) OpenFile(path string) (*os.File, error) {
+	file, _, err := s.View.Files().OpenFile(path)
 	return file, err
 }

@@ -48,6 +48,15 @@ func (s *Sandbox) serveSocket(r *seccomp.Request) {
 	case seccomp.MakeSocket:
 		s.makeSocket(r)
 	case seccomp.Bind:
+		if address, _ := r.Bytes(1, min(max(r.Int(2), 0), 110)); len(address) > 2 && address[0] == unix.AF_UNIX && address[2] != 0 {
+			socket, err := s.sockets.borrow(r, s.Process(r.PID).PID)
+			if err == nil {
+				err = s.bindPath(r, socket.fd, unix.ByteSliceToString(address[2:]))
+				socket.giveBack(err == nil)
+			}
+			r.Return(err)
+			return
+		}
 		s.sockets.recordBind(r)
 		r.Continue() // Landlock checks a Unix socket's path, and makeSocket tied a TCP socket to the loopback
 	default:

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -24,12 +25,14 @@ type Call struct {
 	listener   int
 	server     *server // nil once another goroutine receives
 	traps      Traps
+	received   time.Time
 	raw        notification
 	rule       *rule
 	convention convention
 	memory     memory
 	refusal    unix.Errno
 	answered   bool
+	request    Request
 }
 
 // A Path is a path argument.
@@ -49,6 +52,7 @@ const maxArgv = 256 << 10
 // one that the trap is meant to catch.
 func (c *Call) identify() bool {
 	c.PID, c.refusal, c.answered = int(c.raw.pid), 0, false
+	c.received = time.Now()
 	c.memory.reset(c.PID)
 	for i := range conventions {
 		if conventions[i].auditArch == c.raw.arch {
@@ -243,17 +247,9 @@ func (c *Call) Argv() ([]string, error) {
 		return nil, nil
 	}
 	// Pointers first, then strings, so that each page is fetched once.
-	size := conventions[c.convention].pointerSize
-	var pointers []uint64
-	for ; len(pointers) < maxArgv/size; list += uint64(size) {
-		pointer, err := c.memory.word(list, size)
-		if err != nil {
-			return nil, err
-		}
-		if pointer == 0 {
-			break
-		}
-		pointers = append(pointers, pointer)
+	pointers, err := c.pointers(list, maxArgv/conventions[c.convention].pointerSize)
+	if err != nil {
+		return nil, err
 	}
 	argv := make([]string, 0, len(pointers))
 	for left := maxArgv; left > 0 && len(argv) < len(pointers); {
@@ -265,6 +261,22 @@ func (c *Call) Argv() ([]string, error) {
 		left -= len(arg) + 1
 	}
 	return argv, nil
+}
+
+// pointers reads a list that ends in a null pointer, up to a limit.
+func (c *Call) pointers(list uint64, limit int) (pointers []uint64, err error) {
+	size := conventions[c.convention].pointerSize
+	for ; list != 0 && len(pointers) < limit; list += uint64(size) {
+		pointer, err := c.memory.word(list, size)
+		if err != nil {
+			return nil, err
+		}
+		if pointer == 0 {
+			break
+		}
+		pointers = append(pointers, pointer)
+	}
+	return pointers, nil
 }
 
 // Address returns where a connect is going, if that is an IP address. An IPv4

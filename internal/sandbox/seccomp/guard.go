@@ -18,6 +18,8 @@ type Guard struct {
 	Supervised bool
 	// Truncation and Signals are set if this kernel's Landlock is too old to restrict them.
 	Truncation, Signals bool
+	// Pass is a secret. A call that a Detour makes has it in its last two arguments, and is not handed over again.
+	Pass [2]uint32
 	// The kinds of socket that can be made.
 	TCP, UDP, UnixStreams, UnixDatagrams bool
 }
@@ -57,6 +59,7 @@ const (
 	byPathNoFollow               // (path, ...), acting on a link itself
 	byFD                         // (fd, ...)
 	byAt                         // (dirfd, path, ...)
+	byAtFlags2                   // (dirfd, path, AT_ flags)
 	byAtFlags3                   // (dirfd, path, _, AT_ flags)
 	byAtFlags4                   // (dirfd, path, _, _, AT_ flags)
 	byPID                        // (pid, ...)
@@ -74,9 +77,11 @@ const (
 	testSocketpair
 	testFastOpen2
 	testFastOpen3
-	testOpen1
-	testOpen2
-	testCwd
+	testTruncate1
+	testTruncate2
+	testPass
+	testPassedOpen
+	testDumpable
 	testIoctl
 	testFcntl
 	testPID
@@ -154,11 +159,9 @@ const (
 	sockStream, sockDatagram, sockSeqPacket, sockTypeMask = 1, 2, 5, 0xf
 	protoTCP, protoUDP, netlinkRoute, netlinkDiag         = 6, 17, 0, 4
 
-	msgFastOpen                                                = 0x20000000
-	openTruncate, openExclusive, openAccessMode, openReadWrite = 0x200, 0x80, 3, 2
-	atCwd                                                      = 0xffffff9c
-	setOwner, setOwnerEx                                       = 8, 15
-	openPeer                                                   = 0x5441 // TIOCGPTPEER
+	msgFastOpen          = 0x20000000
+	setOwner, setOwnerEx = 8, 15
+	openPeer             = 0x5441 // TIOCGPTPEER
 
 	btrfsIoctls, cloneFile, cloneRange = 0x9400, 0x40049409, 0x4020940d
 )
@@ -180,7 +183,7 @@ func (g Guard) applies(r *guardRule, c convention) bool {
 		needAlways:       true,
 		needSupervisor:   g.Supervised,
 		needNoSupervisor: !g.Supervised,
-		needTruncation:   g.Truncation,
+		needTruncation:   g.Truncation && !g.Supervised,
 		needSignals:      g.Signals && g.Supervised,
 	}
 	return r.numbers[c] != absent && met[r.need]
@@ -211,7 +214,7 @@ func compileGuarded(goarch string, traps Traps, g Guard) ([]instruction, error) 
 	for i, c := range machine {
 		next := a.pass()
 		for _, r := range slices.Backward(g.rulesFor(c)) {
-			next = a.branch(opEqual, uint32(r.numbers[c]), a.decideGuarded(r, c), next)
+			next = a.branch(opEqual, uint32(r.numbers[c]), a.decideGuarded(r), next)
 		}
 		entries[i] = a.load(offsetNumber, next)
 	}
@@ -247,7 +250,7 @@ func (a *guardAssembler) masked(arg, mask uint32, next label) label {
 }
 
 // decideGuarded emits the instructions for a call whose number matched the rule.
-func (a *guardAssembler) decideGuarded(r *guardRule, c convention) label {
+func (a *guardAssembler) decideGuarded(r *guardRule) label {
 	outcome := r.refusal
 	if r.operation != noOperation && a.Supervised {
 		outcome = notify
@@ -267,10 +270,14 @@ func (a *guardAssembler) decideGuarded(r *guardRule, c convention) label {
 		return a.masked(1, sockTypeMask, a.oneOf(passed, a.either(a.UnixDatagrams, passed, refused), sockStream, sockSeqPacket))
 	case testFastOpen2, testFastOpen3:
 		return a.load(lowHalf(2+uint32(r.argTest-testFastOpen2)), a.branch(opAnyBit, msgFastOpen, refused, passed))
-	case testOpen1, testOpen2:
-		return a.testOpen(1+uint32(r.argTest-testOpen1), c, a.either(a.Supervised, caught, passed), passed, refused)
-	case testCwd:
-		return a.load(lowHalf(0), a.oneOf(caught, passed, atCwd))
+	case testTruncate1, testTruncate2:
+		return a.testTruncate(1+uint32(r.argTest-testTruncate1), passed, refused)
+	case testPass:
+		return a.testPass(caught)
+	case testPassedOpen:
+		return a.load(lowHalf(2), a.branch(opAnyBit, openPathOnly, a.testPass(caught), caught))
+	case testDumpable:
+		return a.testDumpable(passed, refused)
 	case testIoctl:
 		others := a.masked(1, 0xff00, a.oneOf(refused, passed, btrfsIoctls))
 		others = a.oneOf(refused, a.oneOf(passed, others, cloneFile, cloneRange), refusedIoctls[:]...)
@@ -292,15 +299,4 @@ func (*guardAssembler) either(condition bool, yes, no label) label {
 		return yes
 	}
 	return no
-}
-
-// testOpen catches the flags with which C libraries open shared memory. Before Landlock
-// ABI 3 it also refuses truncating a file that is not opened for writing.
-func (a *guardAssembler) testOpen(arg uint32, c convention, caught, passed, refused label) label {
-	shared := a.load(lowHalf(arg), a.branch(opAnyBit, openExclusive|uint32(conventions[c].noFollow), caught, passed))
-	next := a.masked(arg, openAccessMode, a.oneOf(shared, passed, openReadWrite))
-	if !a.Truncation {
-		return next
-	}
-	return a.masked(arg, openTruncate|openAccessMode, a.oneOf(refused, next, openTruncate, openTruncate|openAccessMode))
 }

@@ -22,7 +22,7 @@ func TestGuardedNumbersAreTheKernels(t *testing.T) {
 
 func TestGuardVerdicts(t *testing.T) {
 	const high = 0xdead << 32
-	old := Guard{Supervised: true, Truncation: true, Signals: true, TCP: true, UnixStreams: true}
+	old := Guard{Supervised: true, Truncation: true, Signals: true, Pass: [2]uint32{7, 8}, TCP: true, UnixStreams: true}
 	recent := Guard{Supervised: true, TCP: true, UDP: true, UnixStreams: true, UnixDatagrams: true}
 	known := kernelNumbers(t)
 	for _, c := range []struct {
@@ -36,13 +36,14 @@ func TestGuardVerdicts(t *testing.T) {
 		{"chmod fchmod fchmodat fchmodat2 fchown fchownat chown32 utimensat utimes connect bind", nil, notify, notify, allow},
 		{"setxattr fremovexattr", nil, notify, notify, eopnotsupp},
 		{"listen", nil, allow, allow, eacces},
-		{"truncate", nil, notify, allow, allow},
-		{"openat2 pidfd_send_signal", nil, enosys, allow, allow},
-		{"openat", []uint64{0, 0, 0x200}, eacces, allow, allow},
-		{"openat", []uint64{0, 0, high | 0x203}, eacces, allow, allow},
-		{"openat", []uint64{0, 0, 0x241}, allow, allow, allow},
-		{"openat", []uint64{0, 0, 0xc2}, notify, notify, allow},
-		{"open", []uint64{0, 0x80200}, eacces, allow, allow},
+		{"truncate openat2 open creat stat statx fstat getdents64 readlinkat mkdirat renameat2 inotify_init1 execveat", nil, notify, notify, allow},
+		{"pidfd_send_signal", nil, enosys, allow, allow},
+		{"getxattrat file_getattr oldstat", nil, enosys, enosys, allow},
+		{"execve chdir openat", []uint64{0, 0, openPathOnly, 0, 7, 8}, allow, notify, allow},
+		{"execve chdir openat", []uint64{0, 0, openPathOnly, 0, 7, 9}, notify, notify, allow},
+		{"openat execveat", []uint64{0, 0, 0, 0, 7, 8}, notify, notify, allow},
+		{"prctl", []uint64{setDumpable, 0}, errnoAction, errnoAction, allow},
+		{"prctl", []uint64{setDumpable, 1}, allow, allow, allow},
 		{"socket", []uint64{afInet, 0x80801}, notify, notify, eacces},
 		{"socket", []uint64{afInet6, sockDatagram}, eacces, notify, eacces},
 		{"socket", []uint64{afInet, sockDatagram, 1}, eacces, eacces, eacces},

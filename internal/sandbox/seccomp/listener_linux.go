@@ -30,7 +30,7 @@ type notification struct {
 	_      uint32
 	number int32
 	arch   uint32
-	_      uint64
+	pc     uint64 // just after the instruction that made the call
 	args   [6]uint64
 }
 

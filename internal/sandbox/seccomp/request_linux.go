@@ -3,6 +3,7 @@ package seccomp
 import (
 	"errors"
 	"runtime"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -33,7 +34,8 @@ func InstallGuarded(traps Traps, g Guard, supervise func(*Request)) (*Listener, 
 func (l *Listener) delegate(call *Call) bool {
 	r := l.guarded[syscallID{call.convention, call.raw.number}]
 	if r != nil {
-		l.supervise(&Request{Reply{l.fd, call.raw.id}, r.operation, call.PID, call, r})
+		call.request = Request{Reply{l.fd, call.raw.id}, r.operation, call.PID, call, r}
+		l.supervise(&call.request)
 	}
 	return r != nil
 }
@@ -77,6 +79,10 @@ func (r *Request) Read(address uint64, into []byte) error {
 
 // Write copies data into the caller's memory, as a call does with its results.
 func (r *Request) Write(address uint64, data []byte) error {
+	// The kernel does not come round to a thread's id again in so short a time.
+	if time.Since(r.call.received) > time.Millisecond && !r.Valid() {
+		return unix.ESRCH
+	}
 	return memoryError(r.call.memory.write(address, data))
 }
 
@@ -106,79 +112,12 @@ func memoryError(err error) error {
 	return unix.EFAULT
 }
 
-// File returns the file that the call acts on, and the index of the first argument after it.
-func (r *Request) File() (file Path, next int, err error) {
-	flags := 0
-	switch r.rule.layout {
-	case byFD:
-		if file.DirFD = r.Int(0); file.DirFD < 0 {
-			err = unix.EBADF
-		}
-		return file, 1, err
-	case byPath, byPathNoFollow:
-		file, next = Path{DirFD: unix.AT_FDCWD, NoFollow: r.rule.layout == byPathNoFollow}, 1
-	case byAtFlags3:
-		flags = r.Int(3)
-	case byAtFlags4:
-		flags = r.Int(4)
-	default:
-	}
-	if next == 0 {
-		file, next = Path{DirFD: r.Int(0), NoFollow: flags&unix.AT_SYMLINK_NOFOLLOW != 0}, 2
-	}
-	switch {
-	case flags&^(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0:
-		err = unix.EINVAL
-	case r.Operation == SetTimes && file.DirFD != unix.AT_FDCWD && r.call.arg(1) == 0: // a null path means the descriptor itself
-	default:
-		if file.Name, err = r.CString(next - 1); err == nil && file.Name == "" && flags&unix.AT_EMPTY_PATH == 0 {
-			err = unix.ENOENT
-		}
-	}
-	return file, next, err
-}
-
 // Long returns an argument of C's type long.
 func (r *Request) Long(i int) int64 {
 	if conventions[r.call.convention].pointerSize == 4 {
 		return int64(r.Int(i))
 	}
 	return int64(r.call.arg(i))
-}
-
-// Times returns the access and modification times that an argument points to, or nil, which means the current time.
-func (r *Request) Times(i int) ([]unix.Timespec, error) {
-	address, size := r.call.arg(i), conventions[r.call.convention].pointerSize
-	if address == 0 {
-		return nil, nil
-	}
-	if r.rule.unit == nanoseconds64 {
-		size = 8
-	}
-	var failure error
-	next := func() int64 {
-		word, err := r.call.memory.word(address, size)
-		address += uint64(size)
-		failure = errors.Join(failure, err)
-		if size == 4 {
-			return int64(int32(word))
-		}
-		return int64(word)
-	}
-	times := make([]unix.Timespec, 2)
-	for i := range times {
-		times[i].Sec = next()
-		switch r.rule.unit {
-		case seconds:
-		case microseconds:
-			times[i].Nsec = min(max(next(), -1), 1e6) * 1000
-		case nanoseconds64:
-			times[i].Nsec = int64(int32(next())) // the rest is padding
-		default:
-			times[i].Nsec = next()
-		}
-	}
-	return times, memoryError(failure)
 }
 
 // TargetPID returns the number of the process or thread that the call acts on, or the negated one of a group.
@@ -243,7 +182,14 @@ func (r Reply) addFile(flags uint32, fd, target int, closeOnExec bool) (int, err
 }
 
 // ReturnFile ends the call with a new descriptor for the supervisor's fd, which must not have O_PATH.
-func (r Reply) ReturnFile(fd int, closeOnExec bool) { r.ReturnValue(r.AddFile(fd, closeOnExec)) }
+func (r Reply) ReturnFile(fd int, closeOnExec bool) {
+	_, err := r.addFile(unix.SECCOMP_ADDFD_FLAG_SEND, fd, 0, closeOnExec)
+	if errors.Is(err, unix.EINVAL) { // before Linux 5.14 it takes two steps
+		r.ReturnValue(r.AddFile(fd, closeOnExec))
+	} else if err != nil {
+		r.Return(err)
+	}
+}
 
 // AddFile gives the caller a new descriptor for the supervisor's fd, and leaves the call waiting.
 func (r Reply) AddFile(fd int, closeOnExec bool) (int, error) {

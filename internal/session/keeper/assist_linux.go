@@ -110,7 +110,11 @@ func (k *keeper) adopt(place sandbox.Place) {
 	if place.Type == tree.Absent || !isDir && (!k.plan.ForeignFiles || !place.Foreign) || !k.stages(place) {
 		return
 	}
-	if isDir && !k.plan.MaskLayer {
+	if k.served != nil {
+		k.noteMoving(place.Path)
+		return
+	}
+	if isDir && !k.plan.JudgesLookups() {
 		k.hideBelow(place.Path) // or its secrets would be copied up as they are
 	}
 	k.mutex.Lock()

@@ -18,7 +18,7 @@ import (
 // auditTraps are the calls that the audit log needs, besides exec and connect.
 func (k *keeper) auditTraps() seccomp.Traps {
 	switch rules := k.policy.Load(); {
-	case rules.Audit.Full && (k.plan.MaskLayer || slices.ContainsFunc(k.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask })):
+	case rules.Audit.Full && (k.plan.JudgesLookups() || slices.ContainsFunc(k.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask })):
 		return seccomp.TrapFiles | seccomp.TrapLookups
 	case rules.Audit.Full:
 		return seccomp.TrapFiles
@@ -53,9 +53,6 @@ func (t *trapper) logFiles(call *seccomp.Call) {
 			return
 		}
 		op, asks, possible := intent(call, i, file)
-		if op == audit.OpStat && t.copied != nil {
-			possible = false // Landlock lets whatever exists be looked up
-		}
 		// What is bound to fail is of interest only if a deny is the reason.
 		if !possible && !file.absent() {
 			return

@@ -28,7 +28,7 @@ func (k *keeper) markHidden(hidden, argv []string) {
 	if k.steps.finished {
 		return
 	}
-	view := k.workspace.Stage.View().Fork()
+	view := k.workspace.Stage.View().ForkView()
 	defer view.Forget()
 	defer k.ignoreReads()()
 	byRepository, around := map[githide.Repository][]string{}, map[string]workTree{}
@@ -55,7 +55,7 @@ type standInCopies struct {
 }
 
 // stagedStandIns lists the files with a secret's name and a placeholder that the sandbox has edited, moved or copied.
-func (k *keeper) stagedStandIns(view *tree.Tree) []string {
+func (k *keeper) stagedStandIns(view tree.View) []string {
 	if k.copies.possible.Swap(false) {
 		k.copies.paths = k.findStandInNames()
 	}
@@ -98,7 +98,7 @@ func (k *keeper) hiddenInSearchRoots() []string {
 		}
 	}
 	watcher := k.host.watcher.Load()
-	if k.plan.MaskLayer {
+	if k.plan.JudgesLookups() {
 		watcher = k.watch() // nothing else has searched the project
 	}
 	if watcher != nil {
@@ -124,7 +124,7 @@ type workTree struct {
 }
 
 // workTreeAround finds the innermost repository that the sandbox has at or above dir.
-func workTreeAround(view *tree.Tree, dir string, known map[string]workTree) (found workTree) {
+func workTreeAround(view tree.View, dir string, known map[string]workTree) (found workTree) {
 	found, isKnown := known[dir]
 	if isKnown {
 		return found

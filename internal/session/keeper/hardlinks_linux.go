@@ -23,13 +23,19 @@ func (t *trapper) link(call *seccomp.Call, source sandbox.Place) {
 		call.Refuse(unix.EXDEV)
 		return
 	}
-	t.giveOwnInode(source.Path)
+	if t.served == nil { // a View copies the source itself
+		t.giveOwnInode(source.Path)
+	}
 }
 
 func (k *keeper) giveOwnInode(path string) {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
-	if !k.steps.finished {
+	switch {
+	case k.steps.finished:
+	case k.served != nil:
+		_ = k.served.Stage(path) // or else the link fails too
+	default:
 		defer k.writes.pause("")()
 		_ = k.overlay.GiveOwnInode(path) // or else the link is made as the overlay makes it
 	}
@@ -40,7 +46,7 @@ func (t *trapper) beforeGit(thread int, argv []string) {
 	if t.overlay == nil || !slices.Contains(argv, "clone") || !slices.Contains(argv, "--local") && !slices.Contains(argv, "-l") {
 		return
 	}
-	view := t.mounts.View.Fork()
+	view := t.workspace.Stage.View().ForkView()
 	defer view.Forget()
 	var stage func(path string)
 	stage = func(path string) {

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -12,18 +11,17 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
-	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
 	"github.com/escrow/escrow/internal/tree"
 )
 
-// The mask layer hears of each attempt to read a hidden file. Without it every open is trapped, to the same
+// The mask layer and a served view hear of each attempt to read a hidden file. Without either every open is trapped, to the same
 // two ends: the attempt is logged, and a file that no wall covers yet is refused. A trap is no wall, since
-// a program can change a path after it has been looked at, so the mounts and Landlock are still put up.
+// a program can change a path after it has been looked at, so the mounts are still put up.
 
 // hidingTraps are the calls that this needs trapped.
 func (k *keeper) hidingTraps() seccomp.Traps {
-	if k.plan.MaskLayer {
+	if k.plan.JudgesLookups() {
 		return 0
 	}
 	return seccomp.TrapFiles
@@ -74,42 +72,17 @@ func (k *keeper) logHiddenRead(thread int, path string, shown mask.Shown) (refus
 // keepsHidden answers a call that would use one of the host's hidden files, and reports whether it did.
 func (t *trapper) keepsHidden(call *seccomp.Call) bool {
 	uses := call.Effect == seccomp.Opens || call.Trap == seccomp.TrapWrite || call.Trap == seccomp.TrapRename || call.Trap == seccomp.TrapExec
-	if t.plan.MaskLayer || !uses || call.Effect == seccomp.Opens && call.OpenFlags()&unix.O_PATH != 0 {
+	if t.plan.JudgesLookups() || !uses || call.Effect == seccomp.Opens && call.OpenFlags()&unix.O_PATH != 0 {
 		return false
 	}
 	args, _ := call.Paths()
 	for _, arg := range args {
 		arg.NoFollow = arg.NoFollow || namesEntry(call.Effect)
-		switch file, ok := t.locate(call.PID, arg); {
-		case !ok || sandboxOwn(file.path):
-		case t.judge.Concerns(file.path, file.kind):
-			if t.answerHidden(call, file) {
-				return true
-			}
-		case file.uncopied && t.openLifted(call, file):
+		if file, ok := t.locate(call.PID, arg); ok && !sandboxOwn(file.path) && t.judge.Concerns(file.path, file.kind) && t.answerHidden(call, file) {
 			return true
 		}
 	}
 	return false
-}
-
-// openLifted opens for reading a credential that a reload has allowed. A running command cannot be rid of its Landlock rules.
-func (t *trapper) openLifted(call *seccomp.Call, file namedFile) (answered bool) {
-	rules, target := t.policy.Load(), policy.Target{Path: file.path, Dir: file.kind == tree.Dir}
-	if !opensToRead(call) || file.kind != tree.File && file.kind != tree.Dir ||
-		!slices.ContainsFunc(rules.Lifted, func(r policy.Rule) bool { return tree.Within(file.path, r.Prefix()) }) ||
-		!slices.ContainsFunc(t.copied.plan.Mounts, func(m plan.Mount) bool { return m.Kind == plan.Mask && tree.Within(file.path, m.Path) }) ||
-		rules.Decide(policy.OpRead, target).Decision != policy.Allowed {
-		return false
-	}
-	flags := unix.O_RDONLY | unix.O_CLOEXEC | call.OpenFlags()&unix.O_DIRECTORY
-	fd, err := unix.Openat2(unix.AT_FDCWD, file.path, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	call.ReturnFile(fd)
-	return true
 }
 
 // opensToRead reports whether a call is an open that can neither write, create nor truncate.
@@ -119,29 +92,21 @@ func opensToRead(call *seccomp.Call) bool {
 
 // answerHidden is keepsHidden for one path that concerns the judge.
 func (t *trapper) answerHidden(call *seccomp.Call, file namedFile) (answered bool) {
-	onlyReads, isHosts := opensToRead(call), t.copied == nil || file.uncopied // isHosts: it names the host's file, and not a copy's
+	onlyReads := opensToRead(call)
 	shown, errno := t.showNearest(file.path), unix.EACCES
 	switch {
-	case !shown.Kind.Hides() || shown.LeadsOn || file.absent() && shown.Kind != mask.Refused && t.copied == nil:
+	case !shown.Kind.Hides() || shown.LeadsOn || file.absent() && shown.Kind != mask.Refused:
 		// The host could make the file between now and the call.
-		if !onlyReads || !file.absent() || !isHosts {
+		if !onlyReads || !file.absent() {
 			return false
 		}
-		errno = unix.ENOENT
-	case shown.Kind == mask.Refused && !isHosts:
-		if file.absent() && onlyReads { // the copy was never given it
-			t.logHiddenRead(call.PID, file.path, shown)
-		}
-		return false
-	case shown.Kind == mask.Refused && t.copied != nil && onlyReads && file.absent():
-		// Tools look for settings in each directory above the copy, and those are escrow's own.
 		errno = unix.ENOENT
 	case shown.Kind == mask.Refused:
 		if onlyReads {
 			t.logHiddenRead(call.PID, file.path, shown)
 		}
 	case onlyReads && t.logHiddenRead(call.PID, file.path, shown):
-	case !isHosts || t.copied == nil && call.Trap != seccomp.TrapExec && t.hasStagedStandIn(file.path, shown):
+	case call.Trap != seccomp.TrapExec && t.hasStagedStandIn(file.path, shown):
 		return false
 	case onlyReads && returnData(call, shown.Data):
 		return true

@@ -44,7 +44,7 @@ func (k *keeper) hideBelow(dir string) {
 // refusesChange keeps a command from removing or replacing a hidden file, which the mask layer cannot do. The host's would
 // be safe, but the command would be told that it had worked. git may, or it could not switch to a branch that has another.
 func (t *trapper) refusesChange(call *seccomp.Call, place sandbox.Place) bool {
-	if !t.plan.MaskLayer || place.Type == tree.Absent || !t.judge.Concerns(place.Path, place.Type) {
+	if !t.plan.JudgesLookups() || place.Type == tree.Absent || !t.judge.Concerns(place.Path, place.Type) {
 		return false
 	}
 	onHost, _ := tree.StatAt(unix.AT_FDCWD, place.Path)

@@ -15,7 +15,7 @@ import (
 
 // A host file is hidden in one of four ways:
 //
-//	the mask layer     in an overlay that has it. Nothing has to be done for a path.
+//	the mask layer     in an overlay that has it, and likewise a served view. Nothing has to be done for a path.
 //	a staged stand-in  in an overlay without the layer, and in a copy
 //	a mount            elsewhere with namespaces, and wherever the stage has a file from before the deny
 //	Landlock, Seatbelt the host's own paths, for a sandbox that works in a copy
@@ -33,7 +33,7 @@ func (k *keeper) hideAtStart() error {
 		masks = append(masks, plan.Mount{Kind: plan.Mask, Path: path, StandIn: true})
 	}
 	// The plan's other masks are in place, and the mask layer makes a stand-in only when it is asked for.
-	masks = slices.DeleteFunc(masks, func(m plan.Mount) bool { return (!m.StandIn || k.plan.MaskLayer) && !k.hasEarlierFile(m.Path) })
+	masks = slices.DeleteFunc(masks, func(m plan.Mount) bool { return (!m.StandIn || k.plan.JudgesLookups()) && !k.hasEarlierFile(m.Path) })
 	if err := k.hide(masks, true); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (k *keeper) hide(masks []plan.Mount, afresh bool) error {
 			mounts = append(mounts, plan.Mount{Kind: plan.Mask, Path: path}) // it could not be staged
 		}
 	}
-	if k.plan.MaskLayer && !k.isOpen.Load() {
+	if k.plan.JudgesLookups() && !k.isOpen.Load() {
 		mounts = slices.DeleteFunc(mounts, func(m plan.Mount) bool { return !m.AboveLayer }) // Build has seen to the rest
 	}
 	if len(mounts) > 0 {
@@ -106,7 +106,7 @@ func (k *keeper) hide(masks []plan.Mount, afresh bool) error {
 
 // stagesStandIn reports whether what is shown at path has to be put into an overlay's upper layer.
 func (k *keeper) stagesStandIn(path string, shown mask.Shown) bool {
-	return !k.plan.MaskLayer && shown.Kind.HasData() && shown.Kind.Hides() && k.plan.Above(path).Kind == plan.Stage && k.judge.CanStage(path, shown.Kind)
+	return !k.plan.JudgesLookups() && shown.Kind.HasData() && shown.Kind.Hides() && k.plan.Above(path).Kind == plan.Stage && k.judge.CanStage(path, shown.Kind)
 }
 
 // deny puts up the walls that the watcher asks for.
@@ -138,7 +138,7 @@ func (k *keeper) hideFound(masks []plan.Mount) {
 		return
 	}
 	hasNewRules := k.workspace.Policy != k.judge.Policy()
-	if !hasNewRules && (len(masks) == 0 || k.copied != nil || k.plan.MaskLayer) {
+	if !hasNewRules && (len(masks) == 0 || k.copied != nil || k.plan.JudgesLookups()) {
 		return // a copy is never given what is hidden, and the layer has asked the judge itself
 	}
 	if hasNewRules {

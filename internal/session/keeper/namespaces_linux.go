@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -48,6 +49,9 @@ func (k *keeper) buildNamespaces(spec Spec) error {
 	}
 	k.overlay.Attach(k.mounts.View)
 	k.unmarking.Go(func() {
+		if k.dir.IsServed() {
+			k.report(stage.RemoveAll(k.dir.Path(state.ServedDir)))
+		}
 		for _, overlay := range overlays {
 			stage.Layer(overlay).Tidy()
 		}
@@ -89,13 +93,16 @@ func (k *keeper) openOverlay(dirs ledger.Dirs, rules *policy.Policy) (*record.Re
 	if err != nil {
 		return nil, err
 	}
-	overlay.RefreshMounts = k.mounts.Refresh
+	overlay.RefreshMounts = func() error { return k.sandbox.Refresh() }
 	k.overlay = overlay.Layer
 	return record.ForOverlay(overlay), nil
 }
 
 func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
 	if err := k.openStage(stage.OverlayKind, k.openOverlay, func() error { return k.workspace.Materialize() }); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(k.overlay.CheckMountable(), k.checkPassedDirs()); err != nil {
 		return nil, err
 	}
 	covered := map[string]bool{"/dev": true, "/proc": true, "/run": true, "/sys": true}
@@ -106,9 +113,6 @@ func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
 	for _, mount := range k.plan.Mounts {
 		if mount.Kind == plan.Stage {
 			layout.Dirs = append(layout.Dirs, mount.Path)
-		}
-		if track := k.workspace.Ledger.Tracks[mount.Path]; mount.Kind == plan.Pass && mount.Dir && track.Pending() && track.Head().HasContents() {
-			return nil, hint.Wrap(fmt.Errorf("%s cannot be passed through, as a pending change replaces that directory", mount.Path), "commit or discard it first; see `escrow status`")
 		}
 		if mount.Kind != plan.Protect && mount.Kind != plan.Pin {
 			covered[mount.Path] = true
@@ -125,13 +129,23 @@ func (k *keeper) prepareOverlays() (overlays []namespaces.Overlay, err error) {
 	return overlays, explainFull(k.dir, err)
 }
 
+// checkPassedDirs fails if the stage has something else in the place of a directory that is to be written on the host.
+func (k *keeper) checkPassedDirs() error {
+	for _, mount := range k.plan.Mounts {
+		if track := k.workspace.Ledger.Tracks[mount.Path]; mount.Kind == plan.Pass && mount.Dir && track.Pending() && track.Head().HasContents() {
+			return hint.Wrap(fmt.Errorf("%s cannot be passed through, as a pending change replaces that directory", mount.Path), "commit or discard it first; see `escrow status`")
+		}
+	}
+	return nil
+}
+
 func (k *keeper) ownFiles(encodedPolicy []byte) map[string][]byte {
 	files := egress.Files()
 	files[sandbox.PolicyFile] = encodedPolicy
 	// Root's files appear to be nobody's, and ssh refuses to include such a file.
 	included, _ := filepath.Glob("/etc/ssh/ssh_config.d/*.conf")
 	for _, path := range included {
-		if data, err := os.ReadFile(path); err == nil {
+		if data, err := os.ReadFile(path); err == nil && k.mounts != nil {
 			files[path] = data
 		}
 	}

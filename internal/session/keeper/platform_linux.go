@@ -18,6 +18,7 @@ import (
 	"github.com/escrow/escrow/internal/sandbox/mark"
 	"github.com/escrow/escrow/internal/sandbox/namespaces"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/sandbox/view"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/wire"
 )
@@ -43,9 +44,10 @@ type platform struct {
 	innerWatches innerWatches
 	recentReads  recentReads
 
+	overlay *stage.Overlay // nil in a copy
+	served  *view.View     // set if the keeper serves the sandbox's files
 	// These are set in the namespaces isolation.
-	mounts  *namespaces.Sandbox
-	overlay *stage.Overlay
+	mounts *namespaces.Sandbox
 	// removable are the directories that are mounts only because the host has one nearby.
 	removable map[string]bool
 }
@@ -75,12 +77,15 @@ func (k *keeper) begin(isolation string, args []string) (build func(Spec) error,
 }
 
 func (k *keeper) buildLandlock(spec Spec) error {
+	if k.plan.Served() {
+		return k.buildServed(spec)
+	}
 	if err := k.openCopy(spec); err != nil {
 		return err
 	}
 	c := k.copied
 	walls, err := landlock.New(landlock.Config{
-		Plan: k.plan, Copy: string(c.prefix), Own: c.own, Runtime: c.runtime(), Executable: c.executable, Network: c.proxy, Ports: k.openPorts,
+		Plan: k.plan, Copy: string(c.prefix), Own: c.own, Runtime: c.runtime(), Executable: c.executable, Ports: k.openPorts,
 	})
 	k.sandbox, k.relay, k.reaper = landlocked{walls, c}, proxied{c.proxy}, sandbox.NewReaper()
 	return err
@@ -109,6 +114,9 @@ func (k *keeper) openPorts() []uint16 {
 
 func (k *keeper) startTrapped(r *run, command sandbox.Command) (int, error) {
 	command.Traps = k.traps(r)
+	if proxy, ok := k.relay.(proxied); ok && k.served != nil {
+		command.Env = proxy.Environ(command.Env, true)
+	}
 	command.Serve = func(listener *seccomp.Listener) { k.report(listener.Serve((&trapper{keeper: k, run: r}).handle)) }
 	pid, err := k.sandbox.Start(command)
 	if errors.Is(err, seccomp.ErrListenerBusy) && k.mounts != nil {

@@ -25,8 +25,6 @@ type namedFile struct {
 	kind tree.Type
 	// stranded says that its directory is out of reach too, so that it cannot be made.
 	stranded bool
-	// uncopied says that a sandbox which works in a copy has named the host's own file.
-	uncopied bool
 }
 
 func (f namedFile) absent() bool { return f.kind == tree.Absent }
@@ -57,7 +55,7 @@ func (t *trapper) locate(thread int, arg seccomp.Path) (namedFile, bool) {
 	case ok && place.Path == "/":
 		return namedFile{path: "/", kind: tree.Dir}, true
 	case ok:
-		return namedFile{path: place.Path, kind: place.Type, uncopied: t.copied != nil && place.Seen == place.Path}, true
+		return namedFile{path: place.Path, kind: place.Type}, true
 	case arg.Name == "" || arg.Name == "/":
 		return namedFile{}, false
 	}
@@ -66,7 +64,7 @@ func (t *trapper) locate(thread int, arg seccomp.Path) (namedFile, bool) {
 		dir = dir[:len(dir)-1]
 	}
 	above, ok := t.locate(thread, seccomp.Path{DirFD: arg.DirFD, Name: dir})
-	return namedFile{path: filepath.Join(above.path, name), stranded: true, uncopied: above.uncopied}, ok
+	return namedFile{path: filepath.Join(above.path, name), stranded: true}, ok
 }
 
 // sandboxOwn reports whether path is one that every sandbox has, whatever its policy.
@@ -86,12 +84,7 @@ func (t *trapper) predict(rules *policy.Policy, op policy.Op, f namedFile) polic
 	if sandboxOwn(f.path) {
 		return policy.Verdict{Decision: policy.Allowed, Rule: plan.OwnRule}
 	}
-	verdict := t.decideShown(rules, op, f)
-	if f.uncopied && verdict.Decision != policy.Denied &&
-		(verdict.Decision == policy.Staged || tree.Within(f.path, rules.Root) && t.copied.closed(rules.Root)) {
-		return policy.Verdict{Decision: policy.Denied, Rule: "this isolation works in a copy, and that is the host's own file"}
-	}
-	return verdict
+	return t.decideShown(rules, op, f)
 }
 
 // decideShown is decideWalled, with what only the host's file can tell.

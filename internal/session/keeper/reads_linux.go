@@ -26,6 +26,20 @@ type readLog struct {
 	read    map[int]int64 // by watch: a time at or before the latest read
 	drained int64
 	ignored int // while above 0, the reads may be escrow's own
+
+	// opened has the time at which each file was last opened for reading, where the keeper serves the opens and needs no watches.
+	opened map[string]int64
+}
+
+// noteOpen is told of each file that the sandbox is about to open for reading.
+func (l *readLog) noteOpen(path string) {
+	const most = 100_000
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if l.opened == nil || len(l.opened) >= most {
+		l.opened = map[string]int64{} // without them a writer only seems to have seen less
+	}
+	l.opened[path] = time.Now().UnixNano()
 }
 
 // watch starts noting the reads of the changed files, as view has them now.
@@ -136,7 +150,7 @@ func (l *readLog) lastRead(path string) int64 {
 	defer l.mutex.Unlock()
 	watch, watched := l.watches[path]
 	if !watched {
-		return 0
+		return l.opened[path]
 	}
 	l.drainLocked()
 	return l.read[watch]
@@ -165,7 +179,10 @@ func (k *keeper) ignoreReads() (done func()) { return k.reads.ignore() }
 
 // renewReads follows a recording. An agent saves by renaming a new file into place, and a watch stays with the old one.
 func (k *keeper) renewReads(recorded []*ledger.Track) {
-	view := k.workspace.Stage.View()
+	if k.mounts == nil {
+		return
+	}
+	view := k.mounts.View
 	defer view.Forget()
 	var recreated []string // by the sandbox, where the host has removed the file and so ended its watch
 	k.reads.mutex.Lock()
@@ -182,7 +199,10 @@ func (k *keeper) renewReads(recorded []*ledger.Track) {
 
 // watchReads follows a catch-up in which escrow replaced some of the view's files, and the host changed others.
 func (k *keeper) watchReads(replaced []string, changes map[string]survey.Change) {
-	view := k.workspace.Stage.View()
+	if k.mounts == nil {
+		return
+	}
+	view := k.mounts.View
 	defer view.Forget()
 	changed := slices.AppendSeq(replaced, maps.Keys(changes))
 	for path, change := range changes {

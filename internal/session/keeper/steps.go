@@ -12,6 +12,7 @@ import (
 	"github.com/escrow/escrow/internal/audit"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/ledger"
+	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/record"
 	"github.com/escrow/escrow/internal/stage"
@@ -197,7 +198,7 @@ func (k *keeper) record(owner *command, scope *workspace.Scope, final bool) erro
 // watchActivity starts watching the stage once it is large enough for that to pay.
 func (k *keeper) watchActivity() *stage.Activity {
 	const worthIt, linux67 = 1000, 4
-	if k.steps.activity == nil && (k.steps.noChangeCache.wanted || k.workspace.Manifest.Len() >= worthIt) && (k.copied != nil || k.plan.LandlockABI >= linux67) {
+	if k.steps.activity == nil && (k.steps.noChangeCache.wanted || k.workspace.Manifest.Len() >= worthIt) && (k.plan.Isolation != plan.Namespaces || k.plan.LandlockABI >= linux67) {
 		k.steps.activity = k.workspace.Stage.WatchActivity()
 	}
 	return k.steps.activity

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ type trapper struct {
 	*keeper
 	run *run
 
+	// handling is held for each call. A served sandbox's other calls go on meanwhile.
+	handling sync.Mutex
 	callers  callers
 	programs map[int]int64 // when each process that has an exec event had its last
 }
@@ -36,6 +39,11 @@ func (k *keeper) traps(r *run) seccomp.Traps {
 }
 
 func (t *trapper) handle(call *seccomp.Call) {
+	if t.served != nil && call.Trap == seccomp.TrapExec || !t.handling.TryLock() {
+		call.MayBlock()
+		t.handling.Lock()
+	}
+	defer t.handling.Unlock()
 	if call.Effect != seccomp.NoEffect {
 		t.logFiles(call)
 	}
@@ -80,6 +88,9 @@ func (t *trapper) exec(call *seccomp.Call) {
 		return
 	}
 	argv, _ := call.Argv()
+	if t.served != nil && t.run.program.Load() == 0 && !t.run.OnTerminal {
+		argv = t.run.Argv // the keeper may have put a script's interpreter before them
+	}
 	if len(argv) == 0 {
 		argv = []string{""}
 	}

@@ -61,6 +61,9 @@ func (k *keeper) watchedAmong(changes map[string]survey.Change) (watched, inPlac
 		if own == tree.File && !change.Arrived && !change.Left {
 			inPlace[path] = true
 		}
+		if k.served != nil {
+			continue // a View passes the host's events on itself
+		}
 		if passing := change.New && change.Left && hostStamp(path) == (tree.Stamp{}); !passing && (own != tree.Absent || k.innerWatches.at(tree.Parent(path)) == tree.Dir) {
 			watched[path] = true
 		}
@@ -105,7 +108,7 @@ func (k *keeper) pinWatched(changes map[string]survey.Change) (unpin func()) {
 	var pinned []int
 	for path := range changes {
 		k.reads.unwatch(path)
-		if k.overlay != nil && k.innerWatches.at(path) == tree.File && !inMovedDir(path) {
+		if k.mounts != nil && k.innerWatches.at(path) == tree.File && !inMovedDir(path) {
 			if fd, err := k.openInView(path); err == nil {
 				pinned = append(pinned, fd)
 			}
@@ -127,11 +130,11 @@ func (k *keeper) pinWatched(changes map[string]survey.Change) (unpin func()) {
 // afterCatchUp prepares the watched files for the host's next change.
 func (k *keeper) afterCatchUp(inPlace map[string]bool) {
 	const mostPins = 1000
-	view, w := k.workspace.Stage.View(), &k.innerWatches
-	defer view.Forget()
-	if k.overlay == nil {
+	if k.mounts == nil {
 		return
 	}
+	view, w := k.mounts.View, &k.innerWatches
+	defer view.Forget()
 	k.reads.renewAll(view)
 	if w.pins == nil {
 		w.pins = map[string]int{}
@@ -150,7 +153,7 @@ func (k *keeper) afterCatchUp(inPlace map[string]bool) {
 }
 
 func (k *keeper) openInView(path string) (int, error) {
-	view := k.workspace.Stage.View().Fork()
+	view := k.mounts.View.Fork()
 	defer view.Forget()
 	dir, name, err := view.At(path)
 	if err != nil {

@@ -66,6 +66,15 @@ func (d Dir) Copy() stage.Prefix { return stage.PrefixIn(policy.Resolve(d.Path()
 // Copies reports whether the session's last sandbox worked in a copy.
 func (d Dir) Copies() bool { return stage.KindIn(d.Path()) == stage.CopyKind }
 
+// ServedDir holds the sandbox's own files where the keeper serves them. A run with namespaces removes it.
+const ServedDir = "view"
+
+// IsServed reports whether the keeper served the files of the session's last sandbox.
+func (d Dir) IsServed() bool {
+	_, err := os.Lstat(d.Path(ServedDir))
+	return err == nil
+}
+
 // CheckName refuses a session name that could not be a file's and a branch's.
 func CheckName(name string) error {
 	if name == "" || len(name) > longestName || name[0] == '.' || name[0] == '-' || strings.ContainsFunc(name, unfitForName) {
