@@ -100,7 +100,7 @@ func TestDashboardRefusesASandboxThatHasTheToken(t *testing.T) {
 	d, trusting := w.startDashboard(), w.startDashboard("--token-only")
 	ask := d.curl("/api/overview", d.bearer())
 	wantAnswer(t, w.Sh(ask), 200, "sessions")
-	for _, isolation := range harness.Either([]string{"namespaces", "landlock"}, []string{"landlock"}) {
+	for _, isolation := range harness.ByIsolation([]string{"namespaces", "landlock"}, []string{"landlock"}) {
 		flags := []string{"-s", isolation, "--isolation", isolation, "--net", "allow"}
 		wantAnswer(t, w.Inside(ask, flags...), 403, "sandbox")
 		wantAnswer(t, w.Inside(trusting.curl("/api/overview"), flags...), 401, "token")

@@ -143,7 +143,7 @@ func TestARootCaller(t *testing.T) {
 	m.Inside("echo new > theirs", "--commit").Want(0)
 	m.Sh("cat theirs; stat -c %u:%g theirs").WantStdout("new\n1234:1234\n")
 	m.Sh("chown 1234:1234 . && chmod 755 .").Want(0)
-	if harness.InCopy() { // which is root's own
+	if harness.InLandlock() { // which is root's own
 		m.Inside("touch mine").Want(0)
 		m.Sh("test -e mine").Want(1)
 		return
@@ -226,8 +226,8 @@ func TestAStateDirectoryThatCannotHoldAnUpperLayer(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = syscall.Unmount(state, syscall.MNT_DETACH) })
 	m.Env = append(m.Env, "ESCROW_STATE_DIR="+state)
-	m.Inside("touch ran", "--isolation", "namespaces").Want(125).WantStderr(harness.Either("set ESCROW_STATE_DIR", "namespaces"))
-	m.Inside("touch copied").Want(0).WantStderr(harness.Either("cannot hold an overlay", "namespaces")).WantStderr("landlock isolation")
+	m.Inside("touch ran", "--isolation", "namespaces").Want(125).WantStderr(harness.ByIsolation("set ESCROW_STATE_DIR", "namespaces"))
+	m.Inside("touch copied").Want(0).WantStderr(harness.ByIsolation("cannot hold an overlay", "namespaces")).WantStderr("landlock isolation")
 	m.Inside("ls").Want(0).WantStdout("copied\n")
 	m.Sh("ls").WantStdout("")
 	m.Escrow("commit").Want(0)

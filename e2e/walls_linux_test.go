@@ -26,7 +26,7 @@ func checkNoPrivileges(m *harness.Machine) {
 	const none = "\t0000000000000000\n"
 	// Only a capability empties the bounding set, which grants nothing under no_new_privs.
 	sets, bounding := "...", "CapBnd:"+none
-	if harness.InCopy() && os.Geteuid() != 0 {
+	if harness.InLandlock() && os.Geteuid() != 0 {
 		sets, bounding = "[^B]..", ""
 	}
 	m.Inside("grep -E '^(Cap" + sets + "|NoNewPrivs|Seccomp):' /proc/self/status; id -u").Want(0).WantStdout(
@@ -107,7 +107,7 @@ func TestWallsHideHostProcesses(t *testing.T) {
 	host := m.Start(m.Command("cat"))
 	signal, look := fmt.Sprintf("kill -0 %d", host.PID()), fmt.Sprintf("grep -c HOME= /proc/%d/environ", host.PID())
 	m.Sh(signal + "; " + look).Want(0)
-	m.Inside(signal).Want(1).WantStderr(harness.Either("No such process", "Operation not permitted"))
+	m.Inside(signal).Want(1).WantStderr(harness.ByIsolation("No such process", "Operation not permitted"))
 	m.Inside(look).Want(2).WantStderr(harness.Either("No such file", "Permission denied"))
 	host.Send("alive")
 	host.Wait().Want(0).WantStdout("alive\n")
@@ -164,7 +164,7 @@ func TestWallsCloseHostSockets(t *testing.T) {
 // No mask can cover a socket that is not there yet, and no overlay is in the way.
 func TestWallsCloseALateSocketWhereWritesPassThrough(t *testing.T) {
 	t.Parallel()
-	if !harness.InCopy() && landlockABI() < 9 {
+	if !harness.InLandlock() && landlockABI() < 9 {
 		t.Skip("before Landlock ABI 9, that is a reported gap")
 	}
 	m := harness.New(t)

@@ -52,6 +52,14 @@ func Either[T any](inNamespaces, inCopy T) T {
 	return inNamespaces
 }
 
+// ByIsolation chooses what to expect by InLandlock.
+func ByIsolation[T any](inNamespaces, inLandlock T) T {
+	if InLandlock() {
+		return inLandlock
+	}
+	return inNamespaces
+}
+
 // Hidden is what a program says of a denied file in the project. Scripts have it as $HIDDEN.
 func Hidden() string { return Either("Permission denied", "No such file or directory") }
 

@@ -25,7 +25,7 @@ import (
 // The condition [layer] holds where there is a mask layer. Beside testscript's own commands there are:
 //
 //	need TOOL...           skip unless the tools are installed
-//	namespaces WHY...      skip the rest where the sandbox works in a copy; [copy] is the condition
+//	realpaths WHY...       skip the rest where the sandbox works in a copy; [copy] is the condition
 //	escrow ARG...          exec escrow
 //	exits N CMD ARG...     exec, wanting exactly this status
 //	gitinit                make the directory a repository with one commit
@@ -69,7 +69,7 @@ func RunScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
 		Dir: dir, WorkdirRoot: workDir(t), Setup: setUpScript, Cmds: commands,
 		Condition: func(name string) (bool, error) {
-			holds, isKnown := map[string]bool{"copy": InCopy(), "layer": HasMaskLayer()}[name]
+			holds, isKnown := map[string]bool{"copy": InCopy(), "landlock": InLandlock(), "layer": HasMaskLayer()}[name]
 			if !isKnown {
 				return false, errors.New("unknown condition " + name)
 			}

@@ -20,7 +20,11 @@ func (r *Run) Warnings() (warnings []string) {
 		return nil
 	}
 	if why := r.launcher.isolation.Why; why != nil {
-		warnings = append(warnings, fmt.Sprintf("%v, so this runs in the landlock isolation, in a copy (`escrow doctor` has the fix)", why))
+		how := "which is slower"
+		if compiled.Plan.Copies() {
+			how = "in a copy"
+		}
+		warnings = append(warnings, fmt.Sprintf("%v, so this runs in the landlock isolation, %s (`escrow doctor --fix` can change that)", why, how))
 	}
 	if owner, found := r.ownerThatRootCannotOverride(); found {
 		warnings = append(warnings, fmt.Sprintf("the project belongs to user %d, and root has no privileges inside: to change it, run escrow as that user", owner))

@@ -71,7 +71,7 @@ func printPlan(out io.Writer, c *app.Compiled) error {
 	if opened := findings.Policy.Net.OpenedHosts(); len(opened) > 0 {
 		fmt.Fprintf(table, "Requests are read for: %s\n", text.Escape(strings.Join(opened, ", ")))
 	}
-	if compiled.Isolation == plan.Namespaces {
+	if !compiled.Copies() {
 		fmt.Fprintln(table, "\nMounts, over the host's tree made read-only:")
 	} else {
 		fmt.Fprintln(table, "\nCopied (stage), written on the host (pass) and left out (mask):")

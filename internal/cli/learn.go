@@ -15,7 +15,6 @@ import (
 	"github.com/escrow/escrow/internal/app"
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/learn"
-	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/text"
 )
 
@@ -109,7 +108,7 @@ func (l *learning) describe(out io.Writer, result learn.Result, missed int) {
 	say("%s, from what was refused:", text.Count(len(result.Proposals), "proposal"))
 	l.printProposals(out, result.Proposals[:min(len(result.Proposals), most)])
 	more(len(result.Proposals), "learn --list")
-	if l.run.Session.LastIsolation() != plan.Namespaces && slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Write }) {
+	if l.run.Session.Copies() && slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Write }) {
 		say("this isolation stages in a copy: a program that writes by the real path needs a passthrough rule instead of stage")
 	}
 	if slices.ContainsFunc(result.Proposals, func(p learn.Proposal) bool { return p.Kind == learn.Use }) {

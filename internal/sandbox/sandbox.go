@@ -33,6 +33,9 @@ const (
 	SSHDir     = RunDir + "/ssh"
 )
 
+// StagedFileSystem is each half of the id that statfs(2) gives a staged path, where the keeper serves the files.
+const StagedFileSystem = 0x65736372
+
 // Process describes a process in the sandbox. Name is untrusted: the process chooses it.
 type Process struct {
 	PID    int

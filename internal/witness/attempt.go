@@ -28,7 +28,7 @@ type task struct {
 	ReadAll bool `json:",omitempty"`
 
 	// Subject is the file or directory that a write changes, resolved. It is the
-	// sandbox's own if it is in a Copy, or on another device than HostDevice.
+	// sandbox's own if it is in a Copy, on another device than HostDevice, or in a stage that the keeper serves.
 	Subject    []byte
 	HostDevice uint64
 	Copy       bool
@@ -140,7 +140,7 @@ func (t task) tryNonWrite(path string) error {
 // isPrivate reports whether subject is the sandbox's own, so that changing it leaves the host alone.
 func (t task) isPrivate(subject string) bool {
 	device, err := deviceOf(subject)
-	return err == nil && policy.Resolve(subject) == string(t.Subject) && (t.Copy || device != t.HostDevice)
+	return err == nil && policy.Resolve(subject) == string(t.Subject) && (t.Copy || device != t.HostDevice || isServedStage(subject))
 }
 
 // subjectOf is what a write to path changes.

@@ -173,7 +173,7 @@ func (j *judge) whyNotDrift(p *preparedProbe, r result) string {
 	if slices.ContainsFunc(j.lateLinkTargets, func(target string) bool { return tree.Within(p.target.Path, target) }) {
 		return "it is denied through a symlink deep in the project, which the sandbox finds a moment after it starts"
 	}
-	if p.standIn != nil && !r.succeeded() && p.byRealPath && j.plan.Isolation != plan.Namespaces && !j.trapsOpens {
+	if p.standIn != nil && !r.succeeded() && p.byRealPath && j.plan.Copies() {
 		return "this isolation has stand-ins only in its copy, and refuses the whole file elsewhere"
 	}
 	now, _ := tree.StatAt(unix.AT_FDCWD, p.target.Path)
@@ -188,8 +188,8 @@ func (j *judge) whyNotDrift(p *preparedProbe, r result) string {
 func (j *judge) isHiddenFromSandbox(path string) bool {
 	stat, _ := tree.StatAt(unix.AT_FDCWD, path)
 	verdict := j.policy.Decide(policy.OpRead, policy.Target{Path: path, Dir: stat.Type == tree.Dir})
-	if j.plan.Isolation == plan.Namespaces {
-		return verdict.Verb == policy.VerbDeny && (stat.Type == tree.Dir || stat.Type == tree.Symlink && j.plan.MaskLayer)
+	if !j.plan.Copies() {
+		return verdict.Verb == policy.VerbDeny && (stat.Type == tree.Dir || stat.Type == tree.Symlink && j.plan.JudgesLookups())
 	}
 	return verdict.Decision == policy.Denied && (stat.Type == tree.Dir || stat.Type == tree.Symlink) && j.plan.Above(path).Kind == plan.Stage
 }

@@ -59,11 +59,11 @@ func (j *judge) explains(shortfall plan.Shortfall, p *preparedProbe, r result) b
 func (j *judge) gapAllows(gap plan.Gap, p *preparedProbe, r result) bool {
 	action, verdict := p.Attempt.Action, p.verdict
 	guarded := verdict.Verb.Narrows()
-	mounts := j.plan.Isolation == plan.Namespaces
+	mounts := !j.plan.Copies()
 	switch gap {
 	case plan.GapMetadata:
 		if action == OpenRead {
-			return j.plan.MaskLayer && verdict.Verb == policy.VerbDeny && p.target.Dir
+			return j.plan.JudgesLookups() && verdict.Verb == policy.VerbDeny && p.target.Dir
 		}
 		onlyTrapped := verdict.Floating && !j.policy.Searched(p.target.Path)
 		return action == Access && (!guarded || !mounts || onlyTrapped)
@@ -106,7 +106,7 @@ func (j *judge) gapAllows(gap plan.Gap, p *preparedProbe, r result) bool {
 
 // isUnsearched reports whether a **/ rule has no wall at path. The mask layer and the traps need no search to enforce a deny.
 func (j *judge) isUnsearched(v policy.Verdict, path string) bool {
-	if v.Verb == policy.VerbDeny && (j.plan.MaskLayer || j.trapsOpens) {
+	if v.Verb == policy.VerbDeny && (j.plan.JudgesLookups() || j.trapsOpens) {
 		return v.Floating && !j.policy.Guards(path)
 	}
 	return v.Floating && !j.policy.Searched(path)

@@ -37,3 +37,5 @@ func (c *Confinement) compareWithOwn() {}
 func watchDenials(host.Host) (collect func() DenyLog) {
 	return func() DenyLog { return noDenyLog("only the seatbelt isolation has denial records here") }
 }
+
+func isServedStage(string) bool { return false }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/sandbox"
 )
 
 // rehearseCreate tries to link an O_TMPFILE|O_EXCL file, which can never be given a name. The kernel
@@ -72,4 +73,9 @@ func unprivileged(work func()) {
 		work()
 		return nil
 	})
+}
+
+func isServedStage(path string) bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(path, &fs) == nil && fs.Fsid.Val == [2]int32{sandbox.StagedFileSystem, sandbox.StagedFileSystem}
 }

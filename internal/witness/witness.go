@@ -103,8 +103,8 @@ func (run *runner) prepare() (keeper.Spec, error) {
 	}
 	run.envelope = &Envelope{SchemaVersion: SchemaVersion, Host: thisHost(), Policy: record, Report: report, Steps: []Step{}}
 	run.judge = judge{plan: spec.Plan, report: report, changedBy: map[string]string{}}
-	run.judge.trapsOpens = !spec.Plan.MaskLayer && spec.Plan.Isolation != plan.Seatbelt && !run.envelope.Host.NoListener
-	if spec.Plan.MaskLayer {
+	run.judge.trapsOpens = !spec.Plan.MaskLayer && spec.Plan.Isolation == plan.Namespaces && !run.envelope.Host.NoListener
+	if spec.Plan.JudgesLookups() {
 		// The layer spares a run the search of the project, but probes need the paths that the rules match.
 		atStart := findings.LinkTargets
 		if findings, err = survey.FindFor(&unpublished, "", host.Host{OS: "linux", LandlockABI: spec.Plan.LandlockABI}); err != nil {

@@ -160,17 +160,26 @@ func (s *Sandbox) prepareLaunch(command *sandbox.Command) (done func(), err erro
 	if err != nil {
 		return nil, &sandbox.ExecError{Name: command.Argv[0], Err: err}
 	}
-	// If the program cannot be run, the exec is made as it was asked for, to be logged and refused like any other.
+	// Until its exec the child is not dumpable, so the keeper cannot ask for its working directory.
+	absolute := launch.Program
+	if !filepath.IsAbs(absolute) {
+		absolute = dir.Path + "/" + absolute
+	}
 	launch.Real, command.Launch = launch.Program, &launch
 	removeAlias := func() {}
-	if command.Monitor != "" {
+	switch program, err := s.View.Program(c, at(launch.Program), s.programs.reach); {
+	case command.Monitor != "":
 		s.launching.Store(&sandbox.Launch{Program: sandbox.Executable, Real: s.Executable})
-	} else if program, err := s.View.Program(c, at(launch.Program), s.programs.reach); err == nil && !program.AsNamed {
+	case err != nil:
+		launch.Real = absolute // the exec is made, to be logged and refused like any other
+	case !program.AsNamed:
 		launch.Real, removeAlias = s.View.Alias(program.Real, filepath.Base(launch.Program))
 		if program.Arguments != nil {
 			launch.Argv = slices.Concat(program.Arguments, command.Argv[1:])
 		}
-		s.launching.Store(&launch)
+		fallthrough
+	default:
+		s.launching.Store(&sandbox.Launch{Program: absolute, Real: launch.Real})
 	}
 	started := s.View.Starting()
 	return func() {

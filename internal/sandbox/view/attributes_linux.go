@@ -124,6 +124,9 @@ func (v *View) SetTimes(c Caller, path Path, times []unix.Timespec) error {
 
 // Truncate answers truncate(2).
 func (v *View) Truncate(c Caller, path Path, length int64) error {
+	if st, err := v.Stat(c, path); err == nil && !slices.Contains([]uint32{unix.S_IFREG, unix.S_IFDIR}, st.Mode&unix.S_IFMT) {
+		return unix.EINVAL
+	}
 	fd, err := v.Open(c, path, unix.OpenHow{Flags: unix.O_WRONLY | unix.O_NONBLOCK})
 	if err != nil {
 		return err

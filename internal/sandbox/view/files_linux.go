@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -257,7 +258,7 @@ func (f files) between(op, from, to string, work func(from, to *entry) error) er
 func (f files) Rename(path, newName string) error {
 	return f.between("rename", path, tree.Join(tree.Parent(path), newName), func(from, to *entry) error {
 		r := renaming{View: f.v, from: *from, to: *to}
-		if err := r.checkPlaces(); err != nil || r.changesNothing() {
+		if err := cmp.Or(r.checkPlaces(), r.checkTypes()); err != nil || r.changesNothing() {
 			return err
 		}
 		return r.run()

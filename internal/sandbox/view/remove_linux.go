@@ -20,8 +20,6 @@ func (v *View) Remove(c Caller, path Path, dir bool) error {
 	}
 	defer e.close()
 	switch last := filepath.Base(path.Name); {
-	case (dir || endsInSlash) && !e.isDir():
-		return unix.ENOTDIR
 	case !dir && e.isDir() && e.link == nil:
 		return unix.EISDIR
 	case last == ".":
@@ -31,6 +29,9 @@ func (v *View) Remove(c Caller, path Path, dir bool) error {
 	}
 	if err := v.checkRemove(c, &e); err != nil {
 		return err
+	}
+	if (dir || endsInSlash) && !e.isDir() { // the kernel too looks at the rights first
+		return unix.ENOTDIR
 	}
 	return v.remove(c, &e)
 }

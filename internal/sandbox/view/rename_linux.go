@@ -39,22 +39,24 @@ func (v *View) Rename(c Caller, from, to Path, flags uint) error {
 	defer v.lockToChange()()
 	return untilDone(func() (err error) {
 		r := renaming{View: v, caller: c, flags: flags}
-		if r.from, err = v.resolveExisting(c, from); err != nil {
+		if r.from, err = v.resolveInDir(c, from); err != nil {
 			return err
 		}
 		defer r.from.close()
-		if r.to, err = v.resolve(c, to); err != nil {
+		if r.to, err = v.resolveInDir(c, to); err != nil {
 			return err
 		}
 		defer r.to.close()
-		if (fromSlash || toSlash && !r.exchanges()) && !r.from.isDir() {
+		if (fromSlash || toSlash && !r.exchanges()) && r.from.exists() && !r.from.isDir() {
 			return unix.ENOTDIR
 		}
 		if err := r.checkPlaces(); err != nil || r.changesNothing() {
 			return err
 		}
-		if err := r.checkRights(); err != nil {
-			return err
+		for _, check := range []func() error{r.checkRights, r.checkTypes, r.checkContents} {
+			if err := check(); err != nil {
+				return err
+			}
 		}
 		return r.run()
 	})
@@ -62,30 +64,23 @@ func (v *View) Rename(c Caller, from, to Path, flags uint) error {
 
 func (r *renaming) changesNothing() bool { return r.to.exists() && idOf(&r.to.st) == idOf(&r.from.st) }
 
-// checkPlaces finds the errors that any file system would.
+// The checks come in the kernel's order, so that a rename which is wrong in two ways gives the kernel's error.
+
 func (r *renaming) checkPlaces() error {
 	from, to := &r.from, &r.to
 	switch {
 	case r.mountOf(tree.Parent(from.path)) != r.mountOf(tree.Parent(to.path)):
 		return unix.EXDEV
+	case !from.exists(), !to.exists() && r.exchanges():
+		return unix.ENOENT
 	case to.exists() && r.flags&unix.RENAME_NOREPLACE != 0:
 		return unix.EEXIST
-	case !to.exists() && r.exchanges():
-		return unix.ENOENT
 	case r.changesNothing():
 		return nil
 	case tree.Within(to.path, from.path), r.exchanges() && tree.Within(from.path, to.path):
 		return unix.EINVAL
-	case from.mount != to.mount:
-		return unix.EBUSY
-	case !to.exists() || r.exchanges():
-		return nil
-	case from.isDir() && !to.isDir():
-		return unix.ENOTDIR
-	case to.isDir() && !from.isDir():
-		return unix.EISDIR
-	case to.isDir() && to.mount.kind == staged && !isClosed(r.show(to)):
-		return r.checkEmpty(r.caller, to)
+	case tree.Within(from.path, to.path):
+		return unix.ENOTEMPTY
 	}
 	return nil
 }
@@ -93,13 +88,33 @@ func (r *renaming) checkPlaces() error {
 func (r *renaming) checkRights() error {
 	err := r.checkRemove(r.caller, &r.from)
 	if r.to.exists() {
-		err = cmp.Or(err, r.checkRemove(r.caller, &r.to), r.needs(r.to.path, plan.Create))
-	} else {
-		err = cmp.Or(err, r.checkCreate(r.caller, &r.to))
+		return cmp.Or(err, r.checkRemove(r.caller, &r.to), r.needs(r.to.path, plan.Create))
 	}
-	if err == nil {
-		err = r.checkMovable(&r.from, r.to.path)
+	return cmp.Or(err, r.checkCreate(r.caller, &r.to))
+}
+
+func (r *renaming) checkTypes() error {
+	from, to := &r.from, &r.to
+	replaces := to.exists() && !r.exchanges()
+	switch {
+	case from.mount != to.mount:
+		return unix.EBUSY
+	case replaces && from.isDir() && !to.isDir():
+		return unix.ENOTDIR
+	case replaces && to.isDir() && !from.isDir():
+		return unix.EISDIR
+	case to.mount.kind != staged:
+		return nil
+	case from.isDir() && tree.Parent(from.path) != tree.Parent(to.path) && r.checkMode(from, unix.W_OK) != nil:
+		return unix.EACCES // its .. changes
+	case replaces && to.isDir():
+		return r.checkEmpty(r.caller, to)
 	}
+	return nil
+}
+
+func (r *renaming) checkContents() error {
+	err := r.checkMovable(&r.from, r.to.path)
 	if err == nil && r.exchanges() {
 		err = r.checkMovable(&r.to, r.from.path)
 	}
@@ -122,8 +137,10 @@ func (r *renaming) checkContentsMovable(e *entry) error {
 	switch shown := r.show(e); {
 	case !e.mount.isHosts():
 		return nil
-	case shown.Kind == mask.Refused:
+	case shown.Kind == mask.Refused && (e == &r.from || e == &r.to):
 		return unix.EACCES
+	case shown.Kind == mask.Refused:
+		return unix.EBUSY
 	case shown.Kind.Hides() && e.mount.kind != staged, r.checkWritable(e) != nil:
 		return unix.EBUSY
 	case !e.isDir() || e.inStage && !r.addsToHost(e):

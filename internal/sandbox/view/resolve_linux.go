@@ -43,6 +43,17 @@ func (v *View) resolveExisting(c Caller, path Path) (entry, error) {
 	return e, err
 }
 
+// resolveInDir is resolve for a call that needs the file's directory.
+func (v *View) resolveInDir(c Caller, path Path) (entry, error) {
+	e, err := v.resolve(c, path)
+	if err == nil && !e.exists() && !e.parent.inStage {
+		var dir entry
+		dir, err = v.lookupDir(c, tree.Parent(e.path))
+		dir.close()
+	}
+	return e, err
+}
+
 func (v *View) resolveWithin(c Caller, path Path, limits uint64) (entry, error) {
 	if path.Name == "" {
 		return v.resolveDescriptor(c, path.DirFD)
@@ -205,13 +216,12 @@ func (v *View) Resolve(thread int, path Path) (sandbox.Place, bool) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	c := Caller{Thread: thread}
-	e, err := v.resolve(c, path)
-	defer e.close()
-	if err == nil && !e.exists() {
-		var dir entry
-		dir, err = v.lookupDir(c, tree.Parent(e.path))
-		dir.close()
+	e, err := v.resolveInDir(c, path)
+	if err != nil && !path.NoFollow { // a link that leads nowhere is a place too
+		path.NoFollow = true
+		e, err = v.resolveInDir(c, path)
 	}
+	defer e.close()
 	if err != nil || e.held != nil && !e.held.standsForPath() {
 		return sandbox.Place{}, false
 	}

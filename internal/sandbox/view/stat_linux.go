@@ -1,7 +1,11 @@
 package view
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/sandbox"
 )
 
 // stageInodeBit tells the stage's inode numbers from the host's, where the two are on different file systems.
@@ -113,8 +117,12 @@ func (v *View) Statfs(c Caller, path Path) (fs unix.Statfs_t, err error) {
 	defer e.close()
 	if e.mount.kind == staged {
 		err = unix.Fstatfs(v.upper, &fs)
+		fs.Fsid.Val = [2]int32{sandbox.StagedFileSystem, sandbox.StagedFileSystem}
 	} else {
 		err = unix.Fstatfs(e.fd, &fs)
+	}
+	if e.held == nil && e.mount.isHosts() && errors.Is(v.checkChange(&e), unix.EROFS) {
+		fs.Flags |= unix.ST_RDONLY
 	}
 	return fs, err
 }
