@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"sandbox"},
 	{"credential", "sshagent"},
 	{"login"},
-	{"egress", "audit", "agent", "registry"},
+	{"egress", "audit", "agent", "registry", "surroundings"},
 	{"intercept", "authority", "httphead"},
 	{"survey", "plan", "sbpl", "host"},
 	{"mask", "conversation"},

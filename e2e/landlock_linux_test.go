@@ -113,7 +113,7 @@ func (w *wallsWorld) conclude() {
 
 func supervisedAnswers() map[string]string {
 	want := map[string]string{
-		"flags": "EPERM", "signal": "EPERM", "trace": "EPERM", "priority": "EPERM", "limit": "EPERM", "system-v": "ENOSYS",
+		"flags": "EPERM", "signal": "EPERM", "trace": "EPERM", "priority": "EPERM", "limit": "EPERM", "system-v": "EINVAL",
 		"tcp": "ECONNREFUSED", "abstract": "ECONNREFUSED", "fast-open": "ENOTSUP",
 		"own-file": "ok", "own-processes": "ok", "own-servers": "ok", "own-terminal": "ok",
 	}
@@ -180,8 +180,8 @@ func TestLandlockWithNoListenerSaysWhatItLacks(t *testing.T) {
 		want := supervisedAnswers()
 		maps.Copy(want, map[string]string{
 			"chmod": "ok", "fchmod": "ok", "chmod-link": "ok", "chown": "ok", "times": "ok", "futimes": "ok", "priority": "ok", "xattr": "ENOTSUP",
-			"remove-xattr": "ENOTSUP",
-			"tcp":          "EACCES", "fast-open": "EACCES", "abstract": "EACCES", "own-servers": "EACCES", "own-terminal": "EACCES",
+			"remove-xattr": "ENOTSUP", "system-v": "ENOSYS",
+			"tcp": "EACCES", "fast-open": "EACCES", "abstract": "EACCES", "own-servers": "EACCES", "own-terminal": "EACCES",
 		})
 		delete(want, "own-file")
 		if abi < 6 {

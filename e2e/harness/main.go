@@ -94,8 +94,8 @@ func AsRoot(t *testing.T) {
 	t.Skip("runs as root after the other tests")
 }
 
-// Isolate runs the test again in a process with a mount namespace and a network
-// namespace of its own, where only loopback is up. It returns true there:
+// Isolate runs the test again in a process with mount, IPC and network
+// namespaces of its own, where only loopback is up. It returns true there:
 //
 //	if !harness.Isolate(t) {
 //		return

@@ -34,6 +34,7 @@ func (r *Run) enter(ctx context.Context) error {
 		return err
 	}
 	l.root = r.Session.Root
+	r.throughRun = l.findThroughRun()
 	// Two agents in one session would each see the other's half-finished work.
 	mayJoin := r.options.Session != "" || l.agentName() == "" && r.options.Gateway == nil
 	r.member, err = r.Session.Enter(ctx, mayJoin, r.preparer(ctx))
@@ -72,6 +73,7 @@ func (r *Run) preparer(ctx context.Context) func(seed string) (keeper.Spec, erro
 // prepare loads and compiles the policy. Session.Enter calls it while the keeper starts, and not at all for a join.
 func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 	l := r.launcher
+	accounts := l.findAccounts(ctx)
 	p, err := l.app.LoadPolicy(l.options.Flags, l.argv, l.options.Direct)
 	if err != nil {
 		return keeper.Spec{}, err
@@ -84,7 +86,7 @@ func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 	if err := l.agentStart().MakeDirectory(p); err != nil {
 		return keeper.Spec{}, err
 	}
-	p.Seed = seed
+	p.Seed, p.SharedFromRun = seed, r.throughRun().Shared
 	p, held, err := credential.Find(ctx, p, l.app.Environ, l.argv...)
 	if err != nil {
 		return keeper.Spec{}, err
@@ -97,9 +99,13 @@ func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 		l.app.notifyf("%s", notice)
 	}
 	spec, err := l.compile(p)
-	if err == nil {
-		spec.Credentials, err = held.Encode()
+	if err != nil {
+		return spec, err
 	}
+	if spec.Accounts = accounts(); spec.Plan.Unsupervised && len(spec.Accounts) > 0 {
+		l.app.notifyf("another program holds the seccomp listener, so the names that your directory service has for you and your groups are unknown in the sandbox")
+	}
+	spec.Credentials, err = held.Encode()
 	return spec, err
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/escrow/escrow/internal/gateway"
 	"github.com/escrow/escrow/internal/session"
 	"github.com/escrow/escrow/internal/session/keeper"
+	"github.com/escrow/escrow/internal/surroundings"
 	"github.com/escrow/escrow/internal/terminal"
 )
 
@@ -45,10 +46,11 @@ type Run struct {
 	// Found is the session's state when the run entered it.
 	Found keeper.Status
 
-	options  RunOptions
-	launcher *launcher
-	member   *session.Member
-	logStart int64 // where this run's events begin in the audit log
+	options    RunOptions
+	launcher   *launcher
+	member     *session.Member
+	throughRun func() surroundings.Found
+	logStart   int64 // where this run's events begin in the audit log
 }
 
 // Start starts a session's sandbox, or joins the one that is running. It starts no command.
@@ -81,7 +83,7 @@ func (r *Run) Execute(ctx context.Context, streams Streams) (status int, err err
 	start := r.launcher.agentStart()
 	a := r.launcher.app.withVariables(start.Variables())
 	r.launcher.app = a
-	command := keeper.Command{Argv: start.Command(), Env: a.Environ, Umask: a.Umask, ShellSteps: r.shellSteps(streams)}
+	command := keeper.Command{Argv: start.Command(), Env: a.Environ, Umask: a.Umask, ShellSteps: r.shellSteps(streams), Links: r.throughRun().Links}
 	if command.Dir, err = a.Getwd(); err != nil {
 		return 0, err
 	}

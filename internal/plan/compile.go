@@ -78,6 +78,13 @@ func Compile(f *Findings, h host.Host) (*Plan, Report) {
 	points := slices.Concat(f.Points, c.findStagedParents(f), []Point{
 		{"/", IsDir}, {"/dev", IsDir}, {"/dev/shm", IsDir}, {"/proc", IsDir}, {"/run", IsDir}, {f.Policy.Root, IsDir},
 	})
+	for _, shared := range f.Policy.SharedFromRun {
+		point := Point{shared.Path, SharedFromRun}
+		if shared.Dir {
+			point.Facts |= IsDir
+		}
+		points = append(points, point)
+	}
 	foreign := make(map[string]bool, len(f.ForeignDirs))
 	for _, dir := range f.ForeignDirs {
 		foreign[dir] = true
@@ -190,6 +197,9 @@ func (c *compiler) build(point Point, here *scope) {
 			c.mount(Mask, point, hostSocketRule, here)
 		}
 	case here.top == sandboxTree && !point.Has(Granted) && !isStagedParent:
+		if point.Has(SharedFromRun) {
+			c.buildAllowed(point, read, policy.Verdict{Decision: policy.Denied}, here)
+		}
 	default:
 		c.buildAllowed(point, read, write, here)
 	}
@@ -273,7 +283,7 @@ func (c *compiler) buildAllowed(point Point, read, write policy.Verdict, here *s
 	if parent, ok := c.stagedParents[point.Path]; ok {
 		access |= c.stageParent(point, parent, access, here)
 	}
-	if here.top == sandboxTree && access&Read != 0 && point.Has(Granted) && !point.Has(IsSocket) {
+	if here.top == sandboxTree && access&Read != 0 && point.Has(Granted|SharedFromRun) && !point.Has(IsSocket) {
 		kind := Share
 		if tree.Within(point.Path, "/dev") && !tree.Within(point.Path, "/dev/shm") {
 			kind = Device

@@ -54,6 +54,7 @@ const (
 	BehindProtectedLink // the target of a protected symlink
 	Tracked             // git tracks it, or something below it
 	HardLinked          // a file with another name
+	SharedFromRun       // see policy.Policy
 )
 
 // Has reports whether any of facts holds for p.

@@ -186,7 +186,12 @@ func (l *landlockCompiler) reportProcesses() Capability {
 	case l.out.Unsupervised:
 		processes.addLimit(noListener+"the priority of your other processes can be changed", getListener)
 	}
-	processes.addLimit("the host's processes and their command lines can be seen, and its files locked; there is no System V IPC", getNamespaces)
+	if l.out.Unsupervised {
+		processes.addLimit("the host's processes and their command lines can be seen, and its files locked", getNamespaces)
+		processes.addLimit(noListener+"there is no System V IPC, and there are no POSIX message queues", getListener)
+	} else {
+		processes.addLimit("the host's files can be locked; its System V objects can be counted, and the sandbox's own count against its limits", getNamespaces)
+	}
 	processes.addLimit("if escrow and its keeper are both killed, commands stay confined but go on running", "")
 	return processes
 }

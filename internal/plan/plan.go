@@ -10,6 +10,12 @@
 // [Shortfall] of the kernel. [Report.Check] refuses a run that cannot be enforced.
 package plan
 
+import (
+	"slices"
+
+	"github.com/escrow/escrow/internal/tree"
+)
+
 // MountKind says what a Mount puts at its path.
 type MountKind string
 
@@ -118,3 +124,8 @@ func (p *Plan) Copies() bool { return p.Isolation != Namespaces && !p.Served() }
 
 // JudgesLookups reports whether each name is judged as it is looked up, so that a hidden file needs no search and no mount.
 func (p *Plan) JudgesLookups() bool { return p.MaskLayer || p.Served() }
+
+// ShowsInRun reports whether a path in /run lies in one of the mounts, so that it is the host's and not the sandbox's own.
+func (p *Plan) ShowsInRun(path string) bool {
+	return slices.ContainsFunc(p.Mounts, func(m Mount) bool { return tree.Within(m.Path, "/run") && tree.Within(path, m.Path) })
+}

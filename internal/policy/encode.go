@@ -92,6 +92,12 @@ func (p *Policy) fields(c *wire.Codec) {
 	wire.List(c, 25, &p.Secrets, (*Secret).fields)
 	c.Strings(26, &p.Usable)
 	c.String(seedField, &p.Seed)
+	wire.List(c, 28, &p.SharedFromRun, (*Target).fields)
+}
+
+func (t *Target) fields(c *wire.Codec) {
+	c.String(1, &t.Path)
+	c.Bool(2, &t.Dir)
 }
 
 func (s *Secret) fields(c *wire.Codec) {

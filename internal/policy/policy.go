@@ -90,6 +90,10 @@ type Policy struct {
 	Seed   string   `json:"-"`
 	Usable []string `json:"-"`
 
+	// SharedFromRun is what the sandbox is shown of the host's /run, read-only, although no rule names it.
+	// The rules still decide whether it can be read.
+	SharedFromRun []Target `json:"-"`
+
 	// Unenforced has the lines of other tools' ignore files that name what builds need, and the `!` lines
 	// that follow them there. They decide nothing, and are kept to tell the user.
 	Unenforced []Rule `json:"-"`

@@ -13,6 +13,7 @@ import (
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/ledger"
 	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/sandbox/ipc"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
@@ -85,6 +86,7 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 	if err := s.makeStateDir(); err != nil {
 		return nil, stage.Unsuitable(s.State, err)
 	}
+	ipc.Sweep(state.IPCDir(s.State))
 	spec, err := prepare()
 	if err != nil {
 		return nil, err
@@ -138,7 +140,11 @@ func (s *Session) start(prepare func() (keeper.Spec, error)) (member *Member, er
 		signals().Stop()
 		return nil, launchError{err}
 	}
-	return &Member{Client: client, Status: status, signals: signals, killOrphans: s.process.KillOrphans}, nil
+	cleanUp := func() {
+		s.process.KillOrphans()
+		ipc.Sweep(state.IPCDir(s.State))
+	}
+	return &Member{Client: client, Status: status, signals: signals, cleanUpAfterKeeper: cleanUp}, nil
 }
 
 // recoverBeforeRun records what a killed sandbox left, under the policy that it ran with, and

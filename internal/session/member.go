@@ -14,8 +14,8 @@ type Member struct {
 	keeper.Status      // when it entered
 	Joined        bool // the session was live already
 
-	signals     func() Signals
-	killOrphans func()
+	signals            func() Signals
+	cleanUpAfterKeeper func()
 }
 
 // StartOn starts a command on the given streams. The command gets this
@@ -32,11 +32,11 @@ func (m *Member) StartOn(command keeper.Command, streams []*os.File) (stop func(
 }
 
 // Wait returns the command's exit status. If the keeper was killed instead,
-// and left its commands to this process, it ends them.
+// and left its commands to this process, it ends them and removes their IPC objects.
 func (m *Member) Wait() (int, error) {
 	status, err := m.Client.Wait()
 	if errors.Is(err, keeper.ErrGone) && !m.Joined && m.Isolation != host.Namespaces {
-		m.killOrphans()
+		m.cleanUpAfterKeeper()
 	}
 	return status, err
 }

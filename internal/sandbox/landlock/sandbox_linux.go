@@ -13,6 +13,7 @@ import (
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/sandbox/ipc"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
 	"github.com/escrow/escrow/internal/sandbox/view"
 	"github.com/escrow/escrow/internal/wire"
@@ -33,6 +34,9 @@ type Config struct {
 	// Own is the directory of escrow's files, in place of sandbox.RunDir.
 	// Runtime is a directory below it that the sandbox may write.
 	Copy, Own, Runtime string
+
+	// IPCDir is where the sandbox's IPC objects are listed, for ipc.Sweep.
+	IPCDir string
 
 	Network Network
 	// Ports returns the TCP ports to allow if there is no supervisor. With no ports, TCP is refused.
@@ -56,6 +60,7 @@ type Sandbox struct {
 	// launching is the command that is being started.
 	launching atomic.Pointer[sandbox.Launch]
 	sockets   socketTable
+	ipc       *ipc.Namespace
 }
 
 // New prepares the calling process to be a sandbox's keeper.
@@ -68,6 +73,7 @@ func New(config Config) (s *Sandbox, err error) {
 		return nil, os.NewSyscallError("prctl", err)
 	}
 	s = &Sandbox{Config: config}
+	s.ipc = ipc.New(config.IPCDir, func(thread int) int { return s.procFS.Process(thread).PID })
 	s.SwallowSignals()
 	if s.procFS.Root, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err == nil {
 		s.procFS.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -128,6 +134,9 @@ func (s *Sandbox) confineServed(command *sandbox.Command) (done func(), err erro
 	}
 	return done, err
 }
+
+// RemoveIPC removes the sandbox's System V objects and message queues, which outlive its processes.
+func (s *Sandbox) RemoveIPC() { s.ipc.Close() }
 
 // OpenTerminal returns the master of a new pseudo-terminal.
 func (s *Sandbox) OpenTerminal() (*os.File, error) {

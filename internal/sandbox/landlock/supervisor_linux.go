@@ -25,6 +25,10 @@ func (s *Sandbox) supervise(r *seccomp.Request) {
 		s.serveSocket(r)
 		return
 	}
+	if r.Operation.OnIPC() {
+		s.ipc.Serve(r)
+		return
+	}
 	switch r.Operation {
 	case seccomp.ActOnProcess:
 		if err := checkTargetProcess(r.TargetPID()); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/surroundings"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -23,6 +24,7 @@ const (
 	deniedDir  = "escrow/denied.d"
 	pinsDir    = "escrow/pins"
 	pinStack   = pinsDir + "/stack"
+	queuesDir  = "escrow/queues"
 )
 
 // Read-only keeps root from changing the host's node; the device itself stays writable.
@@ -146,23 +148,23 @@ func (s *Sandbox) addRun(sys *systemMounts, contents Contents) error {
 	run.dir(pinsDir, 0)
 	run.dir(pinStack, 0)
 	run.makeMountPoints(s.plan.Mounts)
-	// NixOS and Guix keep every program behind these links.
-	for _, name := range []string{"current-system", "booted-system", "opengl-driver"} {
-		if target, err := os.Readlink("/run/" + name); err == nil {
-			run.symlink(name, target)
-		}
+	// Landlock refuses mq_open unless a rule names the queues' directory, and for that it must be mounted. A kernel may have none.
+	if queues, missing := newMount("mqueue", noSuidNoDev|unix.MOUNT_ATTR_NOEXEC); missing == nil {
+		run.dir(queuesDir, 0o755)
+		err = errors.Join(err, sys.add("/run/"+queuesDir, queues, nil))
+		s.builtinGrants = append(s.builtinGrants, plan.Grant{Path: "/run/" + queuesDir, Access: plan.Read | plan.Modify})
 	}
 	sys.replaced = map[string]string{}
 	// The bundle of authorities is large, and comes under several paths.
 	var largest []byte
 	var largestName string
 	for path, data := range contents.Files() {
-		// /etc/resolv.conf is often a link into /run, and then needs no mount.
+		// /etc/resolv.conf is often a link into /run, and then needs no mount unless the host's file is shared.
 		if resolved, err := filepath.EvalSymlinks(path); err == nil {
 			path = resolved
 		}
 		name, inRun := strings.CutPrefix(path, "/run/")
-		if !inRun {
+		if !inRun || s.plan.ShowsInRun(path) {
 			name = "escrow/files" + path
 			sys.replaced[path] = name
 		}
@@ -233,6 +235,22 @@ func (s *Sandbox) MakeOwnDir(path string, fill func(dir string) error) error {
 		err = fill(dir)
 	}
 	return errors.Join(err, s.inMountNamespace(func() error { return s.setRunWritable(false) }))
+}
+
+// MakeLinks makes or replaces links below /run. None may lie in a mount of the plan.
+func (s *Sandbox) MakeLinks(links []surroundings.Link) error {
+	return s.inMountNamespace(func() error {
+		files, err := tree.Open("/")
+		if err != nil {
+			return err
+		}
+		defer files.Close()
+		err = s.setRunWritable(true)
+		for _, link := range links {
+			err = errors.Join(err, sandbox.MakeLink(files, link.Path, link.Target))
+		}
+		return errors.Join(err, s.setRunWritable(false))
+	})
 }
 
 func (s *Sandbox) attachSystem(sys systemMounts) error {

@@ -32,7 +32,8 @@ func TestGuardVerdicts(t *testing.T) {
 	}{
 		{"read write", nil, allow, allow, allow},
 		{"mount io_uring_setup", nil, eperm, eperm, eperm},
-		{"shmget semget msgget mq_open socketcall ipc setxattrat file_setattr", nil, enosys, enosys, enosys},
+		{"socketcall setxattrat file_setattr", nil, enosys, enosys, enosys},
+		{"ipc shmget shmat shmctl semget semop semtimedop semtimedop_time64 semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink", nil, notify, notify, enosys},
 		{"chmod fchmod fchmodat fchmodat2 fchown fchownat chown32 utimensat utimes connect bind", nil, notify, notify, allow},
 		{"setxattr fremovexattr", nil, notify, notify, eopnotsupp},
 		{"listen", nil, allow, allow, eacces},

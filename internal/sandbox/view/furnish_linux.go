@@ -10,6 +10,7 @@ import (
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/surroundings"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -99,12 +100,6 @@ func (f *furnisher) addRun() {
 	f.grants = append(f.grants, plan.Grant{Path: sandbox.RunDir, Access: plan.Read | plan.Execute | plan.Connect})
 	f.file(sandbox.Executable, nil)
 	f.mount(ownReadOnly, sandbox.Executable, f.Executable, 0)
-	// NixOS and Guix keep every program behind these links.
-	for _, name := range []string{"current-system", "booted-system", "opengl-driver"} {
-		if target, err := os.Readlink("/run/" + name); err == nil {
-			f.link("/run/"+name, target)
-		}
-	}
 	if dir := filepath.Clean(f.RuntimeDir); strings.HasPrefix(dir, "/run/") && !tree.Within(dir, sandbox.RunDir) {
 		f.dir(dir)
 		f.dir(runtimeDir)
@@ -118,7 +113,7 @@ func (f *furnisher) addFiles() {
 		if !tree.Within(path, sandbox.RunDir) {
 			path = policy.Resolve(path) // /etc/resolv.conf is often a link into /run
 		}
-		if tree.Within(path, "/run") {
+		if tree.Within(path, "/run") && !f.Plan.ShowsInRun(path) {
 			f.file(path, data)
 			f.grants = append(f.grants, plan.Grant{Path: path, Access: plan.Read})
 		} else if _, err := os.Lstat(path); err == nil && !f.Judge.Concerns(path, tree.File) {
@@ -164,4 +159,19 @@ func (v *View) MakeOwnDir(path string, fill func(dir string) error) error {
 		return err
 	}
 	return fill(v.Real(path))
+}
+
+// MakeLinks makes or replaces links below /run. None may lie in a mount of the plan.
+func (v *View) MakeLinks(links []surroundings.Link) error {
+	files, err := tree.Open(v.Own)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	for _, link := range links {
+		err = errors.Join(err, sandbox.MakeLink(files, rebase(v.mountOf(link.Path).real(link.Path), v.Own, "/"), link.Target))
+	}
+	return err
 }

@@ -50,7 +50,8 @@ func (v *View) addMounts() {
 	kinds := map[plan.MountKind]mountKind{plan.Stage: staged, plan.Pass: passed, plan.Share: readOnly, plan.Socket: socket, plan.Device: device}
 	v.mounts = slices.Insert(v.mounts, 0, &mount{kind: readOnly, path: "/", source: "/"})
 	for _, m := range v.Plan.Mounts {
-		if kind, brings := kinds[m.Kind]; brings {
+		isReplaced := func(own *mount) bool { return own.path == m.Path && own.source == v.own(replacedDir+m.Path) }
+		if kind, brings := kinds[m.Kind]; brings && !slices.ContainsFunc(v.mounts, isReplaced) {
 			v.mounts = append(v.mounts, &mount{kind: kind, path: m.Path, source: m.Path})
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // processes decides what the sandbox has of the host's /proc. The keeper could open
@@ -101,6 +102,10 @@ func splitProcess(path string) (id int, rest string) {
 // shows is asked after the file has been opened. If the process has ended and another has its id, the handle is dead.
 // Programs ask about their parent and about PID 1, so of those there is as much as ps shows to anyone.
 func (p *processes) shows(c Caller, path string) bool {
+	// Those list the host's objects. Without them, ipcs asks by system calls, and learns of the sandbox's.
+	if tree.Within(path, "/proc/sysvipc") {
+		return false
+	}
 	id, rest := splitProcess(path)
 	if id == 0 || id == c.Thread && id != p.keeper {
 		return true

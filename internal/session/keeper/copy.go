@@ -27,13 +27,14 @@ import (
 // copied is what a sandbox without mounts has in their place: a copy to work in,
 // a proxy, and a directory that stands for sandbox.RunDir. Its paths hold no links.
 type copied struct {
-	workspace  *workspace.Copy
-	prefix     stage.Prefix
-	own        string
-	executable string
-	plan       *plan.Plan
-	proxy      *egress.Proxy
-	links      sync.Map // see shortName
+	workspace    *workspace.Copy
+	prefix       stage.Prefix
+	own          string
+	executable   string
+	plan         *plan.Plan
+	proxy        *egress.Proxy
+	links        sync.Map // see shortName
+	runtimeLinks sync.Map // see MakeLinks
 }
 
 // openCopy brings the copy up to date, and starts the proxy.

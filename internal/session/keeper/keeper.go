@@ -25,6 +25,7 @@ import (
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/surroundings"
 	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/wire"
 	"github.com/escrow/escrow/internal/workspace"
@@ -54,6 +55,8 @@ type isolation interface {
 	Publish(path string, data []byte) error
 	// MakeOwnDir makes an empty directory below sandbox.RunDir, and gives fill a path by which to write there.
 	MakeOwnDir(path string, fill func(dir string) error) error
+	// MakeLinks makes or replaces links in the sandbox's own /run.
+	MakeLinks([]surroundings.Link) error
 }
 
 // carrier is what the keeper needs of a relay or a proxy.
@@ -83,6 +86,7 @@ type keeper struct {
 	listener     *net.UnixListener
 	done         chan struct{}
 	isOpen       atomic.Bool // the sandbox has been built
+	linkTargets  sync.Map    // by path, as the host had them when showLinks last made them
 	platform
 
 	// mutex guards the recorder and all below it. It is taken before the session's lock.
@@ -266,6 +270,9 @@ const longRun = 2 * time.Second
 func (k *keeper) shutDown(owner *command) (Status, error) {
 	_ = k.listener.Close()
 	k.reaper.EndAll()
+	if walls, sharesIPC := k.sandbox.(interface{ RemoveIPC() }); sharesIPC {
+		walls.RemoveIPC()
+	}
 	k.logins.Close()
 	k.relay.Close()
 	if k.copied != nil {

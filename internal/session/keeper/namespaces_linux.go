@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -139,9 +140,10 @@ func (k *keeper) checkPassedDirs() error {
 	return nil
 }
 
-func (k *keeper) ownFiles(encodedPolicy []byte) map[string][]byte {
+func (k *keeper) ownFiles(spec Spec) map[string][]byte {
 	files := egress.Files()
-	files[sandbox.PolicyFile] = encodedPolicy
+	maps.Copy(files, spec.Accounts)
+	files[sandbox.PolicyFile] = spec.Policy
 	// Root's files appear to be nobody's, and ssh refuses to include such a file.
 	included, _ := filepath.Glob("/etc/ssh/ssh_config.d/*.conf")
 	for _, path := range included {
@@ -162,7 +164,7 @@ func (k *keeper) mount(spec Spec, overlays []namespaces.Overlay) error {
 	})
 	err := k.mounts.Build(namespaces.Contents{
 		Plan: &built, Overlays: overlays, MayHideBelow: k.judge.MayHideBelow, RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
-		Files:  func() map[string][]byte { return k.ownFiles(spec.Policy) },
+		Files:  func() map[string][]byte { return k.ownFiles(spec) },
 		Listen: k.listenForSteps,
 	})
 	if _, ok := errors.AsType[namespaces.OverlayError](err); ok && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EACCES) {

@@ -23,6 +23,7 @@ import (
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/session/state"
+	"github.com/escrow/escrow/internal/surroundings"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -80,6 +81,8 @@ type Spec struct {
 	Label  string
 	// Credentials is an encoded credential.Set. It has the real values, and so is never stored.
 	Credentials []byte
+	// Accounts are the files, by path, that replace the host's so that the user has a name.
+	Accounts map[string][]byte
 	// NewPolicy says that the session's last run had another.
 	NewPolicy bool
 }
@@ -104,6 +107,8 @@ type Command struct {
 	OnTerminal bool
 	LogDenials bool // ask the kernel to audit what it refuses
 	Ignored    []syscall.Signal
+	// Links are those of the host's /run that the command needs.
+	Links []surroundings.Link
 }
 
 // Outcome is what a client learns as it leaves.
@@ -168,6 +173,11 @@ func (s Spec) encode(w *wire.Writer) {
 	w.Bool(s.Plan.Unsupervised)
 	w.Bool(s.Plan.UDP)
 	w.Bool(s.Plan.MaskLayer)
+	w.Len(len(s.Accounts))
+	for path, data := range s.Accounts {
+		w.String(path)
+		w.Bytes(data)
+	}
 	w.Len(len(s.Plan.Mounts))
 	for _, mount := range s.Plan.Mounts {
 		w.String(string(mount.Kind))
@@ -196,6 +206,11 @@ func (s Spec) encode(w *wire.Writer) {
 func decodeSpec(r *wire.Reader) Spec {
 	s := Spec{Dir: state.Dir{State: r.String(), Name: r.String(), Root: r.String()}, Policy: r.Bytes(), Launch: decodeLaunch(r), Label: r.String(), NewPolicy: r.Bool(), Credentials: r.Bytes()}
 	s.Plan = &plan.Plan{LandlockABI: int(r.Int()), ForeignDirs: r.Strings(), ForeignFiles: r.Bool(), Isolation: r.String(), Unsupervised: r.Bool(), UDP: r.Bool(), MaskLayer: r.Bool()}
+	s.Accounts = map[string][]byte{}
+	for range r.Len() {
+		path := r.String()
+		s.Accounts[path] = r.Bytes()
+	}
 	for range r.Len() {
 		s.Plan.Mounts = append(s.Plan.Mounts, plan.Mount{Kind: plan.MountKind(r.String()), Path: r.String(), Dir: r.Bool(), StandIn: r.Bool()})
 	}
@@ -240,12 +255,20 @@ func (c Command) encode(w *wire.Writer) {
 	for _, ignored := range c.Ignored {
 		w.Len(int(ignored))
 	}
+	w.Len(len(c.Links))
+	for _, link := range c.Links {
+		w.String(link.Path)
+		w.String(link.Target)
+	}
 }
 
 func decodeCommand(r *wire.Reader) Command {
-	c := Command{r.Strings(), r.Strings(), r.String(), int(r.Int()), r.Bool(), r.Bool(), r.Bool(), nil}
+	c := Command{r.Strings(), r.Strings(), r.String(), int(r.Int()), r.Bool(), r.Bool(), r.Bool(), nil, nil}
 	for range r.Len() {
 		c.Ignored = append(c.Ignored, syscall.Signal(r.Int()))
+	}
+	for range r.Len() {
+		c.Links = append(c.Links, surroundings.Link{Path: r.String(), Target: r.String()})
 	}
 	return c
 }

@@ -95,6 +95,9 @@ func (c *copied) inside(path string) string {
 	if !filepath.IsAbs(path) || strings.HasPrefix(path, "//") { // the rest of a URL
 		return path
 	}
+	if own, ok := c.byOwnLink(path); ok {
+		return own
+	}
 	// A program may go by the name of a link to it, as a virtual environment's Python does.
 	real := filepath.Join(policy.Resolve(filepath.Dir(filepath.Clean(path))), filepath.Base(path))
 	onHost, err := os.Stat(path)

@@ -81,6 +81,7 @@ func (c *client) start(spec Command, files []*os.File) {
 
 func (k *keeper) spawn(r *run, files []*os.File) (int, error) {
 	command := sandbox.Command{Argv: r.Argv, Env: k.environment(r), Dir: r.Dir, Umask: r.Umask, Ignored: r.Ignored, Files: files, LogDenials: r.LogDenials}
+	k.showLinks(r.Links)
 	if k.copied != nil {
 		k.copied.relocate(&command)
 	}

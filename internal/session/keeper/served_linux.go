@@ -14,6 +14,7 @@ import (
 	"github.com/escrow/escrow/internal/sandbox/view"
 	"github.com/escrow/escrow/internal/session/state"
 	"github.com/escrow/escrow/internal/stage"
+	"github.com/escrow/escrow/internal/surroundings"
 	"github.com/escrow/escrow/internal/tree"
 )
 
@@ -32,6 +33,8 @@ func (s servedWalls) Publish(path string, data []byte) error { return s.files.Pu
 func (s servedWalls) MakeOwnDir(path string, fill func(dir string) error) error {
 	return s.files.MakeOwnDir(path, fill)
 }
+
+func (s servedWalls) MakeLinks(links []surroundings.Link) error { return s.files.MakeLinks(links) }
 
 // Refresh has nothing to do: the View remembers nothing of the host's.
 func (servedWalls) Refresh() error { return nil }
@@ -53,7 +56,7 @@ func (k *keeper) buildServed(spec Spec) error {
 	session := policy.Resolve(k.dir.Path())
 	k.served, err = view.New(view.Config{
 		Plan: k.plan, Judge: k.judge, Upper: filepath.Join(session, string(stage.OverlayKind)), Own: filepath.Join(session, state.ServedDir),
-		Executable: policy.Resolve(self), OwnFiles: k.ownFiles(spec.Policy), RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
+		Executable: policy.Resolve(self), OwnFiles: k.ownFiles(spec), RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"),
 		OnHiddenRead: k.logHiddenRead, OnRead: k.reads.noteOpen,
 	})
 	if err != nil {
@@ -69,7 +72,10 @@ func (k *keeper) buildServed(spec Spec) error {
 		return err
 	}
 	k.relay, k.reaper = proxied{proxy}, sandbox.NewReaper()
-	walls, err := landlock.New(landlock.Config{Plan: k.plan, Executable: k.served.Executable, View: k.served, Reaper: k.reaper, Notify: k.notices.add, Network: proxy})
+	walls, err := landlock.New(landlock.Config{
+		Plan: k.plan, Executable: k.served.Executable, View: k.served, Reaper: k.reaper, Notify: k.notices.add, Network: proxy,
+		IPCDir: state.IPCDir(k.dir.State),
+	})
 	k.sandbox = servedWalls{walls, k.served}
 	return err
 }

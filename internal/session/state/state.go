@@ -48,6 +48,9 @@ func (d Dir) Path(name ...string) string {
 // StoreDir is where the contents of all sessions are kept in a state directory.
 func StoreDir(stateDir string) string { return filepath.Join(stateDir, "store") }
 
+// IPCDir is where keepers without an IPC namespace list their objects in a state directory. It outlasts a session.
+func IPCDir(stateDir string) string { return filepath.Join(stateDir, "ipc") }
+
 // History is where the session's ledger and its contents are.
 func (d Dir) History() ledger.Dirs { return ledger.Dirs{Session: d.Path(), Store: StoreDir(d.State)} }
 
