@@ -71,7 +71,7 @@ func TestALostLedgerIsRecordedAgainBeforeAnotherIsolationTakesTheStage(t *testin
 	}
 	m, file := twoSteps(t)
 	m.Sh("rm " + file("ledger")).Want(0)
-	other := harness.Either("landlock", "namespaces")
+	other := harness.ByIsolation("landlock", "namespaces")
 	m.Sh(text.ShellJoin(harness.RealEscrow(), "run", "-s", "s", "--isolation", other, "--", "cat", "a")).Want(0).WantStdout("second-version\n")
 	wantBothSteps(m)
 }

@@ -117,9 +117,13 @@ func supervisedAnswers() map[string]string {
 		"tcp": "ECONNREFUSED", "abstract": "ECONNREFUSED", "fast-open": "ENOTSUP",
 		"own-file": "ok", "own-processes": "ok", "own-servers": "ok", "own-terminal": "ok",
 	}
-	for name := range strings.FieldsSeq("read write chmod fchmod chmod-link chown times futimes xattr remove-xattr truncate truncate-open pipe terminal udp unix datagram") {
+	for name := range strings.FieldsSeq("read pipe udp unix datagram") {
 		want[name] = "EACCES"
 	}
+	for name := range strings.FieldsSeq("write chmod fchmod chmod-link chown times futimes xattr remove-xattr truncate truncate-open") {
+		want[name] = "EROFS"
+	}
+	want["terminal"] = "ENOENT"
 	return want
 }
 
@@ -180,7 +184,7 @@ func TestLandlockWithNoListenerSaysWhatItLacks(t *testing.T) {
 		want := supervisedAnswers()
 		maps.Copy(want, map[string]string{
 			"chmod": "ok", "fchmod": "ok", "chmod-link": "ok", "chown": "ok", "times": "ok", "futimes": "ok", "priority": "ok", "xattr": "ENOTSUP",
-			"remove-xattr": "ENOTSUP", "system-v": "ENOSYS",
+			"remove-xattr": "ENOTSUP", "system-v": "ENOSYS", "write": "EACCES", "truncate": "EACCES", "truncate-open": "EACCES", "terminal": "EACCES",
 			"tcp": "EACCES", "fast-open": "EACCES", "abstract": "EACCES", "own-servers": "EACCES", "own-terminal": "EACCES",
 		})
 		delete(want, "own-file")

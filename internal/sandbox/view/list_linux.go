@@ -173,7 +173,7 @@ func (v *View) names(c Caller, dir *entry) ([]Name, error) {
 	if err != nil || !dir.inStage {
 		return slices.DeleteFunc(own, func(n Name) bool {
 			path := tree.Join(dir.path, n.Name)
-			return dir.path == "/proc" && !v.processes.shows(c, path) || dir.path == "/dev/pts" && !v.terminals.has(path)
+			return dir.path == "/proc" && v.processes.check(c, path) != nil || dir.path == "/dev/pts" && !v.terminals.has(path)
 		}), err
 	}
 	below := v.mergedWith(dir)

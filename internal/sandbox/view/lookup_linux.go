@@ -72,8 +72,14 @@ func (v *View) lookup(c Caller, path string) (e entry, err error) {
 		err = lookInSource(&e)
 	}
 	switch {
-	case err != nil && !errors.Is(err, errNotPlain):
-	case e.mount.kind == ownProcesses && !v.processes.shows(c, path), e.mount.kind == ownTerminals && !v.terminals.shows(&e):
+	case e.mount.kind == ownProcesses:
+		if refusal := v.processes.check(c, path); errors.Is(refusal, unix.ENOENT) {
+			e.close()
+			err = nil
+		} else if refusal != nil {
+			err = refusal
+		}
+	case e.mount.kind == ownTerminals && !v.terminals.shows(&e):
 		e.close()
 		err = nil
 	case err == nil && e.mount.isHosts() && !e.parent.hidesHost:

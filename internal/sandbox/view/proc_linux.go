@@ -99,21 +99,20 @@ func splitProcess(path string) (id int, rest string) {
 	return id, rest
 }
 
-// shows is asked after the file has been opened. If the process has ended and another has its id, the handle is dead.
-// Programs ask about their parent and about PID 1, so of those there is as much as ps shows to anyone.
-func (p *processes) shows(c Caller, path string) bool {
-	// Those list the host's objects. Without them, ipcs asks by system calls, and learns of the sandbox's.
-	if tree.Within(path, "/proc/sysvipc") {
-		return false
+// check fails with ENOENT for what the sandbox's /proc lacks. It is asked after the file has been opened: if the process has ended
+// and another has its id, the handle is dead. Programs ask about their parent and about PID 1, so those show as much as ps needs.
+func (p *processes) check(c Caller, path string) error {
+	switch id, rest := splitProcess(path); {
+	case tree.Within(path, "/proc/sysvipc"): // it lists the host's objects; without it, ipcs asks by system calls
+		return unix.ENOENT
+	case id == p.keeper || id == 1:
+		if !slices.Contains([]string{"", "stat", "status", "comm", "cgroup"}, rest) && (id == 1 || rest != "cmdline") {
+			return unix.EACCES
+		}
+	case id != 0 && id != c.Thread && !p.isInside(id):
+		return unix.ENOENT
 	}
-	id, rest := splitProcess(path)
-	if id == 0 || id == c.Thread && id != p.keeper {
-		return true
-	}
-	if id == p.keeper || id == 1 {
-		return slices.Contains([]string{"", "stat", "status", "comm", "cgroup"}, rest) || id == p.keeper && rest == "cmdline"
-	}
-	return p.isInside(id)
+	return nil
 }
 
 func (v *View) readProcLink(c Caller, link *entry) (string, error) {
