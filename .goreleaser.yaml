@@ -21,7 +21,6 @@ archives:
       - README.md
       - docs
       - examples
-      - { src: packaging/apparmor/escrow, dst: apparmor/escrow }
       - { src: build/man/*, dst: man }
       - { src: build/completions/*, dst: completions }
 
@@ -39,10 +38,19 @@ nfpms:
       - { src: build/completions/_escrow, dst: /usr/share/zsh/vendor-completions/_escrow, packager: deb }
       - { src: build/completions/_escrow, dst: /usr/share/zsh/site-functions/_escrow, packager: rpm }
       - { src: LICENSE, dst: /usr/share/doc/escrow/copyright }
-      - { src: packaging/apparmor/escrow, dst: /usr/share/escrow/apparmor/escrow }
+      - { src: packaging/apparmor/escrow, dst: /usr/share/escrow/apparmor/escrow, packager: deb }
       - { src: README.md, dst: /usr/share/doc/escrow/README.md }
       - { src: docs, dst: /usr/share/doc/escrow/docs, type: tree }
       - { src: examples, dst: /usr/share/doc/escrow/examples, type: tree }
+    overrides:
+      deb:
+        scripts:
+          postinstall: packaging/deb/apparmor.sh
+          postremove: packaging/deb/apparmor.sh
+    deb:
+      triggers:
+        # AppArmor 4 may arrive after escrow, as in an upgrade from Ubuntu 22.04.
+        interest_noawait: [/etc/apparmor.d/abi/4.0]
 
 checksum:
   name_template: checksums.txt

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -9,13 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/text"
 )
 
 func doctorCommand() *cobra.Command {
-	var asJSON, direct bool
+	var asJSON, direct, fix, yes bool
 	cmd := &cobra.Command{
 		Use:     "doctor",
 		Short:   "Try what a run needs on this machine, and say how to fix each gap",
@@ -25,11 +27,19 @@ func doctorCommand() *cobra.Command {
 	flags := addPolicyFlags(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVar(&direct, "direct", false, "report as for run --direct")
+	cmd.Flags().BoolVar(&fix, "fix", false, "show the commands that give this machine the best isolation, and run them as root if you agree")
+	cmd.Flags().BoolVar(&yes, "yes", false, "with --fix, run them without asking")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if yes && !fix {
+			return usage(hint.Wrap(errors.New("--yes has nothing to agree to"), "add --fix"))
+		}
 		a := newApp()
 		exam, err := a.Examine(cmd.Context())
 		if err != nil {
 			return err
+		}
+		if fix {
+			return fixMachine(exam, asJSON, yes)
 		}
 		if !asJSON {
 			printExamination(os.Stdout, exam) // It is of use even if the policy turns out to be faulty.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,7 +51,10 @@ func Examine(stateDir string) Examination {
 	abi, err := landlockABI()
 	exam.Checks = append(exam.Checks, checkListener(trySeccompListener(), exam.Isolation), checkLandlock(abi, err, exam.Isolation), checkInotify(machine, tryInotify()))
 	if exam.Isolation == Namespaces {
-		exam.Checks = append(exam.Checks, checkMaskLayer())
+		exam.Checks = append(exam.Checks, checkMaskLayer(machine, WhyNoMaskLayer()))
+		if os.Geteuid() == 0 && !failed {
+			exam.Checks = append(exam.Checks, checkOtherUsers(machine)...)
+		}
 	}
 	return exam
 }
@@ -79,12 +83,12 @@ func tryNamespaces(stateDir string, overlay bool) (checks []Check) {
 	}
 	result, err := runTrial(scratch)
 	if stateErr != nil {
-		checks = append(checks, Check{stateCheck, Failed, "cannot write to the state directory: " + stateErr.Error(),
-			"set ESCROW_STATE_DIR to a directory that you can write to"})
+		checks = append(checks, gap(stateCheck, Failed, "cannot write to the state directory: "+stateErr.Error(),
+			fix{advice: "set ESCROW_STATE_DIR to a directory that you can write to"}))
 	}
 	checks = append(checks, checkNamespaces(thisMachine(), os.Geteuid() == 0, result, err))
 	if scratch != "" && err == nil && result.Mount == 0 {
-		checks = append(checks, checkOverlay(result, stateDir))
+		checks = append(checks, checkOverlay(thisMachine(), result, stateDir))
 	}
 	return checks
 }
@@ -126,8 +130,8 @@ func checkNamespaces(machine machineConfig, root bool, result trialResult, err e
 	var detail string
 	switch {
 	case err == nil && result.Mount == 0 && result.Proc == 0:
-		return Check{name, OK, "user, mount, PID, IPC and network namespaces work", ""}
-	case (errors.Is(err, os.ErrPermission) || errors.Is(result.Mount, os.ErrPermission)) && machine.appArmorRestricts(root):
+		return passed(name, "user, mount, PID, IPC and network namespaces work")
+	case (errors.Is(err, os.ErrPermission) || errors.Is(result.Mount, os.ErrPermission)) && !root && machine.appArmorRestricts():
 		detail = "AppArmor restricts user namespaces here"
 	case err != nil:
 		detail = "cannot make namespaces: " + cmp.Or(errors.Unwrap(err), err).Error()
@@ -136,21 +140,32 @@ func checkNamespaces(machine machineConfig, root bool, result trialResult, err e
 	default:
 		detail = "cannot mount a private /proc: " + result.Proc.Error()
 	}
-	return Check{name, Failed, detail, cmp.Or(machine.namespaceFix(thisProgram(), root),
-		"no setting that forbids this was found; a chroot, a security module or a kernel without CONFIG_USER_NS can be the cause")}
+	remedy := machine.namespaceFix(root)
+	remedy.advice = cmp.Or(remedy.advice, "no setting that forbids this was found; a chroot, a security module or a kernel without CONFIG_USER_NS can be the cause")
+	return gap(name, Failed, detail, remedy)
 }
 
-func checkOverlay(result trialResult, stateDir string) Check {
+// checkOtherUsers is for doctor under sudo, whose trial shows nothing of what the user will meet.
+func checkOtherUsers(machine machineConfig) []Check {
+	remedy := machine.ordinaryUserFix()
+	// A profile of any name may be the administrator's for escrow, and a second would displace it.
+	if remedy.advice == "" || machine.appArmorRestricts() && machine.appArmorLabel() != noProfile {
+		return nil
+	}
+	return []Check{gap(otherUsersCheck, Limited, "only root has user namespaces; others get the landlock isolation", remedy)}
+}
+
+func checkOverlay(machine machineConfig, result trialResult, stateDir string) Check {
 	const name = "overlay"
 	switch errno := cmp.Or(result.Overlay, result.Whiteout); errno {
 	case 0:
-		return Check{name, OK, stateDir + " can hold staged files", ""}
+		return passed(name, stateDir+" can hold staged files")
 	case unix.ENODEV:
-		return Check{name, Failed, "the kernel has no overlay file system loaded", loadOverlayFix}
+		return gap(name, Failed, "the kernel has no overlay file system loaded", machine.moduleFix("overlay"))
 	case unix.ENOSPC, unix.EDQUOT:
-		return Check{stateCheck, Failed, stateDir + " is full", "free some space there, or set ESCROW_STATE_DIR to another directory"}
+		return gap(stateCheck, Failed, stateDir+" is full", fix{advice: "free some space there, or set ESCROW_STATE_DIR to another directory"})
 	default:
-		return Check{name, Failed, fmt.Sprintf("%s cannot hold an overlay: %v", stateDir, errno), moveStateFix}
+		return gap(name, Failed, fmt.Sprintf("%s cannot hold an overlay: %v", stateDir, errno), fix{advice: moveStateFix})
 	}
 }
 
@@ -158,31 +173,31 @@ func checkListener(errno unix.Errno, isolation string) Check {
 	const name = "seccomp"
 	switch errno {
 	case 0:
-		return Check{name, OK, "filters and notifications work", ""}
+		return passed(name, "filters and notifications work")
 	case unix.EBUSY:
 		lost := "no network, no shell steps and no renaming of existing directories"
 		if isolation == Landlock {
 			lost = "no servers and no shell steps, and can change the modes and times of the host's files"
 		}
-		return Check{name, Limited, "a listener is already installed, so commands have " + lost, listenerFix}
+		return gap(name, Limited, "a listener is already installed, so commands have "+lost, fix{advice: listenerFix})
 	}
-	return Check{name, Failed, "cannot install a filter with a listener: " + errno.Error(), "use a kernel built with CONFIG_SECCOMP_FILTER"}
+	return gap(name, Failed, "cannot install a filter with a listener: "+errno.Error(), fix{advice: "use a kernel built with CONFIG_SECCOMP_FILTER"})
 }
 
 func checkLandlock(abi int, err error, isolation string) Check {
 	const name, upgrade = "landlock", "upgrade to Linux 7.1 or later"
 	switch {
 	case errors.Is(err, unix.EOPNOTSUPP):
-		return Check{name, Failed, "built into the kernel but turned off",
-			"add landlock to the lsm= list on the kernel's command line (the present list is in /sys/kernel/security/lsm) and reboot"}
+		return gap(name, Failed, "built into the kernel but turned off",
+			fix{advice: "add landlock to the lsm= list on the kernel's command line (the present list is in /sys/kernel/security/lsm) and reboot"})
 	case err != nil:
-		return Check{name, Failed, "not available: " + err.Error(), "use Linux 5.19 or later, built with CONFIG_SECURITY_LANDLOCK"}
+		return gap(name, Failed, "not available: "+err.Error(), fix{advice: "use Linux 5.19 or later, built with CONFIG_SECURITY_LANDLOCK"})
 	case abi < 2:
-		return Check{name, Limited, "ABI 1: files cannot be renamed or linked across directories", upgrade}
+		return gap(name, Limited, "ABI 1: files cannot be renamed or linked across directories", fix{advice: upgrade})
 	case abi < 9 && isolation == Namespaces:
-		return Check{name, Limited, fmt.Sprintf("ABI %d: the host's Unix sockets are hidden by mounts alone", abi), upgrade}
+		return gap(name, Limited, fmt.Sprintf("ABI %d: the host's Unix sockets are hidden by mounts alone", abi), fix{advice: upgrade})
 	}
-	return Check{name, OK, fmt.Sprintf("ABI %d", abi), ""}
+	return passed(name, fmt.Sprintf("ABI %d", abi))
 }
 
 func tryInotify() error {
@@ -202,23 +217,33 @@ func checkInotify(machine machineConfig, err error) Check {
 		enoughWatches = 16384 // a directory each: a project with its node_modules
 		consequence   = ", so new denied files are found by polling"
 	)
-	moreWatches := setSysctl(watchesName, "524288")
+	// A limit that has been used up may be above the usual value already.
+	raise := func(limit string, usual int) fix {
+		present, _ := strconv.Atoi(machine.sysctl(limit))
+		return machine.sysctlFix("raise the limit", min(max(usual, 2*present), math.MaxInt32), limit)
+	}
 	watches, _ := strconv.Atoi(machine.sysctl(watchesName))
 	switch {
 	case errors.Is(err, unix.EMFILE):
-		return Check{name, Limited, "no instance is left" + consequence, setSysctl("fs.inotify.max_user_instances", "1024")}
+		return gap(name, Limited, "no instance is left"+consequence, raise("fs.inotify.max_user_instances", 1024))
+	case errors.Is(err, unix.ENOSPC):
+		return gap(name, Limited, "no watch is left"+consequence, raise(watchesName, 524288))
 	case err != nil:
-		return Check{name, Limited, "cannot add a watch (" + err.Error() + ")" + consequence, moreWatches}
+		return gap(name, Limited, "cannot add a watch ("+err.Error()+")"+consequence, fix{})
 	case watches < enoughWatches:
-		return Check{name, Limited, fmt.Sprintf("only %d watches: a project with more directories is polled", watches), moreWatches}
+		return gap(name, Limited, fmt.Sprintf("only %d watches: a project with more directories is polled", watches), raise(watchesName, 524288))
 	}
-	return Check{name, OK, fmt.Sprintf("up to %d watches", watches), ""}
+	return passed(name, fmt.Sprintf("up to %d watches", watches))
 }
 
-func checkMaskLayer() Check {
+func checkMaskLayer(machine machineConfig, err error) Check {
 	const name = "mask layer"
-	if err := WhyNoMaskLayer(); err != nil {
-		return Check{name, Limited, err.Error() + ", so secrets are searched for at each start, and opening a file is slower", hint.Of(err)}
+	if err == nil {
+		return passed(name, "/dev/fuse can be used")
 	}
-	return Check{name, OK, "/dev/fuse can be used", ""}
+	remedy := fix{advice: hint.Of(err)}
+	if errors.Is(err, os.ErrNotExist) && machine.ownsKernel() {
+		remedy = machine.moduleFix("fuse")
+	}
+	return gap(name, Limited, err.Error()+", so secrets are searched for at each start, and opening a file is slower", remedy)
 }

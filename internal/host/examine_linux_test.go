@@ -1,15 +1,16 @@
 package host
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/hint"
+	"github.com/escrow/escrow/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -56,56 +57,54 @@ func TestExamineRefusesAStateDirectoryThatCannotBeMade(t *testing.T) {
 	}
 }
 
-func TestNamespaceFix(t *testing.T) {
-	const appArmor = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-	for _, c := range []struct {
-		file, content string
-		root          bool
-		want          string
-	}{
-		{appArmor, "1\n", false, `profile escrow "/opt/my tools/escrow" flags=(unconfined) {`},
-		{appArmor, "1\n", true, ""},
-		{appArmor, "0\n", false, ""},
-		{"proc/sys/user/max_user_namespaces", "0\n", true, "user.max_user_namespaces=15000"},
-		{"proc/sys/user/max_net_namespaces", "0\n", false, "user.max_net_namespaces=15000"},
-		{"proc/sys/kernel/unprivileged_userns_clone", "0\n", false, "kernel.unprivileged_userns_clone=1"},
-		{".dockerenv", "", true, "seccomp=unconfined"},
-		{"run/.containerenv", "", false, "unmask=ALL"},
-		{"run/systemd/container", "lxc\n", false, "security.nesting=true"},
-		{"run/systemd/container", "wsl\n", false, ""},
-		{"proc/self/status", "Name:\tescrow\nSeccomp:\t2\n", false, "seccomp filter"},
-	} {
-		fix := machineConfig{fstest.MapFS{c.file: {Data: []byte(c.content)}}}.namespaceFix("/opt/my tools/escrow", c.root)
-		if !strings.Contains(fix, c.want) || (fix == "") != (c.want == "") {
-			t.Errorf("%s = %q, root %v: the fix is %q", c.file, c.content, c.root, fix)
-		}
+func TestExamineFindsAnIsolation(t *testing.T) {
+	state := t.TempDir()
+	exam := Examine(state)
+	if failure, failed := exam.Failure(); failed {
+		testenv.Missing(t, failure.Detail)
+	}
+	if why := WhyNoNamespaces(state); (why == nil) != (exam.Isolation == Namespaces) || why != nil && (exam.HasBestIsolation() || hint.Of(why) == "") {
+		t.Errorf("namespaces: %v, but the examination is %+v", why, exam)
 	}
 }
 
 func TestAppArmorIsNamedAsTheCause(t *testing.T) {
-	ubuntu := machineConfig{fstest.MapFS{"proc/sys/kernel/apparmor_restrict_unprivileged_userns": {Data: []byte("1\n")}}}
+	machine := ubuntu("/usr/bin/escrow")
 	for _, check := range []Check{
-		checkNamespaces(ubuntu, false, trialResult{Mount: unix.EACCES}, nil),
-		checkNamespaces(ubuntu, false, trialResult{}, os.NewSyscallError("fork/exec", unix.EPERM)),
+		checkNamespaces(machine, false, trialResult{Mount: unix.EACCES}, nil),
+		checkNamespaces(machine, false, trialResult{}, os.NewSyscallError("fork/exec", unix.EPERM)),
 	} {
-		if !strings.Contains(check.Detail, "AppArmor") || !strings.Contains(check.Fix, "apparmor_parser") {
+		if !strings.Contains(check.Detail, "AppArmor") || !strings.Contains(check.Fix, "escrow doctor --fix") || len(check.Commands) == 0 {
 			t.Errorf("%+v", check)
 		}
 	}
-	if check := checkNamespaces(ubuntu, false, trialResult{}, nil); check.Status != OK {
+	if check := checkNamespaces(machine, false, trialResult{}, nil); check.Status != OK {
 		t.Errorf("with a profile: %+v", check)
 	}
 }
 
-func TestLaunchFix(t *testing.T) {
-	for want, err := range map[string]error{
-		"the setting":      fmt.Errorf("start the sandbox: %w", unix.EPERM),
-		"modprobe overlay": errors.New("mount overlay on /home/me: " + unix.ENODEV.Error()),
-		"ESCROW_STATE_DIR": fmt.Errorf("mount overlay on /home/me: %w", unix.EINVAL),
-		"escrow doctor":    unix.EIO,
+func TestRootIsToldWhatOtherUsersLack(t *testing.T) {
+	for label, want := range map[string]int{"unconfined": 1, "usr.bin.escrow (unconfined)": 0, "site-escrow (unconfined)": 0} {
+		checks := checkOtherUsers(ubuntu("/usr/bin/escrow", labelFile, label))
+		if exam := (Examination{Host: Host{Isolation: Namespaces}, Checks: checks}); len(checks) != want || exam.HasBestIsolation() != (want == 0) {
+			t.Errorf("as %s: %+v", label, checks)
+		}
+	}
+}
+
+func TestLimitsAndModulesAreFixedOnlyOutsideContainers(t *testing.T) {
+	const watches = "proc/sys/fs/inotify/max_user_watches"
+	for want, check := range map[string]func(machineConfig) Check{
+		"sysctl -w fs.inotify.max_user_watches=2000000": func(m machineConfig) Check { return checkInotify(m, unix.ENOSPC) },
+		"sysctl -w fs.inotify.max_user_instances=1024":  func(m machineConfig) Check { return checkInotify(m, unix.EMFILE) },
+		"modprobe overlay": func(m machineConfig) Check { return checkOverlay(m, trialResult{Overlay: unix.ENODEV}, "/state") },
+		"modprobe fuse":    func(m machineConfig) Check { return checkMaskLayer(m, hint.Wrap(unix.ENOENT, "give it the device")) },
 	} {
-		if fix := launchFix(err, "the setting"); !strings.Contains(fix, want) {
-			t.Errorf("%v: the fix is %q", err, fix)
+		if got := check(fakeMachine("", watches, "1000000")); !slices.Contains(got.Commands, want) {
+			t.Errorf("want %q in %+v", want, got)
+		}
+		if got := check(fakeMachine("", watches, "1000000", ".dockerenv", "")); got.Commands != nil || got.Fix == "" {
+			t.Errorf("in a container: %+v", got)
 		}
 	}
 }

@@ -4,12 +4,14 @@
 // [Probe] is cheap, and returns the [Host] that a policy is compiled for;
 // [ForTarget] describes another machine instead. [Examine] is for `escrow doctor`:
 // it tries namespaces, overlays, seccomp, Landlock and inotify, and gives a fix
-// for each that fails. [ExplainLaunchFailure] finds the fix after a real start fails.
+// for each that fails; [RunAsRoot] applies those that are commands.
+// [ExplainLaunchFailure] finds the fix after a real start fails.
 package host
 
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -113,6 +115,14 @@ type Check struct {
 	Status Status `json:"status"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"`
+	// Commands apply the Fix, if root runs them in a shell. Most fixes have none.
+	Commands []string `json:"commands,omitempty"`
+}
+
+func passed(name, detail string) Check { return Check{Name: name, Status: OK, Detail: detail} }
+
+func gap(name string, status Status, detail string, f fix) Check {
+	return Check{name, status, detail, f.advice, f.commands}
 }
 
 // Examination is the result of Examine.
@@ -132,6 +142,15 @@ func (e Examination) Failure() (Check, bool) {
 	}
 	return Check{}, false
 }
+
+// HasBestIsolation reports whether runs get this system's best isolation, whoever starts them.
+func (e Examination) HasBestIsolation() bool {
+	_, failed := e.Failure()
+	return !failed && e.Isolation == Best() && !slices.ContainsFunc(e.Checks, func(c Check) bool { return c.Name == otherUsersCheck })
+}
+
+// otherUsersCheck is there only if root has namespaces and ordinary users have none.
+const otherUsersCheck = "other users"
 
 // TrialCommand is the argument with which Examine starts this program again.
 // The program must answer it by calling Trial with the arguments that follow.

@@ -50,11 +50,11 @@ func examineMac() Examination {
 	exam.Kernel, _ = KernelVersion()
 	applies := Check{Name: Seatbelt, Status: OK, Detail: "sandbox-exec applies a profile"}
 	if err := tryMacProgram("sandbox-exec", "-p", "(version 1)(allow default)", "/usr/bin/true"); err != nil {
-		applies = Check{Seatbelt, Failed, err.Error(), "start escrow outside any other sandbox: Seatbelt does not nest"}
+		applies = gap(Seatbelt, Failed, err.Error(), fix{advice: "start escrow outside any other sandbox: Seatbelt does not nest"})
 	}
 	logs := Check{Name: "unified-log", Status: OK, Detail: "denials can be read, though the kernel leaves some out"}
 	if err := tryMacProgram("log", "show", "--last", "1s", "--predicate", "processID == 0"); err != nil {
-		logs = Check{logs.Name, Limited, "`log` and `learn` see only the proxy's denials: " + err.Error(), "use an administrator's account"}
+		logs = gap(logs.Name, Limited, "`log` and `learn` see only the proxy's denials: "+err.Error(), fix{advice: "use an administrator's account"})
 	}
 	exam.Checks = []Check{{Name: "macos", Status: Limited, Detail: NeverRunOnAMac}, applies, logs}
 	return exam

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	getNamespaces = "use the namespaces isolation (`escrow doctor` says how)"
+	getNamespaces = "use the namespaces isolation (`escrow doctor --fix` says how)"
 	getListener   = "start escrow outside the program that holds the listener"
 	noListener    = "another program holds the seccomp listener, so "
 )
