@@ -84,7 +84,11 @@ func (s machineConfig) administratorsProfile() (name string, found bool) {
 		}
 	}
 	name = profileName(s.program)
-	return name, s.exists(profileDir+name) && !strings.HasPrefix(s.read(profileDir+name), ownProfileMark)
+	return name, s.exists(profileDir+name) && !s.isOwnProfile(name)
+}
+
+func (s machineConfig) isOwnProfile(name string) bool {
+	return strings.HasPrefix(s.read(profileDir+name), ownProfileMark)
 }
 
 func (s machineConfig) appArmorFix() fix {
@@ -101,7 +105,12 @@ func (s machineConfig) appArmorFix() fix {
 	file := "/" + profileDir + name
 	load := "apparmor_parser --replace --skip-cache " + file
 	if isAdministrators {
-		return runnable("load the AppArmor profile in "+file, load)
+		commands := []string{load}
+		if own := profileName(s.program); s.isOwnProfile(own) {
+			// Unloading fails if it is not loaded.
+			commands = append(commands, "apparmor_parser --remove /"+profileDir+own+" || true", "rm /"+profileDir+own)
+		}
+		return runnable("load the AppArmor profile in "+file, commands...)
 	}
 	return runnable("install an AppArmor profile that lets this program, and no other, use user namespaces", writeFile(file, profileText(s.program)), load)
 }

@@ -129,7 +129,7 @@ func (s machineConfig) containerAdvice() string {
 			appArmor = "PROFILE"
 		}
 		return "Docker's defaults forbid namespaces and mounts; start the container with --security-opt seccomp=FILE --security-opt apparmor=" + appArmor +
-			" --security-opt systempaths=unconfined. escrow's docs/namespaces.md has the files, and says what each option weakens"
+			" --security-opt systempaths=unconfined. Each weakens the container: escrow's docs/namespaces.md says how, and has the profiles"
 	case "podman":
 		return "Podman's defaults forbid mounting /proc; start the container with: --security-opt unmask=ALL --security-opt label=disable"
 	case "kubernetes":
