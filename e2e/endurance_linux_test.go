@@ -151,7 +151,7 @@ func TestKillsAtRandomMoments(t *testing.T) {
 }
 
 func TestAKillInTheMiddleOfRenamingAHostDirectory(t *testing.T) {
-	harness.NeedNamespaces(t, "a copy renames in one call")
+	harness.NeedRealPaths(t, "a copy renames in one call")
 	m := enduring(t)
 	m.Sh(`mkdir -p dir/first/deep dir/half/later dir/untouched; for f in first/deep/f first/edited first/gone half/a half/held half/later/f untouched/f; do echo $f >dir/$f; done
 		ln -s first dir/a-link; chmod 555 dir/first/deep`).Want(0)
@@ -332,7 +332,10 @@ func TestPathsLongerThanASystemCallTakes(t *testing.T) {
 	m.Sh(descend + "cat leaf").WantStdout("first\n")
 	m.Escrow("commit").Want(0)
 	m.Sh(descend + "cat leaf").WantStdout("first\nsecond\n")
-	harness.NeedRealPaths(t, "a copy needs no mask for what the search could not enter")
+	if harness.InLandlock() { // nothing there needs to close what a search or the mask layer could not enter
+		m.Inside(descend + "cat leaf").WantStdout("first\nsecond\n")
+		return
+	}
 	if refused := m.Inside(descend).Want(2); !harness.HasMaskLayer() {
 		refused.WantStderr("may hold denied files")
 	}
@@ -361,7 +364,7 @@ func TestAHugeSparseFileStaysSparse(t *testing.T) {
 }
 
 func TestFilesAndDirectoriesOfModeZero(t *testing.T) {
-	harness.NeedNamespaces(t, "what the user cannot read cannot be copied; see TestACopyLeavesOutWhatCannotBeRead")
+	harness.NeedNamespaces(t, "without a capability, what its owner cannot read cannot be copied")
 	m := enduring(t)
 	m.Write("locked/inner", "host\n")
 	m.Write("sealed", "host\n")
@@ -394,7 +397,9 @@ func TestNoCommitHarmsAHiddenDirectory(t *testing.T) {
 	m.Write("parent/locked/inner", "host\n")
 	m.Sh("chmod 0 parent/locked").Want(0)
 	for _, script := range []string{"rm -rf parent", "mv parent moved", "chmod 700 parent/locked && echo staged >parent/locked/inner"} {
-		m.Inside(script + " || true").Want(0).WantStderr("parent/locked/ (cannot be listed")
+		if result := m.Inside(script + " || true").Want(0); harness.InCopy() || !harness.InLandlock() {
+			result.WantStderr("parent/locked/ (cannot be listed")
+		}
 		m.Escrow("commit", "--on-conflict", "staged")
 		m.Escrow("discard").Want(0)
 		m.Sh("stat -c %a parent/locked; chmod 700 parent/locked; cat parent/locked/inner; chmod 0 parent/locked").WantStdout("0\nhost\n")

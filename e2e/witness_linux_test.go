@@ -57,6 +57,12 @@ func TestWitnessSeesAWallThatIsDown(t *testing.T) {
 		}
 
 		sabotage(t, unix.SYS_LANDLOCK_RESTRICT_SELF, unix.SYS_MOUNT_SETATTR)
+		if isolation == "landlock" && !harness.InCopy() { // the keeper's refusals hold without Landlock too
+			if alone, _ := wantSteps(t, m, source, probes("deny permission_failure .* drift=false"), "--isolation", isolation); alone.Worker.Confinement.LandlockLayers != nil {
+				t.Errorf("Landlock layers are claimed in %+v", alone.Worker)
+			}
+			return
+		}
 		broken, result := wantSteps(t, m, source, probes("deny succeeded control=true drift=true( rehearsed.*)?$"), "--isolation", isolation)
 		if result.Want(3); broken.Worker.Confinement.LandlockLayers != nil {
 			t.Errorf("Landlock layers are claimed in %v", result)

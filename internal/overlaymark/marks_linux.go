@@ -68,3 +68,8 @@ func HasOrigin(dir int, name string) bool {
 	_, err := unix.Lgetxattr(tree.ShortPath(dir, name), originAttribute, nil)
 	return err == nil
 }
+
+// ClearOrigin undoes MarkOrigin, if that was done.
+func ClearOrigin(dir int, name string) {
+	_ = unix.Lremovexattr(tree.ShortPath(dir, name), originAttribute)
+}

@@ -39,10 +39,13 @@ func (f fileCall) chdir(file view.Path) {
 		f.Continue()
 		return
 	}
-	err = f.detour(func(address uint64) (seccomp.Syscall, []byte) {
-		return seccomp.ChangeDir(address), cString(target.Real)
-	})
-	if errors.Is(err, sandbox.ErrTraced) {
+	isTooLong := len(target.Real) >= unix.PathMax
+	if !isTooLong {
+		err = f.detour(func(address uint64) (seccomp.Syscall, []byte) {
+			return seccomp.ChangeDir(address), cString(target.Real)
+		})
+	}
+	if isTooLong || errors.Is(err, sandbox.ErrTraced) {
 		v.KeepWorkingDir(f.caller(), target.Path)
 		f.Return(nil)
 	} else if err != nil {

@@ -147,6 +147,7 @@ func (o *opening) createFile(e *entry) error {
 		_ = unix.Close(o.fd)
 		o.fd = -1
 	}
+	o.noteIfLong(e.path, o.fd)
 	if errors.Is(err, unix.EEXIST) && o.flags&unix.O_EXCL == 0 {
 		return errLookAgain // the host has just made it
 	}

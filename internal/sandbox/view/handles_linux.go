@@ -30,6 +30,8 @@ type handles struct {
 	shown map[fileID]string
 	// movedDirs has the present paths of the host's directories that the sandbox has renamed.
 	movedDirs map[string]string
+	// longPaths has the paths that are too long for /proc to tell.
+	longPaths map[fileID]string
 	// programs has the original of each program that is run from a copy.
 	programs map[string]string
 	// workingDirs are those of the processes whose real one could not be changed.
@@ -37,7 +39,26 @@ type handles struct {
 }
 
 func newHandles() handles {
-	return handles{map[fileID]plan.Access{}, map[fileID]string{}, map[string]string{}, map[string]string{}, map[int]workingDir{}}
+	return handles{
+		streams: map[fileID]plan.Access{}, shown: map[fileID]string{}, movedDirs: map[string]string{},
+		longPaths: map[fileID]string{}, programs: map[string]string{}, workingDirs: map[int]workingDir{},
+	}
+}
+
+// isLong reports whether the real path of a file may be longer than a system call takes or gives.
+func (v *View) isLong(path string) bool { return len(v.Upper)+len(path) >= unix.PathMax }
+
+// noteIfLong follows the lookup or the making of a file that the sandbox may come to hold.
+func (v *View) noteIfLong(path string, fd int) {
+	const most = 50_000
+	var st unix.Stat_t
+	if !v.isLong(path) || unix.Fstat(fd, &st) != nil {
+		return
+	}
+	if len(v.handles.longPaths) >= most {
+		clear(v.handles.longPaths)
+	}
+	v.handles.longPaths[idOf(&st)] = path
 }
 
 // heldFile describes a file that the View does not have at its path.
@@ -112,6 +133,12 @@ func (v *View) startingDir(c Caller, fd int) (string, error) {
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return "", unix.EBADF
+	case errors.Is(err, unix.ENAMETOOLONG):
+		var st unix.Stat_t
+		if unix.Fstatat(v.proc, link, &st, 0) == nil && v.handles.longPaths[idOf(&st)] != "" {
+			return v.handles.longPaths[idOf(&st)], nil
+		}
+		return "", err
 	case err != nil:
 		return "", err
 	case real[0] != '/':
@@ -148,6 +175,11 @@ func (h *handles) noteMovedDir(from, to string, wasHosts bool) {
 			h.movedDirs[dir] = rebase(now, from, to)
 		}
 	}
+	for id, path := range h.longPaths {
+		if tree.Within(path, from) {
+			h.longPaths[id] = rebase(path, from, to)
+		}
+	}
 	if _, known := h.movedDirs[from]; wasHosts && !known {
 		h.movedDirs[from] = to
 	}
@@ -177,20 +209,27 @@ func (v *View) resolveMagicLink(c Caller, link string) (entry, error) {
 	}
 	// The sandbox can swap its descriptor, but not this one.
 	real, err := readLinkAt(v.ownFDs, strconv.Itoa(held.fd))
-	if err != nil {
+	path, isKnown := v.handles.longPaths[idOf(&held.st)]
+	switch {
+	case err != nil && !isKnown:
 		held.close()
 		return held, err
-	}
-	if v.describeNameless(&held, real) {
+	case err != nil:
+		real = ""
+	case v.describeNameless(&held, real):
 		return held, nil
+	default:
+		path = v.placeOf(real)
 	}
-	named, err := v.lookup(c, v.placeOf(real))
+	named, err := v.lookup(c, path)
 	if err == nil && named.exists() && (idOf(&named.st) == idOf(&held.st) || named.isDir() && held.isDir()) {
 		held.close()
 		return named, nil
 	}
 	named.close()
-	v.describeFormer(&held, strings.TrimSuffix(real, deletedSuffix))
+	if real != "" {
+		v.describeFormer(&held, strings.TrimSuffix(real, deletedSuffix))
+	}
 	return held, nil
 }
 

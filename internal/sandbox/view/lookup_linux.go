@@ -87,6 +87,8 @@ func (v *View) lookup(c Caller, path string) (e entry, err error) {
 	}
 	if err != nil {
 		e.close()
+	} else if e.exists() {
+		v.noteIfLong(path, e.fd)
 	}
 	return e, err
 }
@@ -137,6 +139,7 @@ func (v *View) mergedWith(e *entry) entry {
 			if !below.isDir() {
 				below.close()
 			}
+			v.noteIfLong(e.path, below.fd)
 			return below
 		}
 	}

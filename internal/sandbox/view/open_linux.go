@@ -248,7 +248,7 @@ func (v *View) openDir(e *entry, flags int) (int, error) {
 		defer below.close()
 		return v.reopen(below.fd, flags)
 	}
-	if !e.inStage && e.mount.isHosts() { // by name, which mounts what is waiting for the automounter
+	if !e.inStage && e.mount.isHosts() && !v.isLong(e.path) { // by name, which mounts what is waiting for the automounter
 		return unix.Openat2(unix.AT_FDCWD, e.path, &unix.OpenHow{
 			Flags: uint64(flags&(unix.O_NONBLOCK|unix.O_NOATIME) | unix.O_DIRECTORY | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS,
 		})

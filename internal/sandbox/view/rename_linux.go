@@ -256,7 +256,11 @@ func (v *View) showsHostsNames(c Caller, dir *entry) bool {
 // makeOpaque is for a directory of the stage that shows nothing of the host's. It keeps its times.
 func (v *View) makeOpaque(dir *entry) error {
 	defer v.stagedDirs.forget(dir.path)
-	if err := withOwnersRights(dir.fd, func() error { return overlaymark.MakeOpaque(dir.fd, ".") }); err != nil {
+	err := withOwnersRights(dir.fd, func() error {
+		overlaymark.ClearOrigin(dir.fd, ".") // or under a new name it would pass for one that the host has removed
+		return overlaymark.MakeOpaque(dir.fd, ".")
+	})
+	if err != nil {
 		return err
 	}
 	if err := v.removeWhiteouts(dir.fd, true); err != nil {
@@ -267,7 +271,7 @@ func (v *View) makeOpaque(dir *entry) error {
 
 func (r *renaming) moveInStage(fromDir int, fromName string, toDir int, toName string) error {
 	from, to := &r.from, &r.to
-	if from.isDir() && isOverHost(to) {
+	if from.isDir() && (isOverHost(to) || overlaymark.HasOrigin(from.fd, ".")) {
 		if err := r.makeOpaque(from); err != nil {
 			return err
 		}

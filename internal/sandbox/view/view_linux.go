@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -113,6 +114,14 @@ func (v *View) unlocked(work func() error) error {
 
 // openHandle returns an O_PATH descriptor. A link at the end of path is not followed, and one on the way gives ELOOP.
 func openHandle(dir int, path string) (int, error) {
+	if cut := strings.LastIndexByte(path[:min(len(path), unix.PathMax)], '/'); len(path) >= unix.PathMax && cut > 0 {
+		nearer, err := openHandle(dir, path[:cut])
+		if err != nil {
+			return -1, err
+		}
+		defer unix.Close(nearer)
+		return openHandle(nearer, path[cut+1:])
+	}
 	return unix.Openat2(dir, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 

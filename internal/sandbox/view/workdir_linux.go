@@ -62,7 +62,7 @@ func (v *View) Enter(c Caller, path Path) (Target, error) {
 	switch {
 	case !e.isDir():
 		return Target{}, unix.ENOTDIR
-	case isClosed(v.show(&e)):
+	case isClosed(v.show(&e)) && e.path != "/":
 		return Target{}, unix.EACCES
 	}
 	return v.target(c, path, &e), v.checkMode(&e, unix.X_OK)
