@@ -397,8 +397,10 @@ func TestNoCommitHarmsAHiddenDirectory(t *testing.T) {
 	m.Write("parent/locked/inner", "host\n")
 	m.Sh("chmod 0 parent/locked").Want(0)
 	for _, script := range []string{"rm -rf parent", "mv parent moved", "chmod 700 parent/locked && echo staged >parent/locked/inner"} {
-		if result := m.Inside(script + " || true").Want(0); harness.InCopy() || !harness.InLandlock() {
-			result.WantStderr("parent/locked/ (cannot be listed")
+		if hides := harness.InCopy() || !harness.InLandlock(); hides {
+			m.Inside(script + " || true").Want(0).WantStderr("parent/locked/ (cannot be listed")
+		} else { // the keeper does not hide it either, so its mode can be changed
+			m.Inside("(" + script + ") || true; chmod 0 parent/locked").Want(0).WantStderr("Permission denied")
 		}
 		m.Escrow("commit", "--on-conflict", "staged")
 		m.Escrow("discard").Want(0)

@@ -166,6 +166,9 @@ func (f fileCall) getcwd() (int, error) {
 		return 0, unix.ERANGE
 	}
 	dir, err := f.sandbox.View.WorkingDir(f.caller())
+	if len(dir) >= unix.PathMax {
+		return 0, unix.ENAMETOOLONG // and the C library finds the way up by itself
+	}
 	return f.fill(0, append([]byte(dir), 0), err)
 }
 

@@ -18,6 +18,9 @@ import (
 // ParentVar names the variable that chooses where an Area is made.
 const ParentVar = "ESCROW_TEST_DIR"
 
+// BinaryVar names the variable that gives an escrow to test, which then is not built.
+const BinaryVar = "ESCROW_TEST_BINARY"
+
 // areaVar tells a process that Run started it, and in which Area.
 const areaVar = "ESCROW_TEST_AREA"
 
@@ -74,20 +77,30 @@ func makeDir() (dir string, err error) {
 }
 
 func (a Area) fill() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(a.Path("bin"), 0o755), copyProgram(self, a.Self()), os.Chmod(string(a), 0o755)); err != nil {
+		return err
+	}
+	if built := os.Getenv(BinaryVar); built != "" {
+		return copyProgram(built, a.Path("bin", "escrow"))
+	}
 	build := exec.Command("go", "build", "-o", a.Path("bin", "escrow"), "github.com/escrow/escrow/cmd/escrow")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build escrow: %w\n%s", err, output)
 	}
-	self, err := os.Executable()
+	return nil
+}
+
+func copyProgram(from, to string) error {
+	program, err := os.ReadFile(from)
 	if err != nil {
 		return err
 	}
-	program, err := os.ReadFile(self)
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.WriteFile(a.Self(), program, 0o755), os.Chmod(string(a), 0o755))
+	return os.WriteFile(to, program, 0o755)
 }
 
 // Run starts this program again in the Area, and returns its exit status. If
