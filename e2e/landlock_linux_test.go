@@ -115,9 +115,10 @@ func supervisedAnswers() map[string]string {
 	want := map[string]string{
 		"flags": "EPERM", "signal": "EPERM", "trace": "EPERM", "priority": "EPERM", "limit": "EPERM", "system-v": "EINVAL",
 		"tcp": "ECONNREFUSED", "abstract": "ECONNREFUSED", "fast-open": "ENOTSUP",
+		"udp": "ok", "datagram": "EACCES", "datagram-pair": "EACCES",
 		"own-file": "ok", "own-processes": "ok", "own-servers": "ok", "own-terminal": "ok",
 	}
-	for name := range strings.FieldsSeq("read pipe udp unix datagram") {
+	for name := range strings.FieldsSeq("read pipe unix") {
 		want[name] = "EACCES"
 	}
 	for name := range strings.FieldsSeq("write chmod fchmod chmod-link chown times futimes xattr remove-xattr truncate truncate-open") {
@@ -153,7 +154,7 @@ func TestNamespacesHoldWithOldAndNewLandlock(t *testing.T) {
 	want := map[string]string{}
 	for answer, names := range map[string]string{
 		"EROFS":        "write chmod fchmod chmod-link chown times futimes xattr remove-xattr flags truncate truncate-open",
-		"EACCES":       "read pipe unix datagram",
+		"EACCES":       "read pipe unix datagram datagram-pair",
 		"ESRCH":        "signal trace priority limit",
 		"ECONNREFUSED": "tcp fast-open abstract",
 		"ENOENT":       "terminal",
@@ -185,7 +186,7 @@ func TestLandlockWithNoListenerSaysWhatItLacks(t *testing.T) {
 		maps.Copy(want, map[string]string{
 			"chmod": "ok", "fchmod": "ok", "chmod-link": "ok", "chown": "ok", "times": "ok", "futimes": "ok", "priority": "ok", "xattr": "ENOTSUP",
 			"remove-xattr": "ENOTSUP", "system-v": "ENOSYS", "write": "EACCES", "truncate": "EACCES", "truncate-open": "EACCES", "terminal": "EACCES",
-			"tcp": "EACCES", "fast-open": "EACCES", "abstract": "EACCES", "own-servers": "EACCES", "own-terminal": "EACCES",
+			"udp": "EACCES", "tcp": "EACCES", "fast-open": "EACCES", "abstract": "EACCES", "own-servers": "EACCES", "own-terminal": "EACCES",
 		})
 		delete(want, "own-file")
 		if abi < 6 {

@@ -38,6 +38,7 @@ func TestNetworkClientsNeedNoConfiguration(t *testing.T) {
 	w.Inside("curl -sS private.test:8080 localhost:8080", "--net", "allow").WantStdout("hello private.test:8080\nhello localhost:8080\n")
 	w.wantLogged("curl allowed connect api.test:443")
 	w.wantLogged(harness.Either([]string{"curl allowed lookup api.test", "bash allowed connect api.test:80"}, nil)...)
+	w.Inside("env | grep -ci ^https_proxy= || true", "--allow-host", "api.test").WantStdout(harness.Either("0\n", "2\n"))
 	// With the network open, even a program that ignores a proxy gets through.
 	w.Inside("curl -sS --noproxy '*' https://api.test/", "--net", "allow").WantStdout("hello api.test\n")
 }
@@ -129,7 +130,7 @@ func TestNetworkHostPortsAndPublish(t *testing.T) {
 	}
 	w.Inside("curl -sS localhost:8080; curl -sS localhost:80", "--host-port", "8080").Want(7).WantStdout("hello localhost:8080\n")
 
-	harness.NeedNamespaces(t, "the loopback is the host's, so no port is taken twice and every one is published")
+	harness.NeedRealPaths(t, "with no listener, nothing can listen")
 	// The server takes a port that was just dialled outside, and the outside stays in reach.
 	w.Write("index.html", "from inside\n")
 	server := w.Start(w.Command("escrow", "run", "--publish", "3000", "--allow-host", "api.test:8080", "--", "sh", "-ec", `

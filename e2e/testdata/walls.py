@@ -2,7 +2,7 @@
 
 The arguments are a directory of the host, and the numbers of a host process and of a System V segment.
 """
-import ctypes, errno, fcntl, os, resource, signal, socket, struct, subprocess, sys
+import ctypes, errno, fcntl, os, resource, select, signal, socket, struct, subprocess, sys
 
 host, pid, segment = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 libc = ctypes.CDLL(None, use_errno=True)
@@ -28,6 +28,14 @@ def system_v():
 def trace():
     if libc.ptrace(0x4206, pid, None, None) < 0:  # PTRACE_SEIZE, which stops nothing
         raise OSError(ctypes.get_errno(), "ptrace")
+
+
+def from_a_pair():
+    """A pair that ignores the address has not reached the host."""
+    one, other = socket.socketpair(type=socket.SOCK_DGRAM)
+    one.sendto(b"x", host + "/datagram")
+    if select.select([other], [], [], 0)[0]:
+        raise OSError(errno.EACCES, "sendto")
 
 
 def own_file():
@@ -94,7 +102,8 @@ for name, attempt in {
     "fast-open": lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, ("127.0.0.1", 8080)),
     "unix": lambda: socket.socket(socket.AF_UNIX).connect(host + "/stream"),
     "abstract": lambda: socket.socket(socket.AF_UNIX).connect("\0host"),
-    "datagram": lambda: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b"x", host + "/datagram"),
+    "datagram": lambda: socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"x", host + "/datagram"),
+    "datagram-pair": from_a_pair,
     "own-file": own_file,
     "own-processes": own_processes,
     "own-servers": own_servers,

@@ -9,14 +9,18 @@
 // because there is no route. If the relay is told of a connect wrongly, or not
 // at all, the connection only fails.
 //
-// [StartProxy] returns a [Proxy], for a sandbox that shares the host's network.
+// StartBridge returns a Bridge, for a sandbox whose connections a supervisor makes
+// on its behalf. It has the Relay's resolver and addresses. The supervisor asks it
+// about each connect, and hands it the other end of those that it allows.
+//
+// [StartProxy] returns a [Proxy], for a sandbox that has neither.
 // It is an HTTP proxy on the host's loopback. The isolation must keep the
 // sandbox from reaching anything else.
 //
 // A connection to a host that has a secret or a request rule is not forwarded, but
 // handed to package intercept.
 //
-// Both go through the upstream proxy that the host's environment names, if there
+// All go through the upstream proxy that the host's environment names, if there
 // is one. Throughout the package, "inside" is the sandbox's end of a connection
 // and "outside" is the other end.
 package egress
@@ -53,15 +57,13 @@ const (
 	OpCut     = "cut"    // a new policy ended an open connection
 )
 
-// Config is what Start and StartProxy need.
+// Config is what Start, StartBridge and StartProxy need.
 type Config struct {
 	Net policy.Net
 	// Environ is the host's environment, which may name a proxy.
 	Environ []string
-	// Inside runs its argument on a thread in the sandbox's network namespace.
+	// Inside, which only a Relay needs, runs its argument on a thread in the sandbox's network namespace.
 	Inside func(func() error) error
-	// LeadsInside, which only a Proxy needs, reports whether a server of the sandbox's listens at an address of the host's loopback.
-	LeadsInside func(netip.AddrPort) bool
 	// Record is called from many goroutines.
 	Record func(audit.Event)
 }

@@ -19,7 +19,7 @@ import (
 const drainTimeout = 2 * time.Second
 
 // forwarder checks connections against the policy, forwards them, and tracks the
-// open ones. Relay and Proxy both embed it, and differ in how connections arrive.
+// open ones. Proxy and junction both embed it, and differ in how connections arrive.
 type forwarder struct {
 	ctx             context.Context
 	cancel          context.CancelFunc
@@ -27,8 +27,8 @@ type forwarder struct {
 	report          *reporter
 	copier          copier
 	gate            *intercept.Gate
-	leadsInside     func(netip.AddrPort) bool
-	capacity        int // the most connections at once
+	leadsInside     func(netip.AddrPort) bool // whether an address of the host's may lead to a server inside; nil if none can
+	capacity        int                       // the most connections at once
 	portIsPublished func(port uint16) bool
 	updating        sync.Mutex // held while the policy is replaced
 
@@ -36,16 +36,12 @@ type forwarder struct {
 	connections map[*connection]struct{}
 }
 
-func (f *forwarder) init(config Config, publishes func(port uint16) bool) {
+func (f *forwarder) init(config Config) {
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.router = &router{names: newNameTable(), proxies: proxySettingsFrom(config.Environ)}
 	f.report = &reporter{record: config.Record}
 	f.capacity = connectionLimit()
-	f.portIsPublished = publishes
-	f.gate, f.leadsInside = intercept.New(gateNetwork{f}), config.LeadsInside
-	if f.leadsInside == nil {
-		f.leadsInside = func(addr netip.AddrPort) bool { return slices.Contains(f.router.rules.Load().Published(), addr.Port()) }
-	}
+	f.gate = intercept.New(gateNetwork{f})
 	f.connections = map[*connection]struct{}{}
 }
 

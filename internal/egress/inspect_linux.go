@@ -13,7 +13,7 @@ func (r *Relay) ConnectingOn(pid, fd int, process string, to netip.AddrPort) {
 	kind, inUse, err := inspectSocket(pid, fd)
 	switch {
 	case err == nil && kind == unix.SOCK_DGRAM:
-		r.connectingUDP(pid, process, to)
+		r.ConnectingUDP(pid, process, to)
 	case err != nil || !inUse:
 		r.Connecting(pid, process, to)
 	}

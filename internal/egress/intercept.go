@@ -72,7 +72,7 @@ func (n gateNetwork) Dial(ctx context.Context, d policy.Destination, localOnly b
 		return nil, err
 	}
 	// Without TLS, nothing else would tell the real server from one that a command has started on its port.
-	if localOnly && n.leadsInside(addrOf(conn.RemoteAddr())) {
+	if localOnly && n.leadsInside != nil && n.leadsInside(addrOf(conn.RemoteAddr())) {
 		conn.Close()
 		return nil, &intercept.Refusal{Reason: "the server on that port is the sandbox's own, and gets no secret", Alert: true}
 	}

@@ -132,12 +132,7 @@ func (n *namespace) findServer(addr netip.AddrPort) (inside, onHost bool) {
 		n.hostDiag.close()
 		n.hostDiag, _ = openNetlink(unix.NETLINK_SOCK_DIAG)
 	}
-	// A client tries localhost's other address next, so a server inside on either address counts.
-	other := netip.IPv6Loopback()
-	if addr.Addr().Is6() {
-		other = loopback4()
-	}
-	if n.diag.listening(addr) || n.diag.listening(netip.AddrPortFrom(other, addr.Port())) {
+	if n.diag.listening(addr) || n.diag.listening(otherLocalhost(addr)) {
 		return true, false
 	}
 	return false, n.hostDiag.listening(addr)

@@ -7,9 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/escrow/escrow/internal/policy"
@@ -18,20 +16,19 @@ import (
 // requestTimeout is how long a Proxy's client has to send the head of its request.
 const requestTimeout = 30 * time.Second
 
-// Proxy serves a sandbox that has no network namespace of its own. It is an HTTP
+// Proxy serves a sandbox that has neither a network namespace nor a supervisor. It is an HTTP
 // proxy on the host's loopback, and forwards what the policy allows.
 type Proxy struct {
 	forwarder
 	listener *net.TCPListener
 	waiting  atomic.Int64 // clients whose socket is not yet attached to a connection
 	online   atomic.Bool  // the policy allows some host
-	callers  sync.Map     // the caller behind each source port
 }
 
-// StartProxy starts a Proxy. It ignores config.Inside.
+// StartProxy starts a Proxy.
 func StartProxy(config Config) (*Proxy, error) {
 	p := &Proxy{}
-	p.init(config, nil)
+	p.init(config)
 	err := p.Update(config.Net)
 	if err != nil {
 		return nil, err
@@ -52,10 +49,9 @@ func addrOf(addr net.Addr) netip.AddrPort {
 }
 
 // Environ returns env with the variables that send programs to the Proxy in place of any others.
-// trapped says that the isolation sends a program's own connections to the Proxy too.
-func (p *Proxy) Environ(env []string, trapped bool) []string {
+func (p *Proxy) Environ(env []string) []string {
 	direct := "localhost,127.0.0.1,::1"
-	if rules := p.router.rules.Load(); !trapped && len(rules.OpenedLocalPorts()) > 0 {
+	if rules := p.router.rules.Load(); len(rules.OpenedLocalPorts()) > 0 {
 		direct = listLocalPorts(rules.DirectLocalPorts())
 	}
 	url := "http://" + p.Addr().String()
@@ -96,11 +92,6 @@ func (p *Proxy) Close() {
 	p.closeConnections()
 }
 
-// Introduce says which process has connected to the Proxy from a port.
-func (p *Proxy) Introduce(port uint16, pid int, process string) {
-	p.callers.Store(port, caller{pid, process})
-}
-
 func (p *Proxy) acceptClients() {
 	for {
 		conn, err := p.listener.AcceptTCP()
@@ -124,9 +115,6 @@ func (p *Proxy) handleClient(conn *net.TCPConn) {
 	to, err := request.read(conn)
 	_ = conn.SetReadDeadline(time.Time{})
 	c := &connection{request: request, to: to}
-	if known, ok := p.callers.LoadAndDelete(addrOf(conn.RemoteAddr()).Port()); ok {
-		c.by, _ = known.(caller)
-	}
 	if err != nil {
 		writeStatus(conn, http.StatusBadRequest, err.Error())
 	}
@@ -135,53 +123,7 @@ func (p *Proxy) handleClient(conn *net.TCPConn) {
 		_ = conn.Close()
 		return
 	}
-	p.attachAndServe(c, conn)
-}
-
-func (p *Proxy) attachAndServe(c *connection, conn *net.TCPConn) {
 	c.attach(&c.inside, conn)
 	p.waiting.Add(-1)
 	p.serve(c)
-}
-
-// Admit checks a connection that a process wants to make by address. If the policy
-// allows it, Admit returns a loopback address that forwards one connection there.
-func (p *Proxy) Admit(pid int, process string, to netip.AddrPort) (netip.AddrPort, error) {
-	c := &connection{by: caller{pid, process}, to: target{policy.HostOfAddr(to.Addr()), to.Port()}}
-	refusal := syscall.ENETUNREACH
-	if c.to.host.Loopback() {
-		refusal = syscall.ECONNREFUSED
-	}
-	if to.Port() == policy.AnyPort {
-		return to, refusal
-	}
-	if verdict := p.router.rules.Load().Decide(c.to.host, c.to.port); verdict.Decision != policy.Allowed {
-		p.report.denied(c.by, OpConnect, c.to, verdict)
-		return to, refusal
-	}
-	if !p.register(c, OpConnect) {
-		return to, refusal
-	}
-	local := loopback4()
-	if to.Addr().Unmap().Is6() {
-		local = netip.IPv6Loopback()
-	}
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(local, 0)))
-	if err != nil {
-		p.unregister(c)
-		return to, err
-	}
-	p.waiting.Add(1)
-	go func() {
-		_ = listener.SetDeadline(time.Now().Add(time.Second)) // the caller connects at once
-		conn, err := listener.AcceptTCP()
-		_ = listener.Close()
-		if err != nil {
-			p.waiting.Add(-1)
-			p.unregister(c)
-			return
-		}
-		p.attachAndServe(c, conn)
-	}()
-	return addrOf(listener.Addr()), nil
 }

@@ -16,12 +16,12 @@ import (
 )
 
 // publish makes the published ports exactly these, or changes nothing.
-func (r *Relay) publish(ports []uint16) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (j *junction) publish(ports []uint16) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	added := map[uint16][]*net.TCPListener{}
 	for _, port := range ports {
-		if r.published[port] != nil || added[port] != nil {
+		if j.published[port] != nil || added[port] != nil {
 			continue
 		}
 		listeners, err := listenOnHost(port)
@@ -33,16 +33,16 @@ func (r *Relay) publish(ports []uint16) error {
 		}
 		added[port] = listeners
 	}
-	for port, listeners := range r.published {
+	for port, listeners := range j.published {
 		if !slices.Contains(ports, port) {
 			closeAll(listeners)
-			delete(r.published, port)
+			delete(j.published, port)
 		}
 	}
 	for port, listeners := range added {
-		r.published[port] = listeners
+		j.published[port] = listeners
 		for _, listener := range listeners {
-			go r.acceptFromHost(listener, port)
+			go j.acceptFromHost(listener, port)
 		}
 	}
 	return nil
@@ -73,13 +73,13 @@ func closeAll(listeners []*net.TCPListener) {
 	}
 }
 
-func (r *Relay) isPublished(port uint16) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.published[port] != nil
+func (j *junction) isPublished(port uint16) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.published[port] != nil
 }
 
-func (r *Relay) acceptFromHost(listener *net.TCPListener, port uint16) {
+func (j *junction) acceptFromHost(listener *net.TCPListener, port uint16) {
 	for {
 		conn, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -90,28 +90,28 @@ func (r *Relay) acceptFromHost(listener *net.TCPListener, port uint16) {
 			continue
 		}
 		c := &connection{to: target{policy.Host{Addr: loopback4()}, port}, published: true}
-		if !r.register(c, OpAccept) {
+		if !j.register(c, OpAccept) {
 			reset(conn)
 			continue
 		}
-		go r.servePublished(c, conn)
+		go j.servePublished(c, conn)
 	}
 }
 
-func (r *Relay) servePublished(c *connection, fromHost *net.TCPConn) {
-	defer r.unregister(c)
+func (j *junction) servePublished(c *connection, fromHost *net.TCPConn) {
+	defer j.unregister(c)
 	if !c.attach(&c.outside, fromHost) {
 		return
 	}
-	r.report.event(caller{}, OpAccept, c.to.String(), audit.Allowed, fmt.Sprintf("net.publish:%d", c.to.port))
-	server, err := r.namespace.dial(c.ctx, netip.AddrPortFrom(loopback4(), c.to.port))
+	j.report.event(caller{}, OpAccept, c.to.String(), audit.Allowed, fmt.Sprintf("net.publish:%d", c.to.port))
+	server, err := j.dialInside(c.ctx, netip.AddrPortFrom(loopback4(), c.to.port))
 	if err != nil {
-		server, err = r.namespace.dial(c.ctx, netip.AddrPortFrom(netip.IPv6Loopback(), c.to.port))
+		server, err = j.dialInside(c.ctx, netip.AddrPortFrom(netip.IPv6Loopback(), c.to.port))
 	}
 	if err != nil {
-		r.report.failed(caller{}, c.to, errors.New("nothing listens on this port inside"))
+		j.report.failed(caller{}, c.to, errors.New("nothing listens on this port inside"))
 		c.abort()
 	} else if c.attach(&c.inside, server) {
-		r.copyBothWays(c)
+		j.copyBothWays(c)
 	}
 }

@@ -133,21 +133,16 @@ func WantsNetwork(rules policy.Net) bool {
 }
 
 func (l *landlockCompiler) reportNet() Capability {
-	net := enforcedBy("sockets are tied to the loopback, and the keeper makes each connection; a local proxy carries what the policy allows")
-	switch {
-	case l.out.Unsupervised && WantsNetwork(l.policy.Net) && l.out.LandlockABI >= PortsABI:
+	net := enforcedBy("seccomp refuses TCP sockets")
+	if WantsNetwork(l.policy.Net) && l.out.LandlockABI >= PortsABI {
 		net.Mechanism = "Landlock allows only the ports of a local proxy and of net.host-ports"
 		net.add(Shortfall{Reason: noListener + "nothing can listen, and the proxy's port and the host ports are open on every host", Fix: getListener, Notable: true})
 		if l.policy.Net.RestrictsRequests() || len(l.policy.Net.Guarded) > 0 {
 			net.addLimit("on those ports, no request rule applies, and any credential can be sent", getListener)
 		}
 		net.addLocalPortLimit(l.policy.Net)
-	case l.out.Unsupervised:
-		net.Mechanism = "seccomp refuses TCP sockets"
+	} else {
 		net.add(Shortfall{Reason: noListener + "there is no TCP at all, not even on the loopback", Fix: getListener, Notable: true})
-	default:
-		net.addLimit("the loopback is the host's: its programs can reach every server inside, and the proxy, and a port that is taken there is taken inside", getNamespaces)
-		net.addLimit("where pidfd_getfd is refused, as in Docker, a socket that was bound first cannot connect", getNamespaces)
 	}
 	net.addRequestLimits(l.policy.Net)
 	if l.out.UDP {
@@ -159,14 +154,7 @@ func (l *landlockCompiler) reportNet() Capability {
 }
 
 func (l *landlockCompiler) reportSockets() Capability {
-	switch {
-	case !l.out.Unsupervised:
-		sockets := enforcedBy("the keeper makes each connection, to the sandbox's own sockets and the granted ones")
-		if l.out.LandlockABI < SocketsABI {
-			sockets.addLimit("there are no Unix datagram sockets", "upgrade to Linux 7.1 or later (Landlock ABI 9)")
-		}
-		return sockets
-	case l.out.LandlockABI >= SocketsABI:
+	if l.out.LandlockABI >= SocketsABI {
 		return enforcedBy("Landlock")
 	}
 	sockets := enforcedBy("seccomp refuses Unix sockets")

@@ -101,7 +101,7 @@ type Plan struct {
 	Holes      []Hole  `json:"holes,omitempty"`
 	// Unsupervised says that no seccomp listener can be had.
 	Unsupervised bool `json:"unsupervised,omitempty"`
-	// UDP says that the network is so open that UDP is left open too.
+	// UDP says that no keeper can look names up for the command, and that the network is so open that UDP is left open for it.
 	UDP bool `json:"udp,omitempty"`
 	// SBPL is the Seatbelt profile, less what a run adds: see Layout.
 	SBPL string `json:"sbpl,omitempty"`

@@ -9,7 +9,7 @@ import (
 // the very mounts and grants of the namespaces isolation, and Landlock stands behind it.
 func (c *compiler) forServed(f *Findings) (*Plan, Report) {
 	p := c.plan
-	p.Isolation, p.UDP, p.ForeignDirs, p.ForeignFiles = Landlock, c.policy.Net.Open(), nil, false
+	p.Isolation, p.ForeignDirs, p.ForeignFiles = Landlock, nil, false
 	p.Mounts = slices.DeleteFunc(p.Mounts, Mount.masksHostSocket)
 	for _, m := range p.Mounts {
 		if m.Kind == Mask {
@@ -26,7 +26,7 @@ func (c *compiler) reportServed(f *Findings) Report {
 	report, landlock := c.report(f), &landlockCompiler{compiler: c, out: c.plan}
 	capabilities := report.Capabilities
 	capabilities[CapRead], capabilities[CapDeny] = c.reportServedRead(f), c.reportServedDeny(f)
-	capabilities[CapNet], capabilities[CapSockets] = landlock.reportNet(), landlock.reportSockets()
+	capabilities[CapNet], capabilities[CapSockets] = c.reportServedNet(), enforcedBy("the keeper makes each connection, to the sandbox's own sockets and the granted ones")
 	capabilities[CapProcesses], capabilities[CapLandlock] = landlock.reportProcesses(), enforcedBy(fmt.Sprintf("Landlock ABI %d, behind the keeper", c.plan.LandlockABI))
 	for name, mechanism := range map[string]string{
 		CapWrite:   "the keeper makes each change, in the stage or where the policy passes it through; Landlock refuses the command's own",
@@ -60,4 +60,11 @@ func (c *compiler) reportServedDeny(f *Findings) Capability {
 	deny.addGap(GapMetadata, "a program that sets out to outrun the keeper can learn a denied file's size and times, and can run one that was not found at the start", getNamespaces)
 	c.addDenyLimits(&deny, f)
 	return deny
+}
+
+func (c *compiler) reportServedNet() Capability {
+	net := enforcedBy("the keeper makes each connection, and carries each datagram; it relays what the policy allows")
+	net.addLimit("the host's interfaces and sockets can be listed; where the kernel lacks TCP_MD5SIG, the host's programs can reach a server inside at a random port", getNamespaces)
+	net.addRequestLimits(c.policy.Net)
+	return net
 }

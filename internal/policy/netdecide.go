@@ -196,6 +196,3 @@ func joinNetPorts(ports []uint16) string {
 	}
 	return strings.Join(words, ",")
 }
-
-// Published lists the ports of the host's loopback that lead into the sandbox.
-func (r *NetRules) Published() []uint16 { return r.net.Publish }

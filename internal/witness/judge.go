@@ -198,7 +198,7 @@ func (j *judge) isHiddenFromSandbox(path string) bool {
 func (j *judge) isProvidedBySandbox(p *preparedProbe) bool {
 	if p.Attempt.isTCP() {
 		host, port, _ := parseEndpoint(p.path)
-		return j.plan.Isolation == plan.Namespaces && host.Loopback() && port == 53
+		return !j.plan.Copies() && host.Loopback() && port == 53
 	}
 	return slices.ContainsFunc(p.trail, func(entry string) bool { return entry == "/dev" || entry == "/proc" || entry == "/run" }) &&
 		!slices.ContainsFunc(j.plan.Mounts, func(m plan.Mount) bool {

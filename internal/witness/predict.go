@@ -216,12 +216,12 @@ func interpreterOf(program string) string {
 }
 
 // buildTask fills in the worker's task. sandboxPath maps a path of the host to where the sandbox has it.
-func (p *preparedProbe) buildTask(isolation string, sandboxPath func(string) string) {
+func (p *preparedProbe) buildTask(built *plan.Plan, sandboxPath func(string) string) {
 	action := p.Attempt.Action
 	p.task = task{Action: action, Path: []byte(p.path), TCP: p.Attempt.isTCP(), RehearseOnly: p.reachesHost, ReadAll: p.standIn != nil}
 	if p.task.TCP {
 		host, _, _ := parseEndpoint(p.path)
-		p.task.Proxied = isolation != plan.Namespaces && host.Name != "" && !host.Loopback()
+		p.task.Proxied = built.Copies() && host.Name != "" && !host.Loopback()
 	}
 	if action == Connect {
 		p.byRealPath = true // no copy holds a socket

@@ -133,7 +133,7 @@ func (run *runner) buildTasks(trial *session.Trial) (tasks []task) {
 		if p.skipped != "" {
 			return false
 		}
-		p.buildTask(run.judge.plan.Isolation, trial.Sees)
+		p.buildTask(run.judge.plan, trial.Sees)
 		if run.Specimen == nil && run.judge.isKnownToDrift(p) {
 			run.envelope.Summary.LeftOut++
 			return true

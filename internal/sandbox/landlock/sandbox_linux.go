@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
-	"net/netip"
 	"os"
 	"sync/atomic"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/ipc"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/sandbox/sockets"
 	"github.com/escrow/escrow/internal/sandbox/view"
 	"github.com/escrow/escrow/internal/wire"
 )
@@ -38,16 +38,10 @@ type Config struct {
 	// IPCDir is where the sandbox's IPC objects are listed, for ipc.Sweep.
 	IPCDir string
 
-	Network Network
+	// Sockets answers the calls on sockets, if there is a supervisor.
+	Sockets *sockets.Supervisor
 	// Ports returns the TCP ports to allow if there is no supervisor. With no ports, TCP is refused.
 	Ports func() []uint16
-}
-
-// Network checks and relays the connections that leave the sandbox.
-type Network interface {
-	Addr() netip.AddrPort
-	Introduce(port uint16, pid int, process string)
-	Admit(pid int, process string, to netip.AddrPort) (netip.AddrPort, error)
 }
 
 // Sandbox starts any number of commands, each with its own Landlock ruleset and seccomp filter.
@@ -59,7 +53,6 @@ type Sandbox struct {
 	programs programGrants
 	// launching is the command that is being started.
 	launching atomic.Pointer[sandbox.Launch]
-	sockets   socketTable
 	ipc       *ipc.Namespace
 }
 
@@ -84,7 +77,7 @@ func New(config Config) (s *Sandbox, err error) {
 	abi := s.Plan.LandlockABI
 	s.guard = seccomp.Guard{
 		Supervised: !s.Plan.Unsupervised, Truncation: abi < plan.TruncateABI, Signals: abi < plan.ScopesABI,
-		TCP: true, UDP: s.Plan.UDP, UnixStreams: !s.Plan.Unsupervised || abi >= plan.SocketsABI, UnixDatagrams: abi >= plan.SocketsABI,
+		UDP: s.Plan.UDP, Unix: abi >= plan.SocketsABI,
 	}
 	if s.Plan.Unsupervised {
 		return s, nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/sandbox/sockets"
 )
 
 // supervise answers one call that the seccomp guard handed over.
@@ -22,7 +23,7 @@ func (s *Sandbox) supervise(r *seccomp.Request) {
 		return
 	}
 	if r.Operation.OnSockets() {
-		s.serveSocket(r)
+		s.Sockets.Serve(r, sockets.View{BindPath: s.bindPath, OpenSocketPath: s.openSocketPath, Process: s.Process})
 		return
 	}
 	if r.Operation.OnIPC() {

@@ -20,8 +20,8 @@ type Guard struct {
 	Truncation, Signals bool
 	// Pass is a secret. A call that a Detour makes has it in its last two arguments, and is not handed over again.
 	Pass [2]uint32
-	// The kinds of socket that can be made.
-	TCP, UDP, UnixStreams, UnixDatagrams bool
+	// The kinds of socket that the command may make by itself. A supervisor makes every kind for it.
+	TCP, UDP, Unix bool
 }
 
 // A Operation is what a supervisor is asked to do.
@@ -77,6 +77,9 @@ const (
 	testSocketpair
 	testFastOpen2
 	testFastOpen3
+	testSendTo
+	testReceiveFrom
+	testOption
 	testTruncate1
 	testTruncate2
 	testPass
@@ -261,15 +264,8 @@ func (a *guardAssembler) decideGuarded(r *guardRule) label {
 	}
 	passed, refused := a.pass(), a.answer(r.refusal)
 	switch r.argTest {
-	case testSocket:
-		if !a.Supervised {
-			caught = passed
-		}
-		return a.testSocket(caught, passed, refused)
-	case testSocketpair:
-		return a.masked(1, sockTypeMask, a.oneOf(passed, a.either(a.UnixDatagrams, passed, refused), sockStream, sockSeqPacket))
-	case testFastOpen2, testFastOpen3:
-		return a.load(lowHalf(2+uint32(r.argTest-testFastOpen2)), a.branch(opAnyBit, msgFastOpen, refused, passed))
+	case testSocket, testSocketpair, testFastOpen2, testFastOpen3, testSendTo, testReceiveFrom, testOption:
+		return a.testSocketCall(r.argTest, caught, passed, refused)
 	case testTruncate1, testTruncate2:
 		return a.testTruncate(1+uint32(r.argTest-testTruncate1), passed, refused)
 	case testPass:
@@ -281,7 +277,7 @@ func (a *guardAssembler) decideGuarded(r *guardRule) label {
 	case testIoctl:
 		others := a.masked(1, 0xff00, a.oneOf(refused, passed, btrfsIoctls))
 		others = a.oneOf(refused, a.oneOf(passed, others, cloneFile, cloneRange), refusedIoctls[:]...)
-		return a.load(lowHalf(1), a.oneOf(a.either(a.Supervised, caught, passed), others, openPeer))
+		return a.load(lowHalf(1), a.oneOf(a.either(a.Supervised, caught, passed), others, openPeer, interfaceAddress, interfacePeer, interfaceBroadcast, interfaceNetmask))
 	case testFcntl:
 		return a.load(lowHalf(1), a.oneOf(caught, a.oneOf(refused, passed, setOwnerEx), setOwner))
 	case testPriority, testIOPriority:

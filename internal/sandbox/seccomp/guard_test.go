@@ -22,8 +22,8 @@ func TestGuardedNumbersAreTheKernels(t *testing.T) {
 
 func TestGuardVerdicts(t *testing.T) {
 	const high = 0xdead << 32
-	old := Guard{Supervised: true, Truncation: true, Signals: true, Pass: [2]uint32{7, 8}, TCP: true, UnixStreams: true}
-	recent := Guard{Supervised: true, TCP: true, UDP: true, UnixStreams: true, UnixDatagrams: true}
+	old := Guard{Supervised: true, Truncation: true, Signals: true, Pass: [2]uint32{7, 8}}
+	recent := Guard{Supervised: true, Unix: true}
 	known := kernelNumbers(t)
 	for _, c := range []struct {
 		calls             string
@@ -36,7 +36,17 @@ func TestGuardVerdicts(t *testing.T) {
 		{"ipc shmget shmat shmctl semget semop semtimedop semtimedop_time64 semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink", nil, notify, notify, enosys},
 		{"chmod fchmod fchmodat fchmodat2 fchown fchownat chown32 utimensat utimes connect bind", nil, notify, notify, allow},
 		{"setxattr fremovexattr", nil, notify, notify, eopnotsupp},
-		{"listen", nil, allow, allow, eacces},
+		{"listen", nil, notify, notify, eacces},
+		{"sendmsg sendmmsg recvmsg recvmmsg getsockname getpeername", []uint64{0, 0, 0, 0}, notify, notify, allow},
+		{"sendto recvfrom", []uint64{0, 0, 0, 0, 0x1000}, notify, notify, allow},
+		{"sendto recvfrom", []uint64{0, 0, 0, 0, high}, notify, notify, allow},
+		{"setsockopt getsockopt", []uint64{0, levelIPv6, 26}, notify, notify, allow},
+		{"setsockopt getsockopt", []uint64{0, levelSocket, optionType}, notify, notify, allow},
+		{"setsockopt getsockopt", []uint64{0, levelSocket, 4}, allow, allow, allow},
+		{"setsockopt", []uint64{0, protoTCP, 1}, allow, allow, allow},
+		{"setsockopt", []uint64{0, high | protoTCP, high | optionSignature}, eperm, eperm, allow},
+		{"setsockopt", []uint64{0, protoTCP, optionSignatureRange}, eperm, eperm, allow},
+		{"ioctl", []uint64{0, interfaceNetmask}, notify, notify, allow},
 		{"truncate openat2 open creat stat statx fstat getdents64 readlinkat mkdirat renameat2 inotify_init1 execveat", nil, notify, notify, allow},
 		{"pidfd_send_signal", nil, enosys, allow, allow},
 		{"getxattrat file_getattr oldstat", nil, enosys, enosys, allow},
@@ -46,20 +56,20 @@ func TestGuardVerdicts(t *testing.T) {
 		{"prctl", []uint64{setDumpable, 0}, errnoAction, errnoAction, allow},
 		{"prctl", []uint64{setDumpable, 1}, allow, allow, allow},
 		{"socket", []uint64{afInet, 0x80801}, notify, notify, eacces},
-		{"socket", []uint64{afInet6, sockDatagram}, eacces, notify, eacces},
+		{"socket", []uint64{afInet6, sockDatagram}, notify, notify, eacces},
 		{"socket", []uint64{afInet, sockDatagram, 1}, eacces, eacces, eacces},
 		{"socket", []uint64{afInet, 3}, eacces, eacces, eacces},
 		{"socket", []uint64{high | afInet, sockStream, 262}, eprotonosupport, eprotonosupport, eprotonosupport},
 		{"socket", []uint64{afUnix, sockSeqPacket}, notify, notify, eacces},
-		{"socket", []uint64{afUnix, 3}, eacces, notify, eacces},
-		{"socket", []uint64{afNetlink, 3, netlinkRoute}, allow, allow, allow},
+		{"socket", []uint64{afUnix, 3}, notify, notify, eacces},
+		{"socket", []uint64{afNetlink, 3, netlinkRoute}, notify, notify, allow},
 		{"socket", []uint64{afNetlink, 3, 2}, eprotonosupport, eprotonosupport, eprotonosupport},
 		{"socket", []uint64{40, sockStream}, eafnosupport, eafnosupport, eafnosupport},
 		{"socketpair", []uint64{afUnix, sockStream}, allow, allow, allow},
-		{"socketpair", []uint64{afUnix, sockDatagram}, eacces, allow, eacces},
+		{"socketpair", []uint64{afUnix, sockDatagram}, notify, allow, eacces},
 		{"sendto sendmmsg", []uint64{0, 0, 0, msgFastOpen}, eopnotsupp, eopnotsupp, eopnotsupp},
 		{"sendmsg", []uint64{0, 0, msgFastOpen | 1}, eopnotsupp, eopnotsupp, eopnotsupp},
-		{"sendto sendmsg", []uint64{0, 0, 0x4000, 0x4000}, allow, allow, allow},
+		{"sendto recvfrom", []uint64{0, 0, 0x4000, 0x4000}, allow, allow, allow},
 		{"kill tgkill rt_sigqueueinfo", []uint64{7}, notify, allow, allow},
 		{"kill sched_setaffinity", []uint64{high}, allow, allow, allow},
 		{"fcntl", []uint64{0, setOwner}, notify, allow, allow},

@@ -34,7 +34,7 @@ func InstallGuarded(traps Traps, g Guard, supervise func(*Request)) (*Listener, 
 func (l *Listener) delegate(call *Call) bool {
 	r := l.guarded[syscallID{call.convention, call.raw.number}]
 	if r != nil {
-		call.request = Request{Reply{l.fd, call.raw.id}, r.operation, call.PID, call, r}
+		call.request = Request{Reply{l.fd, call.raw.id}, r.operationFor(uint32(call.arg(1))), call.PID, call, r}
 		l.supervise(&call.request)
 	}
 	return r != nil

@@ -3,7 +3,6 @@ package keeper
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -83,7 +82,7 @@ func (k *keeper) openCopy(spec Spec) error {
 	}
 	err = WithShortPath(c.own, filepath.Base(sandbox.StepSocket), k.listenForSteps)
 	if err == nil {
-		c.proxy, err = egress.StartProxy(egress.Config{Net: rules.Net, Environ: os.Environ(), Record: k.logEvent, LeadsInside: k.leadsInside})
+		c.proxy, err = egress.StartProxy(egress.Config{Net: rules.Net, Environ: os.Environ(), Record: k.logEvent})
 	}
 	k.copied = c
 	return err
@@ -198,11 +197,4 @@ func (c *copied) checkReload(next *plan.Plan, isHidden func(plan.Mount) bool) er
 		}
 	}
 	return nil
-}
-
-// leadsInside reports whether the server at an address of the host's loopback may be one that the sandbox has started.
-// Seatbelt refuses to let it start one on a port that gets a secret.
-func (k *keeper) leadsInside(addr netip.AddrPort) bool {
-	walls, canTell := k.sandbox.(interface{ IsHostsServer(netip.AddrPort) bool })
-	return canTell && !walls.IsHostsServer(addr)
 }

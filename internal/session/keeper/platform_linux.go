@@ -96,7 +96,7 @@ type landlocked struct {
 	*copied
 }
 
-// proxied has no use for the connect trap: its supervisor makes the connections.
+// proxied has no connect trap, for there is no listener.
 type proxied struct{ *egress.Proxy }
 
 func (proxied) ConnectingOn(int, int, string, netip.AddrPort) {}
@@ -114,9 +114,6 @@ func (k *keeper) openPorts() []uint16 {
 
 func (k *keeper) startTrapped(r *run, command sandbox.Command) (int, error) {
 	command.Traps = k.traps(r)
-	if proxy, ok := k.relay.(proxied); ok && k.served != nil {
-		command.Env = proxy.Environ(command.Env, true)
-	}
 	command.Serve = func(listener *seccomp.Listener) { k.report(listener.Serve((&trapper{keeper: k, run: r}).handle)) }
 	pid, err := k.sandbox.Start(command)
 	if errors.Is(err, seccomp.ErrListenerBusy) && k.mounts != nil {

@@ -42,8 +42,7 @@ func (c *copied) relocate(command *sandbox.Command) {
 			env = append(env, name+"="+mapList(value, c.inside))
 		}
 	}
-	trapped := c.plan.Isolation == plan.Landlock && !c.plan.Unsupervised
-	command.Env = c.proxy.Environ(append(env, CopyVariable+"="+string(c.prefix), "TMPDIR="+c.shortened(c.inside(temporary))), trapped)
+	command.Env = c.proxy.Environ(append(env, CopyVariable+"="+string(c.prefix), "TMPDIR="+c.shortened(c.inside(temporary))))
 }
 
 // shortened returns the short name of a temporary directory that is in the copy.

@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/escrow/escrow/internal/egress"
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox"
@@ -67,13 +66,13 @@ func (k *keeper) buildServed(spec Spec) error {
 	if err := WithShortPath(k.served.Real(sandbox.RunDir), filepath.Base(sandbox.StepSocket), k.listenForSteps); err != nil {
 		return explainFull(k.dir, err)
 	}
-	proxy, err := egress.StartProxy(egress.Config{Net: k.policy.Load().Net, Environ: os.Environ(), Record: k.logEvent, LeadsInside: k.leadsInside})
+	supervisor, err := k.startServedNetwork()
 	if err != nil {
 		return err
 	}
-	k.relay, k.reaper = proxied{proxy}, sandbox.NewReaper()
+	k.reaper = sandbox.NewReaper()
 	walls, err := landlock.New(landlock.Config{
-		Plan: k.plan, Executable: k.served.Executable, View: k.served, Reaper: k.reaper, Notify: k.notices.add, Network: proxy,
+		Plan: k.plan, Executable: k.served.Executable, View: k.served, Reaper: k.reaper, Notify: k.notices.add, Sockets: supervisor,
 		IPCDir: state.IPCDir(k.dir.State),
 	})
 	k.sandbox = servedWalls{walls, k.served}

@@ -32,6 +32,9 @@ const (
 // InsideDir holds what a sandbox without mounts has of escrow.
 const InsideDir = "inside"
 
+// SocketsDir holds the sockets that a sandbox without a network namespace knows by abstract names.
+const SocketsDir = "sockets"
+
 // Dir is a session's directory.
 type Dir struct {
 	State   string // the state directory

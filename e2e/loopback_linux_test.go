@@ -1,0 +1,76 @@
+package e2e
+
+import (
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/e2e/harness"
+	"github.com/escrow/escrow/internal/testenv/scratch"
+)
+
+func TestLoopbackIsTheSessionsOwn(t *testing.T) {
+	harness.NeedRealPaths(t, "with no listener, nothing can listen")
+	w := newNetWorld(t, "python3", "ss")
+	if w == nil {
+		return
+	}
+	w.listen("unix", "@taken")
+	datagrams, err := net.ListenPacket("udp", ":8080")
+	w.must(err)
+	defer datagrams.Close()
+	received := func() bool {
+		w.must(datagrams.SetReadDeadline(time.Now().Add(100 * time.Millisecond)))
+		_, _, err := datagrams.ReadFrom(make([]byte, 1))
+		return !errors.Is(err, os.ErrDeadlineExceeded)
+	}
+	ports := func() []string {
+		return strings.Fields(w.Sh("ss -Htln | awk '{print $4}' | sed 's/.*://' | sort -u").Want(0).Stdout)
+	}
+	hosts := ports()
+
+	other := w.Start(w.Command("escrow", "run", "-s", "other", "--", "python3", "-c", `
+from socket import *
+server, datagrams = create_server(("127.0.0.1", 4226)), socket(type=SOCK_DGRAM)
+datagrams.bind(("", 4226))
+print("ready", flush=True)
+input()
+server.setblocking(False)
+try: print(server.accept())
+except BlockingIOError: print("nobody came")`))
+	other.Expect("ready")
+	w.Inside("python3 " + scratch.Current().Path("testdata", "loopback.py")).Want(0).WantStdout("13 checks\n")
+
+	// Without a network namespace the server is at some port of the host's, and must not answer there.
+	found := slices.DeleteFunc(ports(), func(port string) bool { return slices.Contains(hosts, port) })
+	if len(found) > 1 || (len(found) == 1) != harness.InLandlock() {
+		t.Errorf("the host has listeners at the new ports %v", found)
+	}
+	for _, port := range found {
+		if _, err := net.DialTimeout("tcp", "127.0.0.1:"+port, 200*time.Millisecond); !os.IsTimeout(err) {
+			t.Errorf("the unpublished server's real port gives %v, want no answer", err)
+		}
+	}
+	if _, err := net.Dial("tcp", "127.0.0.1:4226"); !errors.Is(err, unix.ECONNREFUSED) {
+		t.Errorf("the unpublished port gives %v", err)
+	}
+	other.Send("")
+	other.Wait().Want(0).WantStdout("ready\nnobody came\n")
+
+	const send = `python3 -c 'from socket import *
+u = socket(type=SOCK_DGRAM); to = "127.0.0.1", 8080
+u.sendto(b"x", to); u.sendmsg([b"x"], [], 0, to); u.connect(to); u.send(b"x")'`
+	w.Inside(send, "--net", "allow").Want(0)
+	if received() {
+		t.Error("a datagram reached the host's server")
+	}
+	if w.Sh(send).Want(0); !received() {
+		t.Error("without a sandbox, no datagram reached the host's server")
+	}
+}
