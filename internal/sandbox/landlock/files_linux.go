@@ -57,7 +57,7 @@ func (f fileCall) serveFile(file view.Path, next int) {
 	case seccomp.Open:
 		f.open(file, next)
 	case seccomp.Stat, seccomp.Statx:
-		if file.Name == "" && f.sandbox.View.IsAsItSeems(f.caller(), file.DirFD) {
+		if f.sandbox.View.IsAsItSeems(f.caller(), file) {
 			f.Continue()
 		} else {
 			f.Return(f.stat(file, next))

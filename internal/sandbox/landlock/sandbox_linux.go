@@ -123,6 +123,9 @@ func (s *Sandbox) confineServed(command *sandbox.Command) (done func(), err erro
 	if listener != nil {
 		// With a copy of its own listener, a command whose keeper died would wait in the trapped exec for ever.
 		command.CloseBelow = listener.Descriptor() + 1
+		if s.Plan.LandlockABI >= plan.ScopesABI { // which came with Linux 6.12
+			listener.ReceiveBlindly()
+		}
 		go command.Serve(listener)
 	}
 	return done, err

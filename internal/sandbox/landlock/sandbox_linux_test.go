@@ -2,6 +2,7 @@ package landlock
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -14,9 +15,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/host"
+	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/sandbox/view"
 )
 
 const doomedVar = "LANDLOCK_TEST_DOOMED_KEEPER"
@@ -31,7 +35,7 @@ func TestMain(m *testing.M) {
 
 // dieAtTheFirstExec starts a command, prints its id, and is killed before it answers the exec.
 func dieAtTheFirstExec(dir string) error {
-	s, err := New(Config{Plan: &plan.Plan{LandlockABI: host.Probe().LandlockABI}, Own: dir, Executable: os.Args[0]})
+	s, err := newServed(dir)
 	if err != nil {
 		return err
 	}
@@ -70,5 +74,60 @@ func TestACommandEndsIfItsKeeperDiesBeforeTheExec(t *testing.T) {
 	giveUp := time.AfterFunc(30*time.Second, func() { _ = unix.Kill(pid, unix.SIGKILL) })
 	if _, _ = io.Copy(io.Discard, out); !giveUp.Stop() {
 		t.Error("the command went on waiting for an answer")
+	}
+}
+
+// newServed makes a sandbox that may read and run all but dir/hidden, and in which dir is staged.
+func newServed(dir string) (*Sandbox, error) {
+	compiled := &plan.Plan{
+		Isolation: plan.Landlock, LandlockABI: host.Probe().LandlockABI,
+		Mounts: []plan.Mount{{Kind: plan.Stage, Path: dir, Dir: true}}, Holes: []plan.Hole{{Path: dir + "/hidden"}},
+		Grants: []plan.Grant{{Path: "/", Access: plan.Read | plan.Execute}, {Path: dir, Access: plan.Modify | plan.Create}},
+	}
+	if err := os.Mkdir(dir+"/upper", 0o700); err != nil {
+		return nil, err
+	}
+	files, err := view.New(view.Config{Plan: compiled, Judge: mask.NewJudge(new(policy.Policy).Reindexed()), Upper: dir + "/upper", Own: dir + "/own", Executable: os.Args[0]})
+	if err != nil {
+		return nil, err
+	}
+	return New(Config{Plan: compiled, Executable: os.Args[0], View: files})
+}
+
+// The thread has Landlock's rules and no filter, so none of its calls is served.
+func TestACallThatIsNotServedReachesNoFileOfTheHosts(t *testing.T) {
+	if host.Probe().LandlockABI == 0 {
+		t.Skip("the kernel has no Landlock")
+	}
+	dir := t.TempDir()
+	calls := map[string]func() error{
+		"write":  func() error { return os.WriteFile(dir+"/file", []byte("changed"), 0o600) },
+		"create": func() error { return os.Mkdir(dir+"/new", 0o700) },
+		"stage":  func() error { return os.Mkdir(dir+"/upper/new", 0o700) },
+		"remove": func() error { return os.Remove(dir + "/other") },
+		"read":   func() error { _, err := os.ReadFile(dir + "/hidden"); return err },
+	}
+	for _, name := range []string{"file", "other", "hidden"} {
+		if err := os.WriteFile(dir+"/"+name, []byte("host"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s, err := newServed(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, call := range calls {
+		confined := host.OnSpareThread(func() error {
+			if err := sandbox.Confine(s.programs.rules, false); err != nil {
+				t.Error(err)
+			}
+			return call()
+		})
+		if data, _ := os.ReadFile(dir + "/file"); !errors.Is(confined, unix.EACCES) || name == "write" && string(data) != "host" {
+			t.Errorf("%s gives %v, and the file has %q", name, confined, data)
+		}
+		if err := call(); err != nil {
+			t.Errorf("%s gives %v without Landlock too", name, err)
+		}
 	}
 }

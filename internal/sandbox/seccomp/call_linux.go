@@ -62,7 +62,7 @@ func (c *Call) identify() bool {
 	for i := range rules {
 		if r := &rules[i]; int32(r.numbers[c.convention]) == c.raw.number {
 			c.rule, c.Trap, c.Effect = r, r.trap, NoEffect
-			if r.reportedAsFileAccess(c.traps) || r.trap == TrapLookups {
+			if r.reportedAsFileAccess(c.traps) || r.trap&c.traps == TrapLookups {
 				c.Effect = r.effect
 			}
 			if r.trap&c.traps != 0 && c.passesCheck() {

@@ -15,6 +15,10 @@ type Listener struct {
 	wake  int // an eventfd that ends Serve
 	traps Traps
 
+	// receivesBlindly saves the poll before each call. Then Close cannot end Serve, and
+	// kernels before 6.11 would leave it waiting after the last process has gone.
+	receivesBlindly bool
+
 	guarded   map[syscallID]*guardRule
 	supervise func(*Request)
 
@@ -82,18 +86,20 @@ type server struct {
 func (s *server) start() { s.running.Go(s.receive) }
 
 func (s *server) receive() {
-	// A blocking receive alone would save a syscall, but nothing can end it, and
-	// older kernels leave it waiting after the last process has gone.
 	ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.wake), Events: unix.POLLIN}}
 	call := &Call{listener: s.fd, traps: s.traps, server: s}
-	for {
-		_, err := unix.Poll(ready, -1)
+	for polls := true; ; {
+		var err error
+		if polls {
+			_, err = unix.Poll(ready, -1)
+		}
 		switch {
 		case err != nil:
 		case ready[1].Revents != 0, ready[0].Revents&unix.POLLHUP != 0:
 			return
 		case ready[0].Revents&unix.POLLIN != 0:
 			err = s.answer(call, s.handle)
+			polls = err != nil || !s.receivesBlindly
 		}
 		if call.server == nil {
 			return
@@ -130,6 +136,9 @@ func (l *Listener) answer(call *Call, handle func(*Call)) error {
 	}
 	return ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))
 }
+
+// ReceiveBlindly makes Serve quicker, for a caller that never calls Close, on Linux 6.11 or later.
+func (l *Listener) ReceiveBlindly() { l.receivesBlindly = true }
 
 // Descriptor returns the listener's descriptor, so that a forked child can close its copy.
 func (l *Listener) Descriptor() int { return l.fd }

@@ -169,6 +169,7 @@ func (v *View) copyDirUp(path string, layers layers) error {
 	if err != nil || layers.hidesHost || !original.isDir() {
 		return unix.ENOENT
 	}
+	v.stagedDirs.merged[idOf(&original.st)] = true
 	draft := tree.TemporaryName()
 	if err := unix.Mkdirat(v.drafts, draft, 0o700); err != nil {
 		return err

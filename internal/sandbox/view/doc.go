@@ -17,5 +17,5 @@
 //     a process says of itself, such as its working directory, only chooses a path in the View.
 //
 // All changes to the upper layer go through the View, escrow's own by [View.Files], so it can remember that layer's directories.
-// It remembers nothing of the host's, whose edits therefore show at once.
+// It remembers no file of the host's, whose edits therefore show at once.
 package view

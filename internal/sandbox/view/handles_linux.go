@@ -121,6 +121,14 @@ func linkTo(c Caller, fd int) string {
 	return strconv.Itoa(c.Thread) + "/fd/" + strconv.Itoa(fd)
 }
 
+// realStart returns the real path of a thread's descriptor or its working directory.
+func (v *View) realStart(c Caller, fd int) (string, error) {
+	if fd == unix.AT_FDCWD {
+		return v.realCwd(c)
+	}
+	return readLinkAt(v.proc, linkTo(c, fd))
+}
+
 // startingDir returns the path from which a relative one starts.
 func (v *View) startingDir(c Caller, fd int) (string, error) {
 	if fd == unix.AT_FDCWD && len(v.handles.workingDirs) > 0 {
@@ -128,14 +136,13 @@ func (v *View) startingDir(c Caller, fd int) (string, error) {
 			return dir, nil
 		}
 	}
-	link := linkTo(c, fd)
-	real, err := readLinkAt(v.proc, link)
+	real, err := v.realStart(c, fd)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return "", unix.EBADF
 	case errors.Is(err, unix.ENAMETOOLONG):
 		var st unix.Stat_t
-		if unix.Fstatat(v.proc, link, &st, 0) == nil && v.handles.longPaths[idOf(&st)] != "" {
+		if unix.Fstatat(v.proc, linkTo(c, fd), &st, 0) == nil && v.handles.longPaths[idOf(&st)] != "" {
 			return v.handles.longPaths[idOf(&st)], nil
 		}
 		return "", err
@@ -148,7 +155,7 @@ func (v *View) startingDir(c Caller, fd int) (string, error) {
 	}
 	if former, maybe := strings.CutSuffix(real, deletedSuffix); maybe {
 		var st unix.Stat_t
-		if unix.Fstatat(v.proc, link, &st, 0) != nil || st.Nlink == 0 {
+		if unix.Fstatat(v.proc, linkTo(c, fd), &st, 0) != nil || st.Nlink == 0 {
 			real = former
 		}
 	}

@@ -54,6 +54,7 @@ func (c covers) isMade(path string, inode uint64) bool {
 func (v *View) Cover(mounts []plan.Mount) error {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
+	v.shortcuts.forget()
 	for _, m := range mounts {
 		if m.Kind == plan.Mask && m.AboveLayer {
 			v.covers.masked[m.Path] = true

@@ -28,6 +28,8 @@ type stagedDirs struct {
 	// device is the stage's, and spansDevices says that some staged entry is shown on another.
 	device       uint64
 	spansDevices bool
+	// merged has the host's directories to which the stage has added.
+	merged map[fileID]bool
 }
 
 type stagedDir struct {
@@ -114,7 +116,7 @@ func (v *View) readStagedDir(path string) (*stagedDir, error) {
 	dir.children = map[string]*stagedDir{}
 	var onHost unix.Stat_t
 	if unix.Lstat(path, &onHost) == nil && onHost.Mode&unix.S_IFMT == unix.S_IFDIR {
-		dir.device = onHost.Dev
+		dir.device, v.stagedDirs.merged[idOf(&onHost)] = onHost.Dev, true
 	}
 	return dir, withOwnersRights(fd, func() (err error) {
 		dir.isOpaque, err = overlaymark.IsOpaque(fd, ".")

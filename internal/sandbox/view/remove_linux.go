@@ -43,6 +43,9 @@ func (v *View) remove(c Caller, e *entry) error {
 			return err
 		}
 	}
+	if e.isDir() {
+		v.shortcuts.forget()
+	}
 	dir, name, err := v.writableDir(e)
 	if err != nil {
 		return err

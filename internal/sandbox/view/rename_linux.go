@@ -176,6 +176,9 @@ func (r *renaming) run() error {
 			}
 		}
 	}
+	if r.from.isDir() || r.to.isDir() {
+		r.shortcuts.forget()
+	}
 	fromDir, fromName, err := r.writableDir(&r.from)
 	if err != nil {
 		return err

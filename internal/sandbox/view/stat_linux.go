@@ -94,18 +94,6 @@ func (v *View) Statx(c Caller, path Path, flags, mask int) (x unix.Statx_t, err 
 	return x, nil
 }
 
-// IsAsItSeems reports whether the kernel's own description of an open file is the View's. Most are, and this is the quick way to know.
-func (v *View) IsAsItSeems(c Caller, fd int) bool {
-	var st unix.Stat_t
-	if unix.Fstatat(v.proc, linkTo(c, fd), &st, 0) != nil {
-		return true // the kernel says what is wrong
-	}
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
-	_, isShown := v.handles.shown[idOf(&st)]
-	return !isShown && st.Mode&unix.S_IFMT != unix.S_IFDIR && (st.Dev != v.stagedDirs.device || !v.stagedDirs.spansDevices)
-}
-
 // Statfs answers statfs(2). What the sandbox writes in a staged directory takes the stage's space.
 func (v *View) Statfs(c Caller, path Path) (fs unix.Statfs_t, err error) {
 	v.mutex.Lock()

@@ -36,8 +36,16 @@ type Config struct {
 // A Caller is the thread for which a call is made.
 type Caller struct {
 	Thread int
-	// Waiter, unless nil, is told before anything that can take long.
-	Waiter interface{ MayBlock() }
+	// Waiter is nil for the keeper's own calls.
+	Waiter Waiter
+}
+
+// A Waiter is a call that waits for its answer.
+type Waiter interface {
+	// MayBlock is called before anything that can take long.
+	MayBlock()
+	// Interruption returns the error with which a long wait must end, or nil.
+	Interruption() error
 }
 
 func (c Caller) mayBlock() {
@@ -66,6 +74,7 @@ type View struct {
 	covers     covers
 	handles    handles
 	listing    listing
+	shortcuts  shortcuts
 	watchers   []*watcher
 }
 
@@ -73,6 +82,7 @@ type View struct {
 func New(config Config) (*View, error) {
 	v := &View{Config: config, uid: uint32(os.Geteuid()), grants: slices.Clone(config.Plan.Grants)}
 	v.covers, v.handles = newCovers(), newHandles()
+	v.shortcuts.entering, v.stagedDirs.merged = map[int]string{}, map[fileID]bool{}
 	if err := v.furnish(); err != nil {
 		return nil, err
 	}

@@ -65,7 +65,13 @@ func (v *View) Enter(c Caller, path Path) (Target, error) {
 	case isClosed(v.show(&e)) && e.path != "/":
 		return Target{}, unix.EACCES
 	}
-	return v.target(c, path, &e), v.checkMode(&e, unix.X_OK)
+	if err := v.checkMode(&e, unix.X_OK); err != nil {
+		return Target{}, err
+	}
+	target := v.target(c, path, &e)
+	clear(v.shortcuts.realCwds)
+	v.shortcuts.entering[c.Thread] = target.Real
+	return target, nil
 }
 
 // WorkingDir answers getcwd(2).
