@@ -237,6 +237,9 @@ func (p *historyPlayer) finish() {
 }
 
 func (p *historyPlayer) startOrEndAgent(how string) {
+	if harness.InCopy() {
+		return // without traps there are no shell steps
+	}
 	if p.agent == nil {
 		agent, view := p.startRun(how, "--steps", "shell")
 		p.agent, p.steps = agent, nil

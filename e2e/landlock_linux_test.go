@@ -204,7 +204,7 @@ func TestLandlockWithNoListenerSaysWhatItLacks(t *testing.T) {
 }
 
 func TestLandlockWithNoListenerStillHasItsProxy(t *testing.T) {
-	w := newNetWorld(t, "curl")
+	w := newNetWorld(t, "curl", "perl")
 	if w == nil {
 		return
 	} else if landlockABI() < 4 {
@@ -214,6 +214,8 @@ func TestLandlockWithNoListenerStillHasItsProxy(t *testing.T) {
 		return w.Run(w.LikeDocker("-listener", harness.RealEscrow(), "run", "--allow-host", "api.test", "--", "sh", "-ec", script))
 	}
 	run("curl -sS https://api.test/").Want(0).WantStdout("hello api.test\n")
+	w.Write("old/file", "text\n")
+	run("perl -e 'rename(q(old), q(new)) or die $!'; cat new/file").Want(0).WantStdout("text\n")
 	run("curl -sSf other.test").Want(22).WantStderr("--allow-host other.test")
 	run("curl -sS --noproxy '*' " + mockPublic).Want(7)
 	w.Sh("curl -sS " + mockPublic).Want(0)

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/escrow/escrow/internal/cli"
+	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/session/keeper"
 	"github.com/escrow/escrow/internal/terminal"
 )
@@ -14,6 +15,8 @@ func main() {
 	switch os.Args[0] {
 	case keeper.Name:
 		os.Exit(keeper.Main())
+	case sandbox.TracedName:
+		os.Exit(sandbox.EnterTraced(os.Args[1:]))
 	case terminal.MonitorName:
 		os.Exit(terminal.Monitor(os.Args[1:]))
 	}

@@ -12,9 +12,18 @@ import (
 	"github.com/escrow/escrow/internal/testenv/scratch"
 )
 
-// IsolationVar names the variable that, set to landlock, makes every escrow that
-// the tests start find user namespaces denied, as in Docker.
+// IsolationVar names the variable that says what every escrow that the tests start finds missing:
+//
+//	landlock  user namespaces, as in Docker
+//	traced    the seccomp listener, as in WSL2
+//	copy      both
 const IsolationVar = "ESCROW_TEST_ISOLATION"
+
+// likeDockerOption returns the option with which likedocker is to stand in for escrow, and whether it is to.
+func likeDockerOption() (option string, standsIn bool) {
+	option, standsIn = map[string]string{"landlock": "", "traced": "-wsl", "copy": "-listener"}[os.Getenv(IsolationVar)]
+	return option, standsIn
+}
 
 // InLandlock reports whether the tests' sandboxes have to do without user namespaces.
 func InLandlock() bool { return os.Getenv(IsolationVar) == "landlock" || InCopy() }
@@ -84,7 +93,7 @@ func NeedNamespaces(t testing.TB, why string) {
 
 // RealEscrow is the program itself, whatever IsolationVar says.
 func RealEscrow() string {
-	if InLandlock() {
+	if _, standsIn := likeDockerOption(); standsIn {
 		return scratch.Current().Path("real", "escrow")
 	}
 	return scratch.Current().Path("bin", "escrow")
@@ -95,17 +104,18 @@ func (m *Machine) LikeDocker(args ...string) *exec.Cmd { return m.Command("liked
 
 // addLikeDocker builds that program and, if IsolationVar asks for it, puts it in escrow's place.
 func addLikeDocker(area scratch.Area) error {
-	if value := os.Getenv(IsolationVar); value != "" && value != "namespaces" && !InLandlock() {
-		return fmt.Errorf("%s is %q, and not namespaces or landlock", IsolationVar, value)
+	option, standsIn := likeDockerOption()
+	if value := os.Getenv(IsolationVar); value != "" && value != "namespaces" && !standsIn {
+		return fmt.Errorf("%s is %q, and not namespaces, landlock, traced or copy", IsolationVar, value)
 	} else if runtime.GOOS != "linux" {
 		return nil
 	}
 	program, escrow := area.Path("bin", "likedocker"), area.Path("bin", "escrow")
-	build := exec.Command("go", "build", "-o", program, "github.com/escrow/escrow/e2e/harness/likedocker")
+	build := exec.Command("go", "build", "-ldflags=-X main.option="+option, "-o", program, "github.com/escrow/escrow/e2e/harness/likedocker")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build likedocker: %w\n%s", err, output)
-	} else if !InLandlock() {
+	} else if !standsIn {
 		return nil
 	}
 	return errors.Join(os.Mkdir(area.Path("real"), 0o755), os.Rename(escrow, area.Path("real", "escrow")), os.Link(program, escrow))

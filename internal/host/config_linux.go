@@ -142,6 +142,7 @@ func (s machineConfig) containerAdvice() string {
 const (
 	moveStateFix = "set ESCROW_STATE_DIR to a directory on ext4, XFS or Btrfs: NFS, eCryptfs, FAT and overlayfs cannot hold staged files. Linux 5.11 or later is needed"
 	listenerFix  = "another supervisor holds the one seccomp listener that a process can have (WSL2's mirrored networking is one); start escrow outside it"
+	tracingFix   = "start escrow outside any debugger, with kernel.yama.ptrace_scope below 3, or use --isolation landlock"
 )
 
 // ExplainLaunchFailure attaches the likely fix to an error from making the

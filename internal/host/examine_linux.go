@@ -175,11 +175,14 @@ func checkListener(errno unix.Errno, isolation string) Check {
 	case 0:
 		return passed(name, "filters and notifications work")
 	case unix.EBUSY:
-		lost := "no network, no shell steps and no renaming of existing directories"
+		const taken = "a listener is already installed, "
 		if isolation == Landlock {
-			lost = "no servers and no shell steps, and can change the modes and times of the host's files"
+			return gap(name, Limited, taken+"so commands work in a copy, have no servers and no shell steps, and can change the modes and times of the host's files", fix{advice: listenerFix})
 		}
-		return gap(name, Limited, "a listener is already installed, so commands have "+lost, fix{advice: listenerFix})
+		if err := tryTracing(); err != nil {
+			return gap(name, Failed, taken+"and commands cannot be traced instead: "+err.Error(), fix{advice: tracingFix})
+		}
+		return gap(name, Limited, taken+"so commands are traced instead, which is slower", fix{advice: listenerFix})
 	}
 	return gap(name, Failed, "cannot install a filter with a listener: "+errno.Error(), fix{advice: "use a kernel built with CONFIG_SECCOMP_FILTER"})
 }

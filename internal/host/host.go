@@ -36,7 +36,7 @@ type Host struct {
 	LandlockABI int    `json:"landlock_abi"` // 0 without Landlock
 	// Isolation is the one to compile for; "" stands for the system's best.
 	Isolation string `json:"isolation,omitempty"`
-	// NoListener says that another program holds the one seccomp listener.
+	// NoListener says that the landlock isolation finds the one seccomp listener taken. The namespaces isolation then traces its commands, and lacks nothing.
 	NoListener bool `json:"no_listener,omitempty"`
 	// MaskLayer says that the namespaces isolation can hide files by a FUSE layer, and so needs no search for them.
 	MaskLayer bool `json:"mask_layer,omitempty"`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -70,6 +71,15 @@ func listenerBusy() bool {
 	// Only a process that is behind a filter can have a listener.
 	mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
 	return mode == unix.SECCOMP_MODE_FILTER && trySeccompListener() == unix.EBUSY
+}
+
+// tryTracing traces a child in a user namespace, as the keeper would. The child gets only as far as a failed exec.
+func tryTracing() error {
+	_, err := syscall.ForkExec("", nil, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, Ptrace: true}})
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
 }
 
 func trySeccompListener() (errno unix.Errno) {

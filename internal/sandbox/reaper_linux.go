@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/escrow/escrow/internal/sandbox/tracer"
 )
 
 // Reaper does the waiting of a PID 1 or a subreaper: for commands, for orphans, and for the processes that Hold traces.
@@ -17,7 +19,8 @@ type Reaper struct {
 	requests  chan func() // to the thread that waits and traces
 	tracees   map[int]*tracee
 	scratch   scratchAreas
-	childless chan struct{} // signalled when this process has no children left
+	tracer    *tracer.Tracer // set once a command is traced as a whole
+	childless chan struct{}  // signalled when this process has no children left
 
 	mutex   sync.Mutex
 	waiters map[int]chan<- Exit
@@ -82,7 +85,7 @@ func (r *Reaper) Hold(pid int, exited func()) {
 	}()
 	done := make(chan struct{})
 	r.requests <- func() {
-		if unix.PtraceSeize(pid) == nil {
+		if r.tracer.Traces(pid) || unix.PtraceSeize(pid) == nil {
 			r.tracees[pid] = &tracee{exited: exited}
 		}
 		close(done)
@@ -142,7 +145,7 @@ func (r *Reaper) reapOne(child childInfo) {
 	traced := r.tracees[pid]
 	if traced != nil && !child.isStopped() {
 		delete(r.tracees, pid)
-		traced.exited()
+		r.await(traced.exited)
 	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -154,6 +157,9 @@ func (r *Reaper) reapOne(child childInfo) {
 
 // handleWaitStatus passes an exit status to its waiter, or resumes a tracee that has stopped.
 func (r *Reaper) handleWaitStatus(pid int, traced *tracee, status unix.WaitStatus) {
+	if (traced == nil || r.tracer.Traces(pid)) && r.tracer.Handle(pid, status) {
+		return
+	}
 	if status.Exited() || status.Signaled() {
 		if waiter := r.waiters[pid]; waiter != nil {
 			waiter <- exitOf(status)

@@ -70,3 +70,6 @@ type Place struct {
 	// Foreign says that its owner or its group is not the caller's.
 	Foreign bool
 }
+
+// TracedName is the argv[0] under which escrow runs EnterTraced.
+const TracedName = "escrow-traced"

@@ -134,6 +134,11 @@ func (ed *Editor) apply(e edit, change func() error) error {
 	if former.Unsure || former.Stamp != e.onHost.Stamp || former.Type != e.onHost.Type || former.Mode != e.onHost.Mode {
 		w.Views.AddFormer(e.path, former)
 	}
+	// No trap tells of a write to a copy, so by the time that one is found both sides may have overwritten its base.
+	if !w.backend.showsHost() && e.onHost.Type == tree.File {
+		staged, _ := w.Stage.Stat(e.path)
+		w.Views.Contents.Read(w.Stage.Files(), e.path, staged)
+	}
 	return nil
 }
 

@@ -1,11 +1,12 @@
 // Command likedocker runs a program behind a seccomp filter that refuses what
 // Docker's default profile does of namespaces, mounts and other processes' descriptors.
 //
-//	likedocker [-listener|-ubuntu] PROGRAM ARG...
+//	likedocker [-listener|-ubuntu|-wsl] PROGRAM ARG...
 //
-// With -listener the one seccomp listener is taken too, as in WSL2. With -ubuntu
-// namespaces can be made, and only what needs a capability in them is refused.
-// Started under the name escrow, it runs ../real/escrow.
+// With -listener the one seccomp listener is taken too. With -wsl it is taken, as in
+// WSL2, and nothing is refused. With -ubuntu namespaces can be made, and only what
+// needs a capability in them is refused.
+// Started under the name escrow, it runs ../real/escrow, with the option that it was built with.
 package main
 
 import (
@@ -14,10 +15,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+// option is set by the linker for use under the name escrow, where the arguments are not this program's.
+var option string
 
 func main() {
 	fmt.Fprintln(os.Stderr, "likedocker:", run(os.Args))
@@ -27,15 +32,12 @@ func main() {
 func run(args []string) error {
 	runtime.LockOSThread()
 	program, err := os.Executable()
-	var flags uintptr
-	refusedClones := uint32(newNamespaces)
 	if filepath.Base(program) == "escrow" {
 		program = filepath.Join(filepath.Dir(program), "..", "real", "escrow")
 	} else {
-		if args = args[1:]; len(args) > 0 && args[0] == "-listener" {
-			args, flags = args[1:], unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-		} else if len(args) > 0 && args[0] == "-ubuntu" {
-			args, refusedClones = args[1:], 0
+		option = ""
+		if args = args[1:]; len(args) > 0 && strings.HasPrefix(args[0], "-") {
+			option, args = args[0], args[1:]
 		}
 		program, err = exec.LookPath(append(args, "")[0])
 	}
@@ -45,10 +47,24 @@ func run(args []string) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	code := filter(refusedClones)
+	var flags uintptr
+	code := filter(newNamespaces)
+	switch option {
+	case "":
+	case "-ubuntu":
+		code = filter(0)
+	case "-listener":
+		flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	case "-wsl":
+		code, flags = []unix.SockFilter{{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW}}, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	default:
+		return fmt.Errorf("unknown option %s", option)
+	}
 	header := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&header)))
-	if errno != 0 {
+	if errno == unix.EBUSY { // it is taken already, by the likedocker that started this sandbox
+		return unix.Exec(program, args, os.Environ())
+	} else if errno != 0 {
 		return errno
 	}
 	if flags != 0 { // it is taken for as long as it is open

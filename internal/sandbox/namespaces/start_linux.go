@@ -67,19 +67,22 @@ func (s *Sandbox) grant(rules *sandbox.Ruleset) (failures error) {
 	return failures
 }
 
+// ProcFS inspects the sandbox's processes.
+func (s *Sandbox) ProcFS() sandbox.ProcFS { return sandbox.ProcFS{Root: s.root, Proc: s.proc} }
+
 // Process describes the process that a thread belongs to, or returns the zero Process if the thread is gone.
 func (s *Sandbox) Process(thread int) sandbox.Process {
-	return sandbox.ProcFS{Root: s.root, Proc: s.proc}.Process(thread)
+	return s.ProcFS().Process(thread)
 }
 
 // Started returns a time at or just before a process's start, or 0 if it is gone.
 func (s *Sandbox) Started(pid int) int64 {
-	return sandbox.ProcFS{Root: s.root, Proc: s.proc}.Started(pid)
+	return s.ProcFS().Started(pid)
 }
 
 // Resolve follows a path argument as the thread that passed it would. No security decision may depend on the result.
 func (s *Sandbox) Resolve(thread int, arg seccomp.Path) (sandbox.Place, bool) {
-	return sandbox.ProcFS{Root: s.root, Proc: s.proc}.Resolve(thread, arg)
+	return s.ProcFS().Resolve(thread, arg)
 }
 
 // OpenFile opens a regular file as the sandbox has it.

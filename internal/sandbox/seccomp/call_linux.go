@@ -23,7 +23,8 @@ type Call struct {
 	Effect Effect
 
 	listener   int
-	server     *server // nil once another goroutine receives
+	server     *server     // nil once another goroutine receives
+	traced     *tracedCall // set in place of those two if a tracer has the call
 	traps      Traps
 	received   time.Time
 	raw        notification
@@ -142,15 +143,22 @@ func (c *Call) arg(i int) uint64 {
 // the mounts or Landlock must still keep that call from changing the host.
 func (c *Call) Refuse(errno unix.Errno) { c.refusal = errno }
 
-// ReturnFile ends an open with a new descriptor for the handler's fd.
+// ReturnFile ends an open with a new descriptor for the handler's fd. Under a tracer it is for a copy of the file.
 func (c *Call) ReturnFile(fd int) {
 	c.answered = true
+	if c.traced != nil {
+		c.traced.returnFile(fd, c.OpenFlags()&unix.O_CLOEXEC != 0)
+		return
+	}
 	Reply{c.listener, c.raw.id}.ReturnFile(fd, c.OpenFlags()&unix.O_CLOEXEC != 0)
 }
 
 // Valid reports whether the thread is still waiting in this call, and so
 // whether what was read by its PID came from it.
 func (c *Call) Valid() bool {
+	if c.traced != nil {
+		return c.traced.waiting()
+	}
 	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.raw.id)) == nil
 }
 

@@ -4,7 +4,8 @@
 // The filter is data: the table in rules.go, which program.go compiles to BPF
 // for both of the machine's syscall conventions. A rule either refuses a call
 // or traps it. Install applies the filter to the calling thread and returns a
-// Listener, whose Serve passes each trapped Call to a handler.
+// Listener, whose Serve passes each trapped Call to a handler. Where no listener
+// can be had, InstallTraced stops the same calls for a tracer, which passes them to a Receiver.
 //
 // A trap only observes. Another thread can change a trapped call's arguments
 // after they were read, so nothing that protects the host may depend on them.

@@ -114,13 +114,11 @@ func (k *keeper) openPorts() []uint16 {
 
 func (k *keeper) startTrapped(r *run, command sandbox.Command) (int, error) {
 	command.Traps = k.traps(r)
-	command.Serve = func(listener *seccomp.Listener) { k.report(listener.Serve((&trapper{keeper: k, run: r}).handle)) }
+	handle := (&trapper{keeper: k, run: r}).handle
+	command.Serve = func(listener *seccomp.Listener) { k.report(listener.Serve(handle)) }
 	pid, err := k.sandbox.Start(command)
 	if errors.Is(err, seccomp.ErrListenerBusy) && k.mounts != nil {
-		k.notices.add("another program holds the seccomp listener, so this run had no network, no shell steps and no renaming of existing directories")
-		command.Traps = 0
-		k.writes.untrapped.Store(true)
-		pid, err = k.sandbox.Start(command)
+		return k.reaper.StartTraced(k.mounts, command, handle)
 	}
 	return pid, err
 }
