@@ -8,6 +8,11 @@ import (
 	"github.com/escrow/escrow/internal/testenv"
 )
 
+// inCopy runs a script where neither namespaces nor a seccomp listener can be had.
+func inCopy(m *harness.Machine, script string, flags ...string) harness.Result {
+	return m.Run(m.LikeDocker(append(append([]string{"-listener", harness.RealEscrow(), "run"}, flags...), "--", "sh", "-ec", script)...))
+}
+
 func TestACopyTakesThePlaceOfTheProject(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
@@ -15,17 +20,17 @@ func TestACopyTakesThePlaceOfTheProject(t *testing.T) {
 	m.Write("sub/file", "")
 	m.Sh("chmod +x bin/tool").Want(0)
 	m.Env = append(m.Env, "VIRTUAL_ENV="+m.Project, "PATH="+m.Project+"/bin:/usr/bin:/bin")
-	likeDocker(m, `sed -i s/host/staged/ bin/tool; tool; test "$VIRTUAL_ENV" = "$PWD"; touch "$TMPDIR/t" ~/.cache-like`).Want(0).WantStdout("staged\n")
-	m.Run(m.LikeDocker(harness.RealEscrow(), "run", "--", m.Path("bin/tool"))).WantStdout("staged\n")
+	inCopy(m, `sed -i s/host/staged/ bin/tool; tool; test "$VIRTUAL_ENV" = "$PWD"; touch "$TMPDIR/t" ~/.cache-like`).Want(0).WantStdout("staged\n")
+	m.Run(m.LikeDocker("-listener", harness.RealEscrow(), "run", "--", m.Path("bin/tool"))).WantStdout("staged\n")
 	for _, script := range []string{"cat ", "echo >>", "", "ls " + m.Project + " || cat "} {
-		likeDocker(m, script+m.Path("bin/tool")+" || exit 9").Want(9).WantStdout("").WantStderr("Permission denied")
+		inCopy(m, script+m.Path("bin/tool")+" || exit 9").Want(9).WantStdout("").WantStderr("Permission denied")
 	}
 	m.Sh("bin/tool").WantStdout("host\n")
 	m.Escrow("status", "--json").WantStdoutPart(`"path": "` + m.Path("bin/tool") + `"`)
 
-	likeDocker(m, `escrow explain --json bin/tool "$HOME/.ssh/key"`).WantStdoutPart(`"target": "` + m.Path("bin/tool") + `"`).WantStdoutPart("catalogue:ssh")
+	inCopy(m, `escrow explain --json bin/tool "$HOME/.ssh/key"`).WantStdoutPart(`"target": "` + m.Path("bin/tool") + `"`).WantStdoutPart("catalogue:ssh")
 
-	likeDocker(m, "pwd > where; ln -s $PWD/sub link").Want(0)
+	inCopy(m, "pwd > where; ln -s $PWD/sub link").Want(0)
 	m.Escrow("commit", "--dry-run", "bin").Want(0).WantNoStderr("warning")
 	m.Escrow("commit").Want(0).WantStderr("the path of the sandbox's copy is in where;")
 }
@@ -38,10 +43,10 @@ func TestLinksLeadIntoACopyOnlyInsideIt(t *testing.T) {
 	m.Sh("ln -s $PWD/file tracked; git add tracked; git worktree add -q old").Want(0)
 	const look = "cat ours; git diff --name-only; git -C new rev-parse --abbrev-ref HEAD; git worktree list --porcelain | grep -c \"^worktree $PWD\""
 	const seen = "staged\nfile\nnew\n2\n"
-	likeDocker(m, "echo staged >file; ln -s $PWD/file ours; git worktree remove old; git worktree add -q new; "+look).Want(0).WantStdout(seen)
+	inCopy(m, "echo staged >file; ln -s $PWD/file ours; git worktree remove old; git worktree add -q new; "+look).Want(0).WantStdout(seen)
 	m.Escrow("discard").Want(0)
 	m.Escrow("undo").Want(0)
-	likeDocker(m, look).Want(0).WantStdout(seen)
+	inCopy(m, look).Want(0).WantStdout(seen)
 	if steps := stepLines(m, "--level", "strict"); strings.Contains(steps, "\n") {
 		t.Errorf("staging the links again made a step:\n%s", steps)
 	}
@@ -60,10 +65,10 @@ func TestAVirtualEnvironmentWorksOnBothSidesOfACopy(t *testing.T) {
 		echo $PWD/src >$(echo $env/lib/*/site-packages)/app.pth; `
 	const use = "export PYTHONDONTWRITEBYTECODE=1; for env in theirs ours ~/outside; do (. $env/bin/activate; app); done"
 	m.Sh("env=$PWD/theirs; " + install).Want(0)
-	likeDocker(m, "sed -i s/host/staged/ src/app.py; touch theirs/bin/app; for env in $PWD/ours ~/outside; do "+install+"done").Want(0)
+	inCopy(m, "sed -i s/host/staged/ src/app.py; touch theirs/bin/app; for env in $PWD/ours ~/outside; do "+install+"done").Want(0)
 	m.Escrow("discard").Want(0)
 	m.Escrow("undo").Want(0)
-	likeDocker(m, use).Want(0).WantStdout("staged\nstaged\nstaged\n")
+	inCopy(m, use).Want(0).WantStdout("staged\nstaged\nstaged\n")
 	if status := m.Escrow("status", "--json", "--level", "strict").Stdout; strings.Contains(status, m.Path("theirs")) || strings.Contains(status, `"step": 2`) {
 		t.Errorf("a path in the copy passes for a change:\n%s", status)
 	}
@@ -76,9 +81,9 @@ func TestACopyCountsOnlyTheScratchFilesThatWereWritten(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
 	m.Write("~/.lesshst", "ls\n")
-	likeDocker(m, "cat ~/.lesshst").Want(0).WantStdout("ls\n")
+	inCopy(m, "cat ~/.lesshst").Want(0).WantStdout("ls\n")
 	m.Escrow("status").WantStdout("Nothing is pending.\n")
-	likeDocker(m, "echo pwd >>~/.lesshst").Want(0)
+	inCopy(m, "echo pwd >>~/.lesshst").Want(0)
 	m.Escrow("status").WantStdoutPart("1 file in ~/.lesshst")
 }
 
@@ -87,13 +92,13 @@ func TestACopyIsBroughtUpToDate(t *testing.T) {
 	m := harness.New(t)
 	m.Sh("mkdir dir gone; touch same edited moded dir/file gone/file file; head -c 3000000 /dev/urandom > large").Want(0)
 	const identities, describe = "stat -c '%n %i %z' same large", "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; cat edited"
-	before := likeDocker(m, identities).Want(0).Stdout
+	before := inCopy(m, identities).Want(0).Stdout
 	m.Sh("echo new >edited; chmod 700 moded; rm -r gone dir file; touch dir; mkdir file; ln -s same file/link; touch large").Want(0)
-	likeDocker(m, describe).WantStdout(m.Sh(describe).Stdout)
-	if after := likeDocker(m, identities).Stdout; strings.Split(after, "\n")[0] != strings.Split(before, "\n")[0] {
+	inCopy(m, describe).WantStdout(m.Sh(describe).Stdout)
+	if after := inCopy(m, identities).Stdout; strings.Split(after, "\n")[0] != strings.Split(before, "\n")[0] {
 		t.Errorf("an unchanged file was copied again:\n%s%s", before, after)
 	}
-	likeDocker(m, "touch same large; ln edited other; rm other").Want(0)
+	inCopy(m, "touch same large; ln edited other; rm other").Want(0)
 	m.Escrow("status", "--level", "strict").WantStdout("Nothing is pending.\n")
 }
 
@@ -101,7 +106,7 @@ func TestACopyLosesNoEditOfTheHosts(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
 	m.Sh("seq 20 | tee edited appended removed >dropped").Want(0)
-	run := m.Start(m.LikeDocker(harness.RealEscrow(), "run", "--", "sh", "-ec",
+	run := m.Start(m.LikeDocker("-listener", harness.RealEscrow(), "run", "--", "sh", "-ec",
 		"sed s/^3$/agent/ edited >$TMPDIR/draft; echo ready; read _; tee edited <$TMPDIR/draft >dropped; echo agent | tee -a appended >added; rm removed"))
 	run.Expect("ready")
 	m.Sh("sed -i s/^10$/user/ edited appended removed; echo user >added; rm dropped").Want(0)
@@ -121,15 +126,15 @@ func TestACopyLeavesOutWhatCannotBeRead(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
 	m.Sh("mkdir dir; echo host | tee dir/id_rsa dir/plain later >sealed; chmod 0 sealed").Want(0)
-	likeDocker(m, "ls -A . dir").WantStdout(".:\ndir\nlater\n\ndir:\nplain\n")
-	likeDocker(m, "ls", "-d", "later").WantStdout("dir\n")
+	inCopy(m, "ls -A . dir").WantStdout(".:\ndir\nlater\n\ndir:\nplain\n")
+	inCopy(m, "ls", "-d", "later").WantStdout("dir\n")
 	m.Sh("ln -s dir credentials; ln -s later id_rsa").Want(0)
-	likeDocker(m, "cat credentials/plain id_rsa").Want(1).WantStdout("host\n").WantStderr("id_rsa: No such file")
+	inCopy(m, "cat credentials/plain id_rsa").Want(1).WantStdout("host\n").WantStderr("id_rsa: No such file")
 	m.Sh("grep -rl host ~/.local/state/escrow/sessions/*/copy | xargs -n1 basename").WantStdout("plain\n")
 	m.Escrow("status").WantStdout("Nothing is pending.\n")
 
-	likeDocker(m, "echo inside | tee sealed >dir/id_rsa").Want(0).WantStderr("dir/id_rsa is dropped")
-	likeDocker(m, "ls -A dir; rm -r dir; mkdir -p new/deep; chmod 0 new/deep new").Want(0).WantStdout("plain\n")
+	inCopy(m, "echo inside | tee sealed >dir/id_rsa").Want(0).WantStderr("dir/id_rsa is dropped")
+	inCopy(m, "ls -A dir; rm -r dir; mkdir -p new/deep; chmod 0 new/deep new").Want(0).WantStdout("plain\n")
 	m.Escrow("commit", "sealed").WantStderr("sealed")
 	m.Escrow("discard", "sealed", "new").Want(0)
 	m.Escrow("commit").Want(0)
@@ -141,9 +146,9 @@ func TestACopyKeepsNothingThatItShouldNot(t *testing.T) {
 	m := harness.New(t)
 	m.Sh("mkdir build; echo secret | tee build/key removed >~/.lesshst").Want(0)
 	const read = "cat build/key removed ~/.lesshst"
-	likeDocker(m, read, "--rule", "scratch:$ROOT/build").Want(0).WantStdout("secret\nsecret\nsecret\n")
+	inCopy(m, read, "--rule", "scratch:$ROOT/build").Want(0).WantStdout("secret\nsecret\nsecret\n")
 	m.Sh("rm removed; truncate -s 10 ~/.local/state/escrow/sessions/*/manifest").Want(0)
-	likeDocker(m, read, "--rule", "scratch:$ROOT/build", "-d", "key", "-d", "~/.lesshst").Want(1).WantStdout("")
+	inCopy(m, read, "--rule", "scratch:$ROOT/build", "-d", "key", "-d", "~/.lesshst").Want(1).WantStdout("")
 	m.Escrow("diff").Want(0).WantStdout("")
 }
 
@@ -151,8 +156,8 @@ func TestACopyTakesWhatAnEarlierPolicyOnlyLinkedTo(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
 	m.Write("~/lib/file", "host\n")
-	likeDocker(m, "echo inside >>~/lib/file", "--deny-write").Want(2).WantStderr("Permission denied")
-	likeDocker(m, "echo inside >>~/lib/file").Want(0)
+	inCopy(m, "echo inside >>~/lib/file", "--deny-write").Want(2).WantStderr("Permission denied")
+	inCopy(m, "echo inside >>~/lib/file").Want(0)
 	m.Escrow("show", m.Path("~/lib/file")).WantStdout("host\ninside\n")
 	m.Sh("cat ~/lib/file").WantStdout("host\n")
 }
@@ -161,11 +166,11 @@ func TestACopyLinksToWhatIsLargeInTheHome(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)
 	m.Sh("cd; mkdir small large; echo host >small/file; cd large; seq 300 | xargs touch; echo host >file").Want(0)
-	likeDocker(m, "cd; echo inside >>small/file; cat large/file; echo inside >>large/file").Want(2).WantStdout("host\n").WantStderr("Permission denied")
-	likeDocker(m, "cd; mv large elsewhere").Want(0).WantStderr("elsewhere is only a link to " + m.Path("~/large"))
+	inCopy(m, "cd; echo inside >>small/file; cat large/file; echo inside >>large/file").Want(2).WantStdout("host\n").WantStderr("Permission denied")
+	inCopy(m, "cd; mv large elsewhere").Want(0).WantStderr("elsewhere is only a link to " + m.Path("~/large"))
 	m.Escrow("commit", "--all").Want(0)
 	m.Sh("cd; cat small/file large/file").WantStdout("host\ninside\nhost\n")
-	likeDocker(m, "echo inside >>~/large/file", "--write", m.Path("~/large"), "--commit").Want(0)
+	inCopy(m, "echo inside >>~/large/file", "--write", m.Path("~/large"), "--commit").Want(0)
 	m.Sh("cat ~/large/file").WantStdout("host\ninside\n")
 }
 
@@ -174,10 +179,10 @@ func TestACopyTakesOnlyItsOwnConversations(t *testing.T) {
 	m := harness.New(t)
 	m.Write("~/.claude/projects/-other-project/chat.jsonl", "other\n")
 	const enter = `cd ~/.claude/projects; own=./$(printf %s "$OLDPWD" | tr -c a-zA-Z0-9 -); `
-	likeDocker(m, enter+"cat ./*/chat.jsonl || true; mkdir $own; seq 900000 >$own/chat.jsonl", "--agent", "claude").Want(0).WantStdout("")
+	inCopy(m, enter+"cat ./*/chat.jsonl || true; mkdir $own; seq 900000 >$own/chat.jsonl", "--agent", "claude").Want(0).WantStdout("")
 	// A new session of the same name has the same path, and goes on with a conversation of any size.
 	m.Escrow("prune").Want(0)
-	likeDocker(m, enter+"echo resumed >>$own/chat.jsonl", "--agent", "claude").Want(0)
+	inCopy(m, enter+"echo resumed >>$own/chat.jsonl", "--agent", "claude").Want(0)
 	m.Sh("tail -qn2 ~/.claude/projects/*copy*/chat.jsonl").WantStdout("900000\nresumed\n")
 }
 
@@ -212,14 +217,15 @@ func TestACopyBuildsWithTheHostsModules(t *testing.T) {
 	m.Env = append(m.Env, "GOFLAGS=-modcacherw", "GONOSUMDB=*", "GOPROXY=off", "GOMODCACHE="+m.Path("~/go/pkg/mod"))
 	m.Sh(`(cd; python3 -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1], "w").write(sys.argv[2])' ` + module + `.zip example.test/lib@v1.0.0/lib.go)`).Want(0)
 	const list = "go list -deps -f '{{.Name}}' example.test/lib"
-	likeDocker(m, list).Want(1)
+	inCopy(m, list).Want(1)
 	m.Sh("GOPROXY=file://$HOME/served go mod tidy; GOPROXY=file://$HOME/served go mod download").Want(0)
 	unchanged := m.Snapshot("~")
-	likeDocker(m, list+"; go mod download").Want(0).WantStdout("lib\n")
+	inCopy(m, list+"; go mod download").Want(0).WantStdout("lib\n")
 	unchanged()
 }
 
 func TestACopyRefusesAReloadThatItCannotEnforce(t *testing.T) {
+	harness.NeedCopy(t, "its server is started as every escrow is")
 	t.Parallel()
 	m := harness.New(t)
 	m.Write("~/notes", "text\n")

@@ -83,6 +83,14 @@ func NeedRealPaths(t testing.TB, why string) {
 	}
 }
 
+// NeedCopy skips a test that applies only in a copy, and says why.
+func NeedCopy(t testing.TB, why string) {
+	t.Helper()
+	if !InCopy() {
+		t.Skip("only in a copy: " + why)
+	}
+}
+
 // NeedNamespaces skips a test that cannot apply in the landlock isolation, and says why.
 func NeedNamespaces(t testing.TB, why string) {
 	t.Helper()
