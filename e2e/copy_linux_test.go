@@ -110,6 +110,8 @@ func TestACopyLosesNoEditOfTheHosts(t *testing.T) {
 		"sed s/^3$/agent/ edited >$TMPDIR/draft; echo ready; read _; tee edited <$TMPDIR/draft >dropped; echo agent | tee -a appended >added; rm removed"))
 	run.Expect("ready")
 	m.Sh("sed -i s/^10$/user/ edited appended removed; echo user >added; rm dropped").Want(0)
+	// If both sides overwrite a file before the copy has followed the host, its base is gone, and the two can only conflict.
+	m.Escrow("status").Want(0)
 	run.Send("go")
 	run.Wait().Want(0)
 	unchanged := m.Snapshot("~")
