@@ -88,6 +88,7 @@ func (s *server) start() { s.running.Go(s.receive) }
 func (s *server) receive() {
 	ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.wake), Events: unix.POLLIN}}
 	call := &Call{listener: s.fd, traps: s.traps, server: s}
+	var pace pacer
 	for polls := true; ; {
 		var err error
 		if polls {
@@ -99,6 +100,7 @@ func (s *server) receive() {
 			return
 		case ready[0].Revents&unix.POLLIN != 0:
 			err = s.answer(call, s.handle)
+			pace.note(s.fd, call.PID)
 			polls = err != nil || !s.receivesBlindly
 		}
 		if call.server == nil {
