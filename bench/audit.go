@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -22,37 +21,16 @@ func benchAudit(u *user) error {
 }
 
 func benchAuditedBuild(u *user) error {
-	source := `package main; import _ "net/http"; func main() {}`
-	if *quick {
-		source = "package app"
-	}
-	if err := u.sh(`echo 'module app' >go.mod; echo "$1" >main.go`, source); err != nil {
-		return err
-	}
-	// Each trial has a cache and a session of its own, which are removed untimed.
-	cache := filepath.Join(u.home, ".cache", "cold")
-	build := []string{"env", "CGO_ENABLED=0", "GOCACHE=" + cache, "go", "build", "-buildvcs=false", "-o", cache + "/app", "."}
-	cold := func(level string) func() (time.Duration, error) {
-		return func() (time.Duration, error) {
-			elapsed, err := u.timed(slices.Concat([]string{"escrow", "run", "-s", "build", "--audit", level, "--"}, build)...)()
-			if err != nil {
-				return 0, err
-			}
+	audited := func(level string) contender {
+		return contender{"escrow --audit " + level, u.coldBuild(func() error {
 			opens, err := u.run("escrow", "log", "-s", "build", "--kind", "file", "--grep", "/app/main.go")
 			if err == nil && (opens.stdout != "") != (level == "full") {
 				err = fmt.Errorf("--audit %s logged %q", level, opens.stdout)
 			}
-			return elapsed, errors.Join(err, u.do("escrow", "discard", "-s", "build"), u.do("escrow", "prune"))
-		}
+			return err
+		}, "--audit", level)}
 	}
-	return compare("A cold go build of a program that imports net/http", 5,
-		contender{"no sandbox", func() (time.Duration, error) {
-			elapsed, err := u.timed(build...)()
-			return elapsed, errors.Join(err, os.RemoveAll(cache))
-		}},
-		contender{"escrow", cold("changes")},
-		contender{"escrow --audit full", cold("full")},
-	)
+	return u.compareColdBuilds(audited("changes"), audited("full"))
 }
 
 // writeEvents fills a log like that of a long build under --audit full, with a step for each 1,000 events.

@@ -29,7 +29,7 @@ type topic struct {
 var topics = []topic{
 	{"startup", benchStartup},
 	{"growth", benchGrowth},
-	{"copy", benchCopy},
+	{"landlock", benchLandlock},
 	{"denies", benchDenies},
 	{"lookups", benchLookups},
 	{"work", benchWork},

@@ -111,15 +111,10 @@ func (j *Judge) Concerns(path string, kind tree.Type) bool {
 	return denied || j.Conversations.Holds(path)
 }
 
-// MayConcernDir reports whether Concerns could be true of an entry of dir for another reason than the entry's own name.
-func (j *Judge) MayConcernDir(dir string) bool {
-	return dir == j.Policy().Neighbours.Dir || j.Concerns(dir, tree.Dir)
-}
-
-// MayConcernName is quicker than Concerns, and errs towards true, for a directory of which MayConcernDir is false.
+// MayConcernName is a quicker Concerns, which errs towards true, for an entry of a directory of which Concerns is false.
 func (j *Judge) MayConcernName(dir, name string) bool {
 	p, path := j.Policy(), tree.Join(dir, name)
-	return p.Interesting(dir, name, false) || p.Interesting(dir, name, true) || tree.IsTemporary(path) || j.Conversations.Holds(path)
+	return dir == p.Neighbours.Dir || p.Interesting(dir, name, false) || p.Interesting(dir, name, true) || tree.IsTemporary(path) || j.Conversations.Holds(path)
 }
 
 // decide returns the deny that holds at path, going by names and by the repositories beside the project.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +49,7 @@ type response struct {
 
 // Serve calls handle for each trapped call, and then lets the call continue unless it was
 // refused. The Call is good only until handle returns. Calls are taken one at a time,
-// except that one which has said MayBlock goes on beside the later ones.
+// except that one which has said MayBlock goes on beside the later ones, and after ReceiveBlindly.
 //
 // It returns, with the listener closed, after Close or when nothing uses the
 // filter any more. The thread that called Install counts as a user until it
@@ -71,25 +72,30 @@ func (l *Listener) Serve(handle func(*Call)) error {
 	server := &server{Listener: l, handle: handle}
 	server.start()
 	server.running.Wait()
-	return server.err
+	if err := server.err.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
-// A server is the goroutines of one Serve. One of them receives, and the others are finishing a call that may block.
+// A server is the goroutines of one Serve. Usually one of them receives, and the others are finishing a call that may block.
 type server struct {
 	*Listener
 	handle  func(*Call)
 	running sync.WaitGroup
-	err     error
+	// spares counts the receivers beyond the first.
+	spares atomic.Int32
+	err    atomic.Pointer[error]
 }
 
-// start makes a new goroutine the one that receives.
+// start adds a goroutine that receives.
 func (s *server) start() { s.running.Go(s.receive) }
 
 func (s *server) receive() {
 	ready := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.wake), Events: unix.POLLIN}}
 	call := &Call{listener: s.fd, traps: s.traps, server: s}
-	var pace pacer
-	for polls := true; ; {
+	var callers callerSample
+	for polls := !s.receivesBlindly; ; {
 		var err error
 		if polls {
 			_, err = unix.Poll(ready, -1)
@@ -98,17 +104,16 @@ func (s *server) receive() {
 		case err != nil:
 		case ready[1].Revents != 0, ready[0].Revents&unix.POLLHUP != 0:
 			return
-		case ready[0].Revents&unix.POLLIN != 0:
+		case !polls || ready[0].Revents&unix.POLLIN != 0:
 			err = s.answer(call, s.handle)
-			pace.note(s.fd, call.PID)
 			polls = err != nil || !s.receivesBlindly
 		}
-		if call.server == nil {
+		if call.server == nil || callers.add(call.PID) && !s.adaptTo(&callers) {
 			return
 		}
 		// ENOENT is a caller that was interrupted or killed meanwhile.
 		if err != nil && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
-			s.err = fmt.Errorf("serve seccomp notifications: %w", err)
+			s.err.Store(new(fmt.Errorf("serve seccomp notifications: %w", err)))
 			return
 		}
 	}
@@ -139,7 +144,7 @@ func (l *Listener) answer(call *Call, handle func(*Call)) error {
 	return ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))
 }
 
-// ReceiveBlindly makes Serve quicker, for a caller that never calls Close, on Linux 6.11 or later.
+// ReceiveBlindly makes Serve quicker, and lets it take several calls at once. It is for a caller that never calls Close, on Linux 6.11 or later.
 func (l *Listener) ReceiveBlindly() { l.receivesBlindly = true }
 
 // Descriptor returns the listener's descriptor, so that a forked child can close its copy.

@@ -9,7 +9,7 @@ import (
 )
 
 // chunkSize divides every page size, so a chunk is mapped whole or not at all.
-const chunkSize = 4096
+const chunkSize = 1024
 
 // memory reads a waiting thread's memory, keeping the last chunk: a call's
 // arguments tend to lie together.

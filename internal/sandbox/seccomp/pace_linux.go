@@ -1,28 +1,44 @@
 package seccomp
 
-import "golang.org/x/sys/unix"
+import (
+	"runtime"
 
-// A pacer chooses how the kernel wakes the callers. One thread that makes call after call is served soonest if it and the
-// listener hand one CPU back and forth. But that would crowd many threads onto the same CPU, and leave the others idle.
-type pacer struct {
-	last     int
-	calls    int
-	switches int
+	"golang.org/x/sys/unix"
+)
+
+// One thread that makes call after call is served soonest if it and one receiver hand a CPU back and
+// forth. Many threads would be crowded onto that CPU, and are served sooner by a receiver on each.
+
+// callerSample tells the two apart, by how often the latest calls came from another thread than the one before.
+type callerSample struct {
+	last, calls, switches int
 }
 
-func (p *pacer) note(listener, thread int) {
-	const sample = 32
-	if thread != p.last {
-		p.last = thread
-		p.switches++
+const sampleSize = 32
+
+// add reports whether the sample is full.
+func (c *callerSample) add(thread int) bool {
+	if thread != c.last {
+		c.last = thread
+		c.switches++
 	}
-	if p.calls++; p.calls < sample {
-		return
+	c.calls++
+	return c.calls == sampleSize
+}
+
+// adaptTo empties a sample, and reports whether the receiver that took it is still needed.
+func (s *server) adaptTo(sample *callerSample) (isNeeded bool) {
+	const mostReceivers = 4 // they share the supervisor's locks
+	isCrowded := sample.switches > sampleSize*3/4
+	*sample = callerSample{}
+	spares := s.spares.Load()
+	if !isCrowded {
+		_ = unix.IoctlSetInt(s.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP) // before Linux 6.6 there is no choice
+		return spares == 0 || !s.spares.CompareAndSwap(spares, spares-1)
 	}
-	flags := unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP
-	if p.switches > sample*3/4 {
-		flags = 0
+	_ = unix.IoctlSetInt(s.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, 0)
+	if s.receivesBlindly && int(spares)+1 < min(runtime.NumCPU(), mostReceivers) && s.spares.CompareAndSwap(spares, spares+1) {
+		s.start()
 	}
-	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, flags) // before Linux 6.6 there is no choice
-	p.calls, p.switches = 0, 0
+	return true
 }

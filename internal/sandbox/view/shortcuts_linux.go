@@ -65,28 +65,32 @@ func (v *View) realCwd(c Caller) (string, error) {
 
 // IsAsItSeems reports whether the kernel's own answer to a stat is the View's. It errs towards false.
 func (v *View) IsAsItSeems(c Caller, path Path) bool {
-	v.mutex.Lock()
-	defer v.mutex.Unlock()
 	if path.Name == "" {
 		return v.isOpenFileAsItSeems(c, path.DirFD)
 	}
-	full := path.Name
-	if !isPlain(strings.TrimPrefix(full, "/")) || len(v.handles.workingDirs)+len(v.handles.movedDirs) > 0 {
+	if !isPlain(strings.TrimPrefix(path.Name, "/")) {
 		return false
 	}
-	if full[0] != '/' {
-		start, err := v.realStart(c, path.DirFD)
-		if err != nil || start[0] != '/' {
-			return false
-		}
-		full = tree.Join(start, full)
-	}
-	dir, name := tree.Split(full)
-	if !v.isPlainDir(c, dir) || v.Judge.MayConcernName(dir, name) || !v.isOnlyOnHost(full) {
+	full, isHosts := v.hostsPath(c, path)
+	if !isHosts || v.Judge.MayConcernName(tree.Split(full)) {
 		return false
 	}
 	var st unix.Stat_t
 	return path.NoFollow || unix.Lstat(full, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFLNK
+}
+
+// hostsPath makes a plain path absolute, and reports whether the View has only the host's there.
+func (v *View) hostsPath(c Caller, path Path) (full string, isHosts bool) {
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	if full = path.Name; full[0] != '/' {
+		start, err := v.realStart(c, path.DirFD)
+		if err != nil || start[0] != '/' || len(v.handles.workingDirs) > 0 && v.keptWorkingDir(c) != "" {
+			return "", false
+		}
+		full = tree.Join(start, full)
+	}
+	return full, v.isPlainDir(c, tree.Parent(full)) && v.isOnlyOnHost(full)
 }
 
 func (v *View) isOpenFileAsItSeems(c Caller, fd int) bool {
@@ -94,6 +98,8 @@ func (v *View) isOpenFileAsItSeems(c Caller, fd int) bool {
 	if unix.Fstatat(v.proc, linkTo(c, fd), &st, 0) != nil {
 		return true // the kernel says what is wrong
 	}
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
 	_, isShown := v.handles.shown[idOf(&st)]
 	dirs := &v.stagedDirs
 	return fd != unix.AT_FDCWD && !isShown && !dirs.merged[idOf(&st)] && (st.Dev != dirs.device || !dirs.spansDevices)
@@ -106,8 +112,8 @@ func (v *View) isPlainDir(c Caller, dir string) bool {
 	isPlain, known := s.plainDirs[dir]
 	if !known {
 		e, err := v.lookupDir(c, dir)
-		isPlain = err == nil && e.mount.isHosts() && !e.concerned && !v.covers.hidesStage(dir) && !v.Judge.MayConcernDir(dir) && !tree.Within(dir, v.Upper) &&
-			(!e.inStage || v.addsToHost(&e))
+		isPlain = err == nil && e.mount.isHosts() && !e.concerned && !v.covers.hidesStage(dir) && !tree.Within(dir, v.Upper) &&
+			(!e.inStage || v.addsToHost(&e) && !v.Judge.Concerns(dir, tree.Dir))
 		e.close()
 		s.plainDirs[dir] = isPlain
 	}
