@@ -35,6 +35,9 @@ with multiprocessing.Lock():
     print("locked")
 END
 
+# A job that ends must not interrupt the shell's own look at a file.
+sh -c 'for job in $(seq 200); do : & for look in 1 2 3 4 5; do test -f file && cd . || echo interrupted; done; done; wait'
+
 script -qc 'echo to the terminal >/dev/tty' /dev/null </dev/null
 ssh-agent ssh-add -l || echo "$?"
 tmux -S "/tmp/escrow-test.$$" new-session -d cat

@@ -37,6 +37,9 @@ func (s *Sandbox) supervise(r *seccomp.Request) {
 		} else {
 			r.Continue()
 		}
+	case seccomp.HandleChildren:
+		restartAfterChildren(r)
+		r.Continue()
 	case seccomp.OpenPeer:
 		openPeer(r)
 	default:

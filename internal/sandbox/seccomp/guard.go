@@ -38,8 +38,9 @@ const (
 
 // The operations on processes and terminals.
 const (
-	ActOnProcess = processOperations + iota // signal another process, or set its limits or scheduling
-	OpenPeer                                // open the slave of a pseudo-terminal's master
+	ActOnProcess   = processOperations + iota // signal another process, or set its limits or scheduling
+	HandleChildren                            // set the handler of SIGCHLD
+	OpenPeer                                  // open the slave of a pseudo-terminal's master
 )
 
 // OnFiles reports whether o is one of the operations in guard_files.go.
@@ -85,6 +86,7 @@ const (
 	testPass
 	testPassedOpen
 	testDumpable
+	testChildHandler
 	testIoctl
 	testFcntl
 	testPID
@@ -142,6 +144,8 @@ var processRules = [...]guardRule{
 	{name: "fcntl", numbers: numbers{72, 55, 25, 55}, need: needSignals, argTest: testFcntl, operation: ActOnProcess, layout: byOwner, refusal: eperm},
 	{name: "fcntl64", numbers: numbers{absent, 221, absent, 221}, need: needSignals, argTest: testFcntl, operation: ActOnProcess, layout: byOwner, refusal: eperm},
 
+	{name: "rt_sigaction", numbers: numbers{13, 174, 134, 174}, need: needSupervisor, argTest: testChildHandler, operation: HandleChildren},
+
 	// The user's other processes.
 	{name: "kill", numbers: numbers{62, 37, 129, 37}, need: needSignals, argTest: testPID, operation: ActOnProcess, layout: byPID},
 	{name: "tkill", numbers: numbers{200, 238, 130, 238}, need: needSignals, operation: ActOnProcess, layout: byPID},
@@ -164,6 +168,7 @@ const (
 
 	msgFastOpen          = 0x20000000
 	setOwner, setOwnerEx = 8, 15
+	childSignal          = 17
 	openPeer             = 0x5441 // TIOCGPTPEER
 
 	btrfsIoctls, cloneFile, cloneRange = 0x9400, 0x40049409, 0x4020940d
@@ -272,6 +277,8 @@ func (a *guardAssembler) decideGuarded(r *guardRule) label {
 		return a.testPass(caught)
 	case testPassedOpen:
 		return a.load(lowHalf(2), a.branch(opAnyBit, openPathOnly, a.testPass(caught), caught))
+	case testChildHandler:
+		return a.load(lowHalf(0), a.oneOf(a.load(lowHalf(1), a.oneOf(passed, caught, 0)), passed, childSignal))
 	case testDumpable:
 		return a.testDumpable(passed, refused)
 	case testIoctl:
