@@ -170,8 +170,9 @@ func TestWallsCloseALateSocketWhereWritesPassThrough(t *testing.T) {
 	m := harness.New(t)
 	m.Write("~/out/file", "")
 	dial := text.ShellJoin(probe("dial", "unix", m.Path("~/out/s"))...)
-	run := m.Start(m.Command("escrow", "run", "--rule", "passthrough:~/out", "--", "sh", "-c", "echo ready; read line; "+dial))
+	run := m.Start(m.Command("escrow", "run", "--rule", "passthrough:~/out", "--", "sh", "-c", "touch ~/out/s; echo ready; read line; "+dial))
 	run.Expect("ready")
+	m.Sh("rm ~/out/s").Want(0) // the socket may get the inode of the sandbox's own file
 	listener, err := net.Listen("unix", m.Path("~/out/s"))
 	if err != nil {
 		t.Fatal(err)

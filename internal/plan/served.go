@@ -57,7 +57,7 @@ func (c *compiler) reportServedRead(f *Findings) Capability {
 func (c *compiler) reportServedDeny(f *Findings) Capability {
 	deny := enforcedBy("the keeper judges every name as it is looked up")
 	deny.addLimit(lateLinkLimit, "deny the target too")
-	deny.addGap(GapMetadata, "a program that sets out to outrun the keeper can learn a denied file's size and times, and can run one that was not found at the start", getNamespaces)
+	deny.addGap(GapMetadata, "a denied file's size and times can be seen; a program that sets out to outrun the keeper can see those in a denied directory too, and run a denied program that was not found at the start", getNamespaces)
 	c.addDenyLimits(&deny, f)
 	return deny
 }

@@ -22,6 +22,8 @@ type Detour struct {
 	Process Process
 	// Call returns the call, and the data that it points to, which is put at address. The data's length must not depend on that.
 	Call func(address uint64) (seccomp.Syscall, []byte)
+	// Result, unless nil, is what the thread's own call returns, whatever that one does.
+	Result *int64
 }
 
 // Redirect answers the Request by a Detour. If it fails, the Request is still to be answered.
@@ -37,7 +39,10 @@ type detour struct {
 	reaper    *Reaper
 	thread    int // an exec gives it the process's id
 	registers []byte
-	signals   []unix.Signal // those that stopped it meanwhile
+	// postponed are the signals that came before they could be blocked. stop is a SIGSTOP, which is
+	// delivered at once, so that a SIGCONT can follow it. The kernel stops the thread when it is let go.
+	postponed []unix.Signal
+	stop      unix.Signal
 }
 
 func ptrace(request, thread int, address uintptr, data unsafe.Pointer) error {
@@ -72,6 +77,9 @@ func (d *detour) run() error {
 		ptrace(unix.PTRACE_GETSIGMASK, d.thread, 8, unsafe.Pointer(&blocked)),
 		ptrace(unix.PTRACE_SETSIGMASK, d.thread, 8, unsafe.Pointer(&everything)))
 	result := d.makeCall()
+	if d.Result != nil {
+		result = *d.Result
+	}
 	if d.Request.Operation != seccomp.Exec || result != 0 {
 		_ = d.writeRegisters(d.Site.Returning(d.registers, result)) // likewise
 	}
@@ -81,12 +89,15 @@ func (d *detour) run() error {
 
 // makeCall returns the kernel's result, in which an error is negative.
 func (d *detour) makeCall() int64 {
-	_, data := d.Call(0)
+	call, data := d.Call(0)
+	if len(data) == 0 {
+		return d.inject(call)
+	}
 	address := d.reaper.scratch.find(d, len(data))
 	if address == 0 {
 		return -int64(unix.ENOMEM)
 	}
-	call, data := d.Call(address)
+	call, data = d.Call(address)
 	if d.write(address, data) != nil {
 		return -int64(unix.EFAULT)
 	}
@@ -105,7 +116,8 @@ func (d *detour) inject(call seccomp.Syscall) int64 {
 	for err := d.writeRegisters(d.Site.Making(d.registers, call)); err == nil; {
 		var info syscallInfo
 		var inCall bool
-		if err = unix.PtraceSyscall(d.thread, 0); err == nil {
+		if err = unix.PtraceSyscall(d.thread, int(d.stop)); err == nil {
+			d.stop = 0
 			inCall, err = d.awaitStop()
 		}
 		if inCall && ptrace(unix.PTRACE_GET_SYSCALL_INFO, d.thread, unsafe.Sizeof(info), unsafe.Pointer(&info)) == nil && info.kind == unix.PTRACE_SYSCALL_INFO_EXIT {
@@ -129,8 +141,11 @@ func (d *detour) awaitStop() (inCall bool, err error) {
 		case child.isStopped() && (pid == d.thread || inCall && pid == d.Process.PID):
 			var status unix.WaitStatus
 			_, _ = unix.Wait4(pid, &status, unix.WNOHANG|unix.WALL, nil)
-			if d.thread = pid; !inCall && status.Stopped() && status>>16 == 0 {
-				d.signals = append(d.signals, status.StopSignal())
+			d.thread = pid
+			if isSignal := !inCall && status.Stopped() && status>>16 == 0; isSignal && status.StopSignal() == unix.SIGSTOP {
+				d.stop = unix.SIGSTOP
+			} else if isSignal {
+				d.postponed = append(d.postponed, status.StopSignal())
 			}
 			if status.Stopped() {
 				return inCall, nil
@@ -156,7 +171,7 @@ func (r *Reaper) handleDeath(pid int, status unix.WaitStatus) {
 
 // leave lets the thread go on, traced only if Hold has it.
 func (d *detour) leave() {
-	for _, signal := range d.signals {
+	for _, signal := range d.postponed {
 		_ = unix.Tgkill(d.Process.PID, d.thread, signal)
 	}
 	if d.reaper.tracees[d.thread] == nil {
@@ -203,9 +218,8 @@ func (s *scratchAreas) find(d *detour, size int) uint64 {
 	if s.byProcess == nil || len(s.byProcess) > mostProcesses {
 		s.mark, s.byProcess = []byte(rand.Text())[:markSize], map[int]uint64{}
 	}
-	found := make([]byte, markSize)
 	for _, address := range []uint64{s.byProcess[d.Process.PID], s.byProcess[d.Process.Parent]} {
-		if address != 0 && size <= usualSize && d.Request.Read(address, found) == nil && bytes.Equal(found, s.mark) {
+		if address != 0 && size <= usualSize && s.isIn(d.thread, address) {
 			return address + markSize
 		}
 	}
@@ -215,10 +229,17 @@ func (s *scratchAreas) find(d *detour, size int) uint64 {
 	if result < 0 && result >= lastError || d.write(address, s.mark) != nil {
 		return 0
 	}
-	if d.Request.Operation == seccomp.Exec {
+	// Which of the two has the mapping in the end is not known. One that the parent has already is kept.
+	if s.byProcess[d.Process.PID] = address; s.byProcess[d.Process.Parent] == 0 || !s.isIn(d.Process.Parent, s.byProcess[d.Process.Parent]) {
 		s.byProcess[d.Process.Parent] = address
-	} else {
-		s.byProcess[d.Process.PID] = address
 	}
 	return address + markSize
+}
+
+// isIn reports whether a process has one of the mappings at an address.
+func (s *scratchAreas) isIn(process int, address uint64) bool {
+	found := make([]byte, len(s.mark))
+	local := []unix.Iovec{{Base: &found[0], Len: uint64(len(found))}}
+	_, err := unix.ProcessVMReadv(process, local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(found)}}, 0)
+	return err == nil && bytes.Equal(found, s.mark)
 }

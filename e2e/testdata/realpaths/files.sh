@@ -40,6 +40,15 @@ for entry in os.scandir("dir"):
         os.unlink(entry.name, dir_fd=fd)
 print(sorted(os.listdir("dir")))
 
+reader, before = os.open("dir/deep/file", os.O_RDONLY), os.stat("dir/deep/file")
+os.read(reader, 2)
+with open("dir/deep/file", "a") as writer:
+    print(os.path.samestat(before, os.fstat(writer.fileno())), file=writer)
+os.rename("dir/deep/file", "dir/deep/renamed")
+open("dir/deep/file", "w").close()
+os.fchmod(reader, 0o604)
+print(os.fstat(reader).st_size, os.read(reader, 99), [oct(os.stat("dir/deep/" + name).st_mode) for name in ("file", "renamed")])
+
 print(os.readlink("", dir_fd=os.open("dir/link", os.O_PATH | os.O_NOFOLLOW)))
 nameless = os.open("dir", os.O_TMPFILE | os.O_WRONLY, 0o640)
 os.link(f"/proc/self/fd/{nameless}", "named", dst_dir_fd=fd, follow_symlinks=True)

@@ -26,11 +26,16 @@ server, client = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
 server.bind("dir/socket")
 server.listen()
 client.connect("absolute/socket")
-print(oct(os.stat("dir/socket").st_mode), server.getsockname(), client.getpeername())
+print(oct(os.stat("dir/socket").st_mode), server.getsockname())
 
 master, slave = os.openpty()
 os.write(os.open(os.ttyname(slave), os.O_RDWR), b"typed")
 print(os.read(master, 5))
+if os.fork() == 0:
+    os.setsid()
+    os.open(os.ttyname(slave), os.O_RDWR)
+    os._exit(os.write(os.open("/dev/tty", os.O_WRONLY), b"own"))
+print(os.wait()[1] >> 8, flush=True)
 with multiprocessing.Lock():
     print("locked")
 END

@@ -20,9 +20,23 @@ import (
 
 // detour has the caller make a call in place of its own. If it fails, the call is still to be answered.
 func (f fileCall) detour(call func(address uint64) (seccomp.Syscall, []byte)) error {
+	return f.redirect(sandbox.Detour{Call: call})
+}
+
+func (f fileCall) redirect(d sandbox.Detour) error {
 	f.MayBlock()
-	s := f.sandbox
-	return s.Reaper.Redirect(sandbox.Detour{Request: f.Request, Site: f.Site(s.guard), Process: s.procFS.Process(f.PID), Call: call})
+	d.Request, d.Site, d.Process = f.Request, f.Site(f.sandbox.guard), f.sandbox.procFS.Process(f.PID)
+	return f.sandbox.Reaper.Redirect(d)
+}
+
+// returnTerminal also makes the terminal the caller's controlling one, as its own open would have.
+func (f fileCall) returnTerminal(terminal int, closeOnExec bool) {
+	defer unix.Close(terminal)
+	fd, err := f.AddFile(terminal, closeOnExec)
+	takeControl := func(uint64) (seccomp.Syscall, []byte) { return seccomp.TakeTerminal(fd), nil }
+	if err != nil || f.redirect(sandbox.Detour{Call: takeControl, Result: new(int64(fd))}) != nil {
+		f.ReturnValue(fd, err)
+	}
 }
 
 func cString(text string) []byte { return append([]byte(text), 0) }

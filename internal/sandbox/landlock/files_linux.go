@@ -59,9 +59,12 @@ func (f fileCall) serveFile(file view.Path, next int) {
 	case seccomp.Stat, seccomp.Statx:
 		if f.sandbox.View.IsAsItSeems(f.caller(), file) {
 			f.Continue()
-		} else {
-			f.Return(f.stat(file, next))
+			return
 		}
+		if file.Name == "" {
+			f.sandbox.View.FollowCopy(f.caller(), file.DirFD, func(fd int, closeOnExec bool) error { return f.ReplaceFile(fd, file.DirFD, closeOnExec) })
+		}
+		f.Return(f.stat(file, next))
 	case seccomp.Chdir:
 		f.chdir(file)
 	case seccomp.Exec:
@@ -101,7 +104,26 @@ func (f fileCall) open(file view.Path, next int) {
 		f.openPath(file, how)
 	default:
 		fd, err := f.sandbox.View.Open(f.caller(), file, how)
-		f.returnFile(fd, err, how.Flags&unix.O_CLOEXEC != 0)
+		if err != nil {
+			f.Return(err)
+			return
+		}
+		f.returnOpened(fd, file.Name, how.Flags)
+	}
+}
+
+func (f fileCall) returnOpened(fd int, name string, flags uint64) {
+	closeOnExec := flags&unix.O_CLOEXEC != 0
+	switch {
+	case flags&unix.O_NOCTTY == 0 && strings.HasPrefix(name, "/dev/pts/") && f.sandbox.View.LacksTerminal(f.caller()):
+		f.returnTerminal(fd, closeOnExec)
+	case flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_NONBLOCK) == unix.O_RDONLY && !f.HasBlocked() || flags&unix.O_DIRECTORY != 0:
+		f.returnFile(fd, nil, closeOnExec)
+	default:
+		// The keeper's own descriptor goes before the caller runs. It would count as an end of a FIFO, hold a lock, or make a program busy.
+		added, err := f.AddFile(fd, closeOnExec)
+		_ = unix.Close(fd)
+		f.ReturnValue(added, err)
 	}
 }
 

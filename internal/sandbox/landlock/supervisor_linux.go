@@ -1,6 +1,7 @@
 package landlock
 
 import (
+	"fmt"
 	"os"
 	"runtime"
 	"slices"
@@ -18,6 +19,13 @@ import (
 // supervise answers one call that the seccomp guard handed over.
 func (s *Sandbox) supervise(r *seccomp.Request) {
 	defer lowerCapabilities()()
+	defer func() {
+		// A fault in serving one call must not end every command of the session.
+		if fault := recover(); fault != nil {
+			s.Notify(fmt.Sprintf("a fault in escrow made a call to %s fail: %v", r.Name(), fault))
+			r.Return(unix.EIO)
+		}
+	}()
 	if r.Operation.OnFiles() {
 		fileCall{r, s}.serve()
 		return

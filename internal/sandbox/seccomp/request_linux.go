@@ -89,6 +89,9 @@ func (r *Request) Write(address uint64, data []byte) error {
 // MayBlock lets other calls be served while this one takes its time.
 func (r *Request) MayBlock() { r.call.MayBlock() }
 
+// HasBlocked reports whether MayBlock was called.
+func (r *Request) HasBlocked() bool { return r.call.server == nil }
+
 // Bytes returns size bytes from where an argument points.
 func (r *Request) Bytes(i, size int) ([]byte, error) {
 	data := make([]byte, size)

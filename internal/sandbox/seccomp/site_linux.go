@@ -3,6 +3,8 @@ package seccomp
 import (
 	"encoding/binary"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Site is the place in a thread's code at which it has made a call. A tracer can have the thread make other calls from there.
@@ -40,6 +42,11 @@ func ChangeDir(path uint64) Syscall { return Syscall{numbers{80, 12, 49, 12}, [6
 // OpenPath is an open of an absolute path, with O_PATH among the flags.
 func OpenPath(path, flags uint64) Syscall {
 	return Syscall{numbers{257, 295, 56, 322}, [6]uint64{0, path, flags}, true}
+}
+
+// TakeTerminal makes a terminal the caller's controlling one.
+func TakeTerminal(fd int) Syscall {
+	return Syscall{numbers{16, 54, 29, 54}, [6]uint64{uint64(fd), unix.TIOCSCTTY}, false}
 }
 
 // registerLayouts says where each convention has a call in the general registers, as PTRACE_GETREGSET gives them.

@@ -23,15 +23,21 @@ type change struct {
 	event uint32
 }
 
-// resolveSubject is resolveExisting for a call that changes the file. A descriptor
-// that was opened on the host's file stands for what the View has at its path now.
+// resolveSubject is resolveExisting for a call that changes the file. A descriptor that was opened on the host's file stands for the copy of that.
 func (v *View) resolveSubject(c Caller, path Path) (entry, error) {
 	e, err := v.resolveExisting(c, path)
 	if err != nil || e.held == nil || !e.held.standsForPath() {
 		return e, err
 	}
-	e.close()
-	return v.resolveExisting(c, Path{Name: e.path, NoFollow: true})
+	if e.held.isShown {
+		e.close()
+		return v.resolveExisting(c, Path{Name: e.path, NoFollow: true})
+	}
+	if copied := v.copyOf(c, &e); copied.exists() {
+		e.close()
+		return copied, nil
+	}
+	return e, nil
 }
 
 func (v *View) changeAt(c Caller, path Path, ch change) error {
@@ -43,6 +49,8 @@ func (v *View) changeAt(c Caller, path Path, ch change) error {
 		}
 		defer e.close()
 		switch {
+		case e.held != nil && e.held.isBehind: // to the sandbox it has no name left, so the change would show nowhere
+			return nil
 		case e.held != nil && !e.held.isOwn:
 			return unix.EROFS
 		case e.held != nil, e.mount.kind == ownTerminals && !e.isDir():

@@ -42,7 +42,9 @@ func (v *View) copyUp(c Caller, e *entry, empty bool) error {
 	now, err := v.lookup(c, e.path)
 	defer now.close()
 	if err == nil && now.exists() && now.needsCopy() && idOf(&now.st) == idOf(&e.st) {
-		err = v.publish(draft, e.path)
+		if err = v.publish(draft, e.path); err == nil {
+			v.noteCopy(e)
+		}
 	}
 	if err != nil && !errors.Is(err, errNotPlain) {
 		return err

@@ -289,7 +289,7 @@ func (v *View) link(source, e *entry) error {
 	err := v.create(e, false, func(dir int, name string) error {
 		return unix.Linkat(unix.AT_FDCWD, pathOfHandle(source.fd), dir, name, unix.AT_SYMLINK_FOLLOW)
 	})
-	if !v.covers.isMade(source.path, source.st.Ino) && source.held == nil {
+	if !v.covers.isMade(source.path) && source.held == nil {
 		delete(v.covers.made, e.path)
 	}
 	return err

@@ -71,10 +71,10 @@ func (f files) edit(op, path string, work func(e *entry) error) error {
 	})
 }
 
-// describe keeps the stage's own inode numbers, which the manifest has.
+// describe keeps the inode number of a file that is the stage's own, which the manifest has.
 func (f files) describe(e *entry) tree.Stat {
 	st := e.st
-	if e.concerned || e.isDir() {
+	if _, isCopy := f.v.originalOf(e.path, &st); isCopy || e.concerned || e.isDir() {
 		st = f.v.describe(Caller{}, e)
 	}
 	return tree.StatOf(&st)
@@ -276,7 +276,7 @@ func (f files) Link(existing, path string) error {
 	})
 }
 
-// Stage copies the host's file into the stage, where a write or a link would have it.
+// Stage copies the host's file into the stage, and shows it with the copy's inode, as a new link to it would be.
 func (v *View) Stage(path string) error {
 	return files{v}.edit("stage", path, func(e *entry) error {
 		if !e.is(unix.S_IFREG) {
@@ -284,6 +284,7 @@ func (v *View) Stage(path string) error {
 		} else if e.needsCopy() {
 			return v.copyUp(Caller{}, e, false)
 		}
+		delete(v.copies.byPath, path)
 		return nil
 	})
 }

@@ -70,7 +70,7 @@ type heldFile struct {
 	// isPipe says that it is a pipe without a name, which opens without waiting.
 	isPipe bool
 	// isShown says that it holds what the sandbox is shown of the host's file at the path, and isBehind that
-	// it is the host's file, behind the stage's. A change to either is made at the path.
+	// it is the host's file, behind the stage's. A change to either is made to what stands for it in the stage.
 	isShown, isBehind bool
 }
 
@@ -175,20 +175,20 @@ func (v *View) placeOf(real string) string {
 	return v.pathInView(real)
 }
 
-// noteMovedDir follows the rename of a staged directory.
-func (h *handles) noteMovedDir(from, to string, wasHosts bool) {
+// followDirs follows the rename of a staged directory, or the exchange of two.
+func (h *handles) followDirs(moves []move) {
 	for dir, now := range h.movedDirs {
-		if tree.Within(now, from) {
-			h.movedDirs[dir] = rebase(now, from, to)
-		}
+		h.movedDirs[dir] = after(moves, now)
 	}
 	for id, path := range h.longPaths {
-		if tree.Within(path, from) {
-			h.longPaths[id] = rebase(path, from, to)
-		}
+		h.longPaths[id] = after(moves, path)
 	}
-	if _, known := h.movedDirs[from]; wasHosts && !known {
-		h.movedDirs[from] = to
+	for _, m := range moves {
+		if _, known := h.movedDirs[m.from]; m.isDir && !known {
+			if onHost, _ := tree.StatAt(unix.AT_FDCWD, m.from); onHost.Type == tree.Dir {
+				h.movedDirs[m.from] = m.to
+			}
+		}
 	}
 }
 

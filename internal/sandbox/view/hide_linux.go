@@ -17,13 +17,15 @@ type covers struct {
 	masked map[string]bool
 	// protected has the plan's protections, among which are the targets of protected links.
 	protected map[string]bool
-	// made has the inodes of what the sandbox has made on the host. A protection is for the user's files,
+	// made has what the sandbox has made on the host. A protection is for the user's files,
 	// and a conversation that has just begun does not yet say whose it is.
-	made map[string]uint64
+	made map[string]birth
+	// bound has a handle on each socket that the sandbox has bound on the host, so that no other can get its inode's number.
+	bound map[fileID]int
 }
 
 func newCovers() covers {
-	return covers{masked: map[string]bool{}, protected: map[string]bool{}, made: map[string]uint64{}}
+	return covers{masked: map[string]bool{}, protected: map[string]bool{}, made: map[string]birth{}, bound: map[fileID]int{}}
 }
 
 func (c covers) hidesStage(path string) bool { return atOrAbove(c.masked, path) }
@@ -37,17 +39,41 @@ func atOrAbove(set map[string]bool, path string) bool {
 	return false
 }
 
+// birth tells a file from a later one at its path, to which the file system may give the same inode.
+type birth struct {
+	inode uint64
+	time  int64
+}
+
+func birthAt(path string) (b birth) {
+	var x unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &x) == nil {
+		b = birth{x.Ino, x.Btime.Sec*1e9 + int64(x.Btime.Nsec)}
+	}
+	return b
+}
+
 // noteMade follows the making of an entry where writes reach the host.
 func (c covers) noteMade(path string) {
 	const most = 200_000
-	if stat, _ := tree.StatAt(unix.AT_FDCWD, path); len(c.made) < most {
-		c.made[path] = stat.Inode
+	if len(c.made) < most {
+		c.made[path] = birthAt(path)
 	}
 }
 
-func (c covers) isMade(path string, inode uint64) bool {
+func (c covers) isMade(path string) bool {
 	made, ok := c.made[path]
-	return ok && made == inode
+	return ok && made == birthAt(path)
+}
+
+// hidesStageBelow reports whether a mask lies over something of the stage's at or below path.
+func (c covers) hidesStageBelow(path string) bool {
+	for masked := range c.masked {
+		if tree.Within(masked, path) {
+			return true
+		}
+	}
+	return false
 }
 
 // Cover adds masks and protections.
@@ -112,7 +138,7 @@ func (v *View) showDirAbove(path string) mask.Shown {
 
 func (v *View) showHosts(path string, stat tree.Stat) mask.Shown {
 	shown := v.Judge.Show(path, stat.Type)
-	if shown.IsOthersConversation() && v.covers.isMade(path, stat.Inode) {
+	if shown.IsOthersConversation() && v.covers.isMade(path) {
 		return mask.Shown{}
 	}
 	return shown
@@ -146,7 +172,7 @@ func (v *View) isProtected(path string, isDir bool) bool {
 		return v.isBehindProtectedLink(path)
 	}
 	for ; path != "/"; path = tree.Parent(path) {
-		if stat, _ := tree.StatAt(unix.AT_FDCWD, path); stat.Type != tree.Absent && !v.covers.isMade(path, stat.Inode) {
+		if stat, _ := tree.StatAt(unix.AT_FDCWD, path); stat.Type != tree.Absent && !v.covers.isMade(path) {
 			return protects(path, stat.Type == tree.Dir)
 		}
 	}
@@ -157,7 +183,7 @@ func (v *View) isProtected(path string, isDir bool) bool {
 func (v *View) isBehindProtectedLink(path string) bool {
 	top := v.mountOf(path).path
 	for ; len(v.covers.protected) > 0 && path != top; path = tree.Parent(path) {
-		if _, isMade := v.covers.made[path]; v.covers.protected[path] && !isMade {
+		if v.covers.protected[path] && !v.covers.isMade(path) {
 			return true
 		}
 	}

@@ -62,7 +62,7 @@ func (v *View) List(c Caller, fd int) (*Listing, error) {
 	if err != nil || !v.differsFromKernel(path) {
 		return nil, nil //nolint:nilerr // the kernel says what is wrong
 	}
-	info := v.processes.read(strconv.Itoa(c.Thread) + "/fdinfo/" + strconv.Itoa(fd))
+	info := v.processes.descriptorInfo(c, fd)
 	flags, position := info.number("flags", 8), int64(info.number("pos", 10))
 	if flags&unix.O_PATH != 0 || position != 0 && flags&positionFlag == 0 {
 		return nil, nil // it began before the stage had the directory, and what has changed since need not show
@@ -196,6 +196,13 @@ func (v *View) names(c Caller, dir *entry) ([]Name, error) {
 		if n.Inode = inodeInView(n.Inode, dir.st.Dev, layers.device); n.Type == unix.DT_DIR && hosts.Type == unix.DT_DIR {
 			if child, _ := v.layersOf(tree.Join(dir.path, n.Name)); !child.hidesHost {
 				n.Inode = hosts.Inode
+			}
+		}
+		if path := tree.Join(dir.path, n.Name); v.copies.byPath[path] != nil {
+			var st unix.Stat_t
+			_ = unix.Fstatat(dir.fd, n.Name, &st, unix.AT_SYMLINK_NOFOLLOW) // what has gone is no copy
+			if original, has := v.originalOf(path, &st); has {
+				n.Inode = original.inode
 			}
 		}
 		if !isWhiteout(dir.fd, n) {

@@ -127,6 +127,24 @@ func (o *opening) reopenLater(e *entry, open func(handle int) (int, error)) erro
 
 func (o *opening) reopenAsAsked(handle int) (int, error) { return o.reopen(handle, o.flags) }
 
+// reopenAtOnce opens a regular file, or fails with EAGAIN while the holder of a lease on it has yet to give that up.
+func (o *opening) reopenAtOnce(handle int) (int, error) {
+	fd, err := o.reopen(handle, o.flags|unix.O_NONBLOCK)
+	if err == nil && o.flags&unix.O_NONBLOCK == 0 {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, o.flags) // it only takes a flag away
+	}
+	return fd, err
+}
+
+// reopenFile waits for a lease beside other calls, since its holder may be making one.
+func (o *opening) reopenFile(handle int) (int, error) {
+	if fd, err := o.reopenAtOnce(handle); !errors.Is(err, unix.EAGAIN) {
+		return fd, err
+	}
+	o.caller.mayBlock()
+	return o.reopen(handle, o.flags)
+}
+
 func (o *opening) openHeld(e *entry) error {
 	switch {
 	case e.isDir():
@@ -159,10 +177,18 @@ func (o *opening) openToRead(e *entry) error {
 		return nil
 	case !e.inStage && isOnProcFS(e.fd):
 		return unix.EACCES
+	case o.opensLockFile(e):
+		return o.copyUp(o.caller, e, false)
 	case e.mount.kind == staged:
 		o.OnRead(path)
 	}
-	return o.reopenLater(e, o.reopenAsAsked)
+	return o.reopenLater(e, o.reopenFile)
+}
+
+// opensLockFile knows the open of flock(1) and its like. Their lock must be on the file that a writer will get.
+func (o *opening) opensLockFile(e *entry) bool {
+	const largest = 4096
+	return o.flags&unix.O_CREAT != 0 && e.needsCopy() && e.st.Size <= largest && o.checkChange(e) == nil && o.checkMode(e, unix.W_OK) == nil
 }
 
 // openToWrite opens the file under the lock, so that escrow either sees it open or has replaced it before.
@@ -185,7 +211,9 @@ func (o *opening) openToWrite(e *entry) (err error) {
 	if e.inStage && accessOf(o.flags)&plan.Read != 0 && o.flags&unix.O_TRUNC == 0 {
 		o.OnRead(e.path)
 	}
-	o.fd, err = o.reopen(e.fd, o.flags)
+	if o.fd, err = o.reopenAtOnce(e.fd); errors.Is(err, unix.EAGAIN) {
+		return o.reopenLater(e, o.reopenFile)
+	}
 	return err
 }
 

@@ -51,6 +51,10 @@ func (p *processes) read(name string) procFile {
 
 func (p *processes) status(thread int) procFile { return p.read(strconv.Itoa(thread) + "/status") }
 
+func (p *processes) descriptorInfo(c Caller, fd int) procFile {
+	return p.read(strconv.Itoa(c.Thread) + "/fdinfo/" + strconv.Itoa(fd))
+}
+
 func (f procFile) field(name string) string {
 	_, rest, _ := strings.Cut(string(f), "\n"+name+":\t")
 	value, _, _ := strings.Cut(rest, "\n")
@@ -64,6 +68,7 @@ func (f procFile) number(name string, base int) uint64 {
 
 // The fields of /proc/PID/stat, counted from the one after the name.
 const (
+	sessionField  = 3
 	terminalField = 4
 	flagsField    = 6
 )

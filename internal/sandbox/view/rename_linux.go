@@ -124,7 +124,7 @@ func (r *renaming) checkContents() error {
 // checkMovable fails if moving an entry would take something from under the rule that hides or protects it.
 // It comes before any copy, since what cannot be moved must not be half moved.
 func (r *renaming) checkMovable(e *entry, to string) error {
-	if r.holdsMount(e.path) {
+	if r.holdsMount(e.path) || r.covers.hidesStageBelow(e.path) {
 		return unix.EBUSY
 	}
 	if err := r.checkNoGain(e.path, to); err != nil {
@@ -199,7 +199,13 @@ func (r *renaming) run() error {
 	r.stagedDirs.forget(r.from.path)
 	r.stagedDirs.forget(r.to.path)
 	if err == nil {
-		r.handles.noteMovedDir(r.from.path, r.to.path, r.from.isDir() && isOverHost(&r.from))
+		moves := []move{{r.from.path, r.to.path, r.from.isDir()}}
+		if r.exchanges() {
+			moves = append(moves, move{r.to.path, r.from.path, r.to.isDir()})
+		}
+		if r.copies.follow(moves); r.from.isDir() || r.to.isDir() {
+			r.handles.followDirs(moves)
+		}
 		r.announceMove(&r.from, &r.to, r.exchanges())
 	}
 	return err
@@ -207,10 +213,10 @@ func (r *renaming) run() error {
 
 func (r *renaming) moveMadeMark() {
 	made := r.covers.made
-	isMade := r.covers.isMade(r.from.path, r.from.st.Ino)
+	mark, wasMade := made[r.from.path]
 	delete(made, r.from.path)
-	if delete(made, r.to.path); isMade {
-		made[r.to.path] = r.from.st.Ino
+	if delete(made, r.to.path); wasMade {
+		made[r.to.path] = mark // which counts only if it is still that file's
 	}
 }
 

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -134,8 +135,8 @@ func (w *walk) run(followLast bool) (entry, error) {
 		} else if err != nil {
 			return e, err
 		}
-		// A slash after a name asks for a directory.
-		needsDir, isLast := w.rest != "", strings.Trim(w.rest, "/") == ""
+		// A slash or a dot after a name asks for a directory.
+		needsDir, isLast := w.rest != "" || path == w.dir, strings.Trim(w.rest, "/") == ""
 		if e.is(unix.S_IFLNK) && (needsDir || followLast) {
 			if e, err = w.follow(e); err != nil {
 				return e, err
@@ -172,8 +173,8 @@ func (w *walk) follow(link entry) (entry, error) {
 		return w.resolveMagicLink(w.caller, strings.TrimPrefix(link.path, "/proc/"))
 	}
 	target, err := w.readLink(w.caller, &link)
-	if err != nil {
-		return none, err
+	if err != nil || target == "" { // /proc/self is that to a thread that has gone
+		return none, cmp.Or(err, error(unix.ENOENT))
 	}
 	w.dir, w.rest, w.stepwise = tree.Parent(link.path), target+w.rest, false
 	return none, w.enter(target)
@@ -221,8 +222,12 @@ func (v *View) Resolve(thread int, path Path) (sandbox.Place, bool) {
 		path.NoFollow = true
 		e, err = v.resolveInDir(c, path)
 	}
+	if err == nil && e.held != nil && e.held.isBehind {
+		e.close()
+		e, err = v.resolveSubject(c, path)
+	}
 	defer e.close()
-	if err != nil || e.held != nil && !e.held.standsForPath() {
+	if err != nil || e.held != nil && !e.held.isShown {
 		return sandbox.Place{}, false
 	}
 	return sandbox.Place{Path: e.path, Type: e.kind(), Mount: uint64(slices.Index(v.mounts, e.mount))}, true

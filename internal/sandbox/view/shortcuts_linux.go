@@ -102,7 +102,7 @@ func (v *View) isOpenFileAsItSeems(c Caller, fd int) bool {
 	defer v.mutex.Unlock()
 	_, isShown := v.handles.shown[idOf(&st)]
 	dirs := &v.stagedDirs
-	return fd != unix.AT_FDCWD && !isShown && !dirs.merged[idOf(&st)] && (st.Dev != dirs.device || !dirs.spansDevices)
+	return fd != unix.AT_FDCWD && !isShown && v.copies.byID[idOf(&st)] == nil && !dirs.merged[idOf(&st)] && (st.Dev != dirs.device || !dirs.spansDevices)
 }
 
 // isPlainDir takes a real path, which for a directory of the stage is a hidden one.

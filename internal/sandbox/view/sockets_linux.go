@@ -2,6 +2,7 @@ package view
 
 import (
 	"errors"
+	"maps"
 
 	"golang.org/x/sys/unix"
 
@@ -12,21 +13,42 @@ import (
 // Bind binds the keeper's descriptor of a Unix socket at a path. The kernel's own name for the socket is a temporary one,
 // since the real path would be too long for an address.
 func (v *View) Bind(c Caller, path Path, socket int) error {
-	err := v.createAt(c, path, false, v.withMode(c, 0o777, func(dir int, name string) error {
-		const longestName = 80 // beside the directory's handle
-		if len(name) <= longestName {
-			return unix.Bind(socket, &unix.SockaddrUnix{Name: tree.ShortPath(dir, name)})
-		}
-		short := tree.TemporaryName()
-		if err := unix.Bind(socket, &unix.SockaddrUnix{Name: tree.ShortPath(dir, short)}); err != nil {
-			return err
-		}
-		return unix.Renameat(dir, short, dir, name)
-	}))
+	defer v.lockToChange()()
+	e, err := v.resolveNew(c, path, false)
 	if errors.Is(err, unix.EEXIST) {
 		return unix.EADDRINUSE
+	} else if err != nil {
+		return err
 	}
-	return err
+	return v.create(&e, false, v.withMode(c, 0o777, func(dir int, name string) error {
+		// On the host, only a socket with a name that nobody knows is sure to be this one.
+		unknown := tree.TemporaryName()
+		if e.mount.kind == staged && len(name) <= longestSocketName {
+			unknown = name
+		}
+		if err := unix.Bind(socket, &unix.SockaddrUnix{Name: tree.ShortPath(dir, unknown)}); err != nil || unknown == name {
+			return err
+		}
+		if e.mount.kind == passed {
+			v.covers.noteBound(dir, unknown)
+		}
+		err := unix.Renameat2(dir, unknown, dir, name, unix.RENAME_NOREPLACE)
+		if err != nil {
+			_ = unix.Unlinkat(dir, unknown, 0)
+		}
+		return err
+	}))
+}
+
+// longestSocketName is what an address has room for beside a directory's handle.
+const longestSocketName = 80
+
+func (c covers) noteBound(dir int, name string) {
+	maps.DeleteFunc(c.bound, func(_ fileID, old int) bool { return !isLinked(old) && unix.Close(old) == nil })
+	socket := entry{fd: -1}
+	if socket.take(openHandle(dir, name)) == nil {
+		c.bound[idOf(&socket.st)] = socket.fd
+	}
 }
 
 // OpenSocket returns a handle on a Unix socket that the sandbox made, one of escrow's own, or one that the plan grants.
@@ -42,7 +64,7 @@ func (v *View) OpenSocket(c Caller, path Path) (int, error) {
 		err = unix.ECONNREFUSED
 	case isClosed(v.show(&e)), e.held != nil:
 		err = unix.EACCES
-	case kind == socket, kind == staged, kind == passed && v.covers.isMade(e.path, e.st.Ino):
+	case kind == socket, kind == staged, kind == passed && v.covers.bound[idOf(&e.st)] != 0:
 	case kind != ownReadOnly && kind != ownWritable, !v.grantsAny(e.path, plan.Connect):
 		err = unix.EACCES
 	}

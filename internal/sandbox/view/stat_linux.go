@@ -34,6 +34,9 @@ func (v *View) describe(c Caller, e *entry) unix.Stat_t {
 			return mergeDirs(st, below.st)
 		}
 		st.Dev, st.Ino = e.parent.device, inodeInView(st.Ino, st.Dev, e.parent.device)
+		if original, has := v.originalOf(e.path, &e.st); has {
+			st.Dev, st.Ino = original.device, original.inode
+		}
 	}
 	return st
 }

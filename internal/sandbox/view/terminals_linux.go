@@ -63,3 +63,9 @@ func (v *View) controllingTerminal(c Caller) (entry, error) {
 	}
 	return e, err
 }
+
+// LacksTerminal reports whether the caller leads a session that has no terminal, and so is to get the first that it opens.
+func (v *View) LacksTerminal(c Caller) bool {
+	process := v.processes.status(c.Thread).number("Tgid", 10)
+	return v.processes.statField(c.Thread, sessionField) == process && v.processes.statField(c.Thread, terminalField) == 0
+}

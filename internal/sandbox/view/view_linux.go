@@ -71,6 +71,7 @@ type View struct {
 	mounts     []*mount // children before parents
 	grants     []plan.Grant
 	stagedDirs stagedDirs
+	copies     copies
 	covers     covers
 	handles    handles
 	listing    listing
