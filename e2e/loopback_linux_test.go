@@ -34,6 +34,7 @@ func TestLoopbackIsTheSessionsOwn(t *testing.T) {
 		return strings.Fields(w.Sh("ss -Htln | awk '{print $4}' | sed 's/.*://' | sort -u").Want(0).Stdout)
 	}
 	hosts := ports()
+	w.must(os.WriteFile("/proc/sys/net/ipv4/ip_local_port_range", []byte("40000 41999"), 0))
 
 	other := w.Start(w.Command("escrow", "run", "-s", "other", "--", "python3", "-c", `
 from socket import *
@@ -45,7 +46,7 @@ server.setblocking(False)
 try: print(server.accept())
 except BlockingIOError: print("nobody came")`))
 	other.Expect("ready")
-	w.Inside("python3 " + scratch.Current().Path("testdata", "loopback.py")).Want(0).WantStdout("13 checks\n")
+	w.Inside("python3 " + scratch.Current().Path("testdata", "loopback.py")).Want(0).WantStdout("15 checks\n")
 
 	// Without a network namespace the server is at some port of the host's, and must not answer there.
 	found := slices.DeleteFunc(ports(), func(port string) bool { return slices.Contains(hosts, port) })
@@ -72,5 +73,35 @@ u.sendto(b"x", to); u.sendmsg([b"x"], [], 0, to); u.connect(to); u.send(b"x")'`
 	}
 	if w.Sh(send).Want(0); !received() {
 		t.Error("without a sandbox, no datagram reached the host's server")
+	}
+
+	// Each of these would show in the host's tables while the program runs.
+	const claim = `python3 -c 'import struct
+from socket import *
+def attempt(act, *args):
+    try: act(*args)
+    except OSError as error: print(error.strerror)
+four, six, unnamed, deaf = socket(), socket(AF_INET6), socket(AF_UNIX), socket(AF_UNIX)
+for member, level, group in (four, IPPROTO_IP, inet_aton("239.1.2.3")), (six, IPPROTO_IPV6, bytes(4) + inet_pton(AF_INET6, "ff02::1234")):
+    attempt(member.setsockopt, level, 42, struct.pack("I4xH2x124s", 1, member.family, group))  # MCAST_JOIN_GROUP
+deaf.bind("")
+unnamed.setsockopt(SOL_SOCKET, SO_PASSCRED, 1)
+unnamed.connect_ex(deaf.getsockname())
+attempt(unnamed.listen)
+print("ready", flush=True)
+input()'`
+	claimed := func(argv ...string) (shown, output string) {
+		program := w.Start(w.Command(argv[0], append(argv[1:], "-c", claim)...))
+		program.Expect("ready")
+		shown = w.Sh(`(ip maddress; ss -Hx state listening) | grep -Eo '239.1.2.3|ff02::1234|@[0-9a-f]{5} ' | cut -c1 | xargs`).Want(0).Stdout
+		program.Send("")
+		return shown, program.Wait().Want(0).Stdout
+	}
+	refusals := harness.ByIsolation("", "Operation not permitted\nOperation not permitted\nInvalid argument\n")
+	if shown, output := claimed("escrow", "run", "--", "sh"); shown != "\n" || output != refusals+"ready\n" {
+		t.Errorf("the host shows %q, and the program says %q", shown, output)
+	}
+	if shown, _ := claimed("sh"); shown != "2 f @\n" {
+		t.Errorf("without a sandbox, the host shows %q", shown)
 	}
 }

@@ -94,6 +94,27 @@ def a_client_binds_first_and_tries_again():
 
 
 @check
+def a_client_leaves_its_port_to_connect():
+    with create_server(("127.0.0.1", 0)) as server, socket() as client:
+        client.setsockopt(IPPROTO_IP, 24, 1)  # IP_BIND_ADDRESS_NO_PORT
+        client.bind(("127.0.0.1", 0))
+        client.connect(server.getsockname())
+        assert server.accept()[1] == client.getsockname()
+
+
+@check
+def a_server_has_more_clients_than_there_are_ports():
+    with create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        for _ in range(2100):
+            with socket() as client:
+                client.connect(address)
+                accepted, peer = server.accept()
+            with accepted:
+                assert (accepted.getsockname(), peer[0]) == (address, "127.0.0.1")
+
+
+@check
 def many_sockets_wait_to_be_used():
     with create_server(("127.0.0.1", 0)) as server, udp(("127.0.0.1", 0)) as receiver:
         waiting = [socket() for _ in range(100)]

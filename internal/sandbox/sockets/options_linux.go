@@ -24,6 +24,19 @@ func (o option) isKept(domain int) bool {
 		(o == option{unix.SOL_SOCKET, unix.SO_REUSEPORT} || o.level == unix.IPPROTO_IP || o.level == unix.IPPROTO_IPV6 && domain == unix.AF_INET6)
 }
 
+// leavesLoopback reports whether an option lets a TCP socket send past the device that it is bound to. To join
+// a multicast group sends a report, with addresses of the caller's choice, from any interface. A source route is followed by a host that forwards.
+func (o option) leavesLoopback() bool {
+	switch o.level {
+	case unix.IPPROTO_IP:
+		return o.name == unix.IP_OPTIONS || o.name >= unix.IP_ADD_MEMBERSHIP && o.name <= unix.MCAST_MSFILTER
+	case unix.IPPROTO_IPV6:
+		return o.name >= unix.MCAST_JOIN_GROUP && o.name <= unix.MCAST_MSFILTER ||
+			slices.Contains([]int{unix.IPV6_ADD_MEMBERSHIP, unix.IPV6_RTHDR, unix.IPV6_2292PKTOPTIONS}, o.name)
+	}
+	return false
+}
+
 func setOption(c call, socket *datagramSocket) error {
 	const longest = 512
 	key, size := option{c.Int(1), c.Int(2)}, c.Int(4)

@@ -29,6 +29,19 @@ type server struct {
 	shared   bool           // it has SO_REUSEPORT
 	inode    uint64
 	backstop *os.File // it may be nil
+	clients  int      // how many have connected
+}
+
+// nextAddress returns where on the host a client connects. Signed segments have no timestamps, and without those the
+// kernel uses no pair of addresses again for a minute. So a busy server's clients are spread over the loopback network.
+func (v *server) nextAddress(asked netip.Addr) netip.AddrPort {
+	const clientsEach = 1024
+	addr := onLoopback(asked)
+	if turn := byte(v.clients / clientsEach); turn > 0 && addr.Is4() && v.actual.Addr().IsUnspecified() {
+		addr = netip.AddrFrom4([4]byte{127, 0, turn, 1})
+	}
+	v.clients++
+	return netip.AddrPortFrom(addr, v.actual.Port())
 }
 
 // NewServers returns an empty table.
@@ -100,6 +113,16 @@ func onLoopback(addr netip.Addr) netip.Addr {
 	return localhost(addr)
 }
 
+// hostAddress returns the address that a socket is really bound to. For 127.0.0.1 that is the wildcard, which
+// gives nextAddress its choice. A client that is bound to it still sends from 127.0.0.1.
+func (t *Servers) hostAddress(asked netip.Addr) netip.Addr {
+	addr := onLoopback(asked)
+	if addr.Is4() && addr == localhost(addr) && t.signature() != nil {
+		return netip.IPv4Unspecified()
+	}
+	return addr
+}
+
 // bind binds a socket to a port of the kernel's choice, and notes the address that the sandbox is to see.
 func (t *Servers) bind(socket *heldSocket, asked netip.AddrPort) error {
 	if !isOwn(asked.Addr()) {
@@ -109,7 +132,7 @@ func (t *Servers) bind(socket *heldSocket, asked netip.AddrPort) error {
 	defer t.mu.Unlock()
 	err := t.checkFree(bindingOf(socket, asked))
 	if err == nil {
-		err = bind(socket.fd, formatInet(netip.AddrPortFrom(onLoopback(asked.Addr()), 0), socket.domain))
+		err = bind(socket.fd, formatInet(netip.AddrPortFrom(t.hostAddress(asked.Addr()), 0), socket.domain))
 	}
 	if err != nil {
 		return err
@@ -137,7 +160,7 @@ func (t *Servers) listen(socket *heldSocket, backlog int) error {
 		return err
 	}
 	port := socket.bound.Port()
-	t.byPort[port] = append(t.byPort[port], &server{wanted, inetOf(socketName(socket.fd)), shares, socket.inode, backstop})
+	t.byPort[port] = append(t.byPort[port], &server{wanted, inetOf(socketName(socket.fd)), shares, socket.inode, backstop, 0})
 	if len(t.byPort) > 2*t.survivors+64 {
 		for _, port := range slices.Collect(maps.Keys(t.byPort)) {
 			t.at(port)
@@ -157,7 +180,7 @@ func (t *Servers) startConnect(fd, domain int, to netip.AddrPort) error {
 	if v == nil {
 		return errNoServer
 	}
-	actual := netip.AddrPortFrom(onLoopback(to.Addr()), v.actual.Port())
+	actual := v.nextAddress(to.Addr())
 	if err := t.signature().require(fd, domain); err != nil {
 		return err
 	}

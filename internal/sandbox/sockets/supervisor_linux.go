@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -76,14 +77,19 @@ func (s *Supervisor) Serve(r *seccomp.Request, view View) {
 	}
 	inode, err := socketInode(r.PID, r.Int(0))
 	socket := s.held.use(inode)
-	if socket != nil {
-		defer s.held.done(socket)
-	}
+	done := sync.OnceFunc(func() {
+		if socket != nil {
+			s.held.done(socket)
+		}
+	})
+	defer done()
 	switch {
 	case socket != nil && socket.datagrams != nil:
 		s.serveDatagrams(c, socket.datagrams)
 	case r.Operation == seccomp.GetSocketName, r.Operation == seccomp.GetPeerName:
 		s.getName(c, inode)
+	case r.Operation == seccomp.SetSocketOption && (option{r.Int(1), r.Int(2)}).leavesLoopback():
+		r.Return(unix.EPERM)
 	case r.Operation != seccomp.Bind && r.Operation != seccomp.Connect && r.Operation != seccomp.Listen:
 		r.Continue()
 	case err != nil:
@@ -91,7 +97,9 @@ func (s *Supervisor) Serve(r *seccomp.Request, view View) {
 	case socket == nil:
 		r.Return(s.repeat(c, inode))
 	default:
-		r.Return(s.setUp(c, socket))
+		err := s.setUp(c, socket)
+		done() // before the answer, or a server that closes at once could find its address still taken
+		r.Return(err)
 	}
 }
 

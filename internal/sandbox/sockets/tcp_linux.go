@@ -60,7 +60,7 @@ func (s *Supervisor) connectTCP(c call, socket *heldSocket, to netip.AddrPort) e
 		return err
 	}
 	names := socketNames{peer: formatInet(to, socket.domain)}
-	if socket.bound.IsValid() {
+	if socket.bound.Port() != 0 { // IP_BIND_ADDRESS_NO_PORT leaves the port to connect
 		names.local = formatInet(netip.AddrPortFrom(inetOf(socketName(socket.fd)).Addr(), socket.bound.Port()), socket.domain)
 	}
 	s.names.set(socket.inode, names)

@@ -58,6 +58,9 @@ func (s *Supervisor) setUpUnix(c call, socket *heldSocket, address []byte) error
 	case seccomp.Connect:
 		names.peer, err = s.connectUnix(c, socket, address)
 	default:
+		if names.local == nil { // with SO_PASSCRED, a failed connect leaves it an abstract name of the host's
+			return unix.EINVAL
+		}
 		names.listens, err = true, unix.Listen(socket.fd, c.Int(1))
 	}
 	if err == nil {
