@@ -105,3 +105,29 @@ input()'`
 		t.Errorf("without a sandbox, the host shows %q", shown)
 	}
 }
+
+func TestARaceReachesNoServerOfTheHost(t *testing.T) {
+	harness.NeedRealPaths(t, "with no listener, nothing can listen")
+	w := newNetWorld(t, "python3")
+	if w == nil {
+		return
+	}
+	tcp, abstract := w.listen("tcp", ":8081"), w.listen("unix", "@taken")
+	udp, err := net.ListenPacket("udp", ":8081")
+	w.must(err)
+	defer udp.Close()
+	reached := func() []bool {
+		w.must(udp.SetReadDeadline(time.Now().Add(100 * time.Millisecond)))
+		_, _, err := udp.ReadFrom(make([]byte, 1))
+		return []bool{countConnections(t, tcp) > 0, countConnections(t, abstract) > 0, err == nil}
+	}
+	race := "python3 " + scratch.Current().Path("testdata", "socketrace.py")
+	w.Inside(race).Want(0).WantStdout("3\n")
+	if got := reached(); slices.Contains(got, true) {
+		t.Errorf("the host's TCP, Unix and UDP servers were reached: %v", got)
+	}
+	w.Sh(race).Want(0)
+	if got := reached(); slices.Contains(got, false) {
+		t.Errorf("without a sandbox, the host's TCP, Unix and UDP servers were not all reached: %v", got)
+	}
+}
