@@ -49,11 +49,12 @@ func TestPathsThatLeadThroughRun(t *testing.T) {
 		program /run/wrappers/wrappers.1/wrapped 'echo wrapped'; ln -s wrappers.1 /run/wrappers/bin
 		program /run/host/usr/bin/hosts 'echo hosts'; program /run/tools/named 'echo named'
 		program ` + disk + `/kit/bin/portable 'cat "${0%/*}/../lib/data"'
-		mkdir -p ` + runtime + `/fnm_multishells /run/host/etc /run/resolve /run/media/me/backup ` + disk + `/kit/lib ` + disk + `/work
+		mkdir -p ` + runtime + `/fnm_multishells /run/host/etc /run/resolve /run/media/me/keys/gnupg /run/media/me/backup ` + disk + `/kit/lib ` + disk + `/work
 		echo portable > ` + disk + `/kit/lib/data; echo zone > /run/host/etc/timezone; echo "# the host's" > /run/resolve/resolv.conf
 		ln -s ~/fnm/22 ` + runtime + `/fnm_multishells/1; ln -s ~/fnm/24 ` + runtime + `/fnm_multishells/2
 		ln -s /run/host/etc/timezone /run/resolve/resolv.conf /run/host/etc/shadow /etc; ln -s /run/media/me/backup bin`).Want(0)
-	closed := []string{runtime + "/xauth", "/run/wrappers/bin/token", "/run/host/etc/shadow", "/run/media/me/backup/file", disk + "/private"}
+	closed := []string{runtime + "/xauth", "/run/wrappers/bin/token", "/run/host/etc/shadow", "/run/media/me/backup/file", disk + "/private",
+		"/run/media/me/keys/gnupg/gpg.conf", "/run/media/me/keys/recovery"}
 	for _, path := range closed {
 		m.Write(path, "secret\n")
 	}
@@ -70,7 +71,7 @@ func TestPathsThatLeadThroughRun(t *testing.T) {
 			shell + "/bin", "/run/wrappers/bin", "/run/current-system/sw/bin", "/run/host/usr/bin", disk + "/kit/bin", runtime, m.Path("bin"), path,
 		}, ":"))
 	}
-	m.Env = append(m.Env, "XDG_RUNTIME_DIR="+runtime, "XAUTHORITY="+runtime+"/xauth")
+	m.Env = append(m.Env, "XDG_RUNTIME_DIR="+runtime, "XAUTHORITY="+runtime+"/xauth", "GNUPGHOME=/run/media/me/keys/gnupg")
 	inTerminal("1")
 
 	const (

@@ -86,7 +86,7 @@ func (r *Run) prepare(ctx context.Context, seed string) (keeper.Spec, error) {
 	if err := l.agentStart().MakeDirectory(p); err != nil {
 		return keeper.Spec{}, err
 	}
-	p.Seed, p.SharedFromRun = seed, r.throughRun().Shared
+	p.Seed, p.SharedFromRun = seed, r.sharedFromRun(p)
 	p, held, err := credential.Find(ctx, p, l.app.Environ, l.argv...)
 	if err != nil {
 		return keeper.Spec{}, err

@@ -2,9 +2,11 @@ package app
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/escrow/escrow/internal/outside"
+	"github.com/escrow/escrow/internal/policy"
 	"github.com/escrow/escrow/internal/surroundings"
 )
 
@@ -16,7 +18,18 @@ func (l *launcher) findThroughRun() func() surroundings.Found {
 	return found
 }
 
-// findAccounts does the same for the files that name the user and their groups.
+// sharedFromRun returns what the sandbox is to be shown of /run. A variable that the policy withholds, such as a
+// GNUPGHOME on a removable disk, has no say in that. The first search cannot wait for the policy, and seldom finds a volume.
+func (r *Run) sharedFromRun(p *policy.Policy) []policy.Target {
+	shared, l := r.throughRun().Shared, r.launcher
+	if !slices.ContainsFunc(shared, func(target policy.Target) bool { return target.Dir }) {
+		return shared
+	}
+	kept, _ := p.Environ(l.app.Environ)
+	return surroundings.ThroughRun(l.root, kept, l.argv).Shared
+}
+
+// findAccounts does as findThroughRun does for the files that name the user and their groups.
 func (l *launcher) findAccounts(ctx context.Context) func() map[string][]byte {
 	var files map[string][]byte
 	done := make(chan error, 1)
