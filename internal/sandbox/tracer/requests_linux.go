@@ -1,7 +1,9 @@
 package tracer
 
 import (
+	"bytes"
 	"encoding/binary"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -50,18 +52,21 @@ func (tr *Tracer) attachFor(caller, t *thread, seize bool, address, options uint
 		caller.skip(failure(unix.EIO))
 		return
 	}
-	byteAtZero := binary.NativeEndian.AppendUint64(make([]byte, 8), 1)
-	vector, restore, err := caller.lend(byteAtZero)
+	// One byte is read, over the first of two vectors. Only success counts: another thread can change the vectors, and so cause any error.
+	const vectorSize = 16
+	local, restore, err := caller.lend(make([]byte, 2*vectorSize))
 	if err != nil {
 		caller.skip(failure(err))
 		return
 	}
-	caller.substitute(unix.SYS_PROCESS_VM_READV, [6]uint64{uint64(t.id), vector, 1, vector, 1, 0}, func(result int64) int64 {
+	vectors, _ := binary.Append(nil, binary.NativeEndian, [...]uint64{local, 1, tr.stackOf(t), 1})
+	_ = caller.write(local, vectors) // or else the read gives nothing
+	caller.substitute(unix.SYS_PROCESS_VM_READV, [6]uint64{uint64(t.id), local, 1, local + vectorSize, 1, 0}, func(result int64) int64 {
 		restore()
 		switch {
 		case t.gone.Load():
 			return failure(unix.ESRCH)
-		case result != failure(unix.EFAULT) || t.debugged != nil || tr.processOf(t) == tr.processOf(caller):
+		case result <= 0 || t.debugged != nil || tr.processOf(t) == tr.processOf(caller):
 			return failure(unix.EPERM)
 		}
 		tr.attach(tr.debuggerOf(tr.processOf(caller)), t, seize, int(options))
@@ -70,6 +75,25 @@ func (tr *Tracer) attachFor(caller, t *thread, seize bool, address, options uint
 		}
 		return 0
 	})
+}
+
+// stackOf returns an address in the first stack of a thread's process, or 0.
+func (tr *Tracer) stackOf(t *thread) uint64 {
+	const startStack = 25 // counted from the field after the name
+	fd, err := unix.Openat(tr.proc, strconv.Itoa(t.id)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	stat := make([]byte, 2048)
+	size, _ := unix.Read(fd, stat)
+	stat = stat[:max(size, 0)]
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	if len(fields) <= startStack {
+		return 0
+	}
+	address, _ := strconv.ParseUint(string(fields[startStack]), 10, 64)
+	return address
 }
 
 // perform carries out a debugger's request about a thread that it has attached.
