@@ -46,7 +46,7 @@ server.setblocking(False)
 try: print(server.accept())
 except BlockingIOError: print("nobody came")`))
 	other.Expect("ready")
-	w.Inside("python3 " + scratch.Current().Path("testdata", "loopback.py")).Want(0).WantStdout("15 checks\n")
+	w.Inside("python3 " + scratch.Current().Path("testdata", "loopback.py")).Want(0).WantStdout("16 checks\n")
 
 	// Without a network namespace the server is at some port of the host's, and must not answer there.
 	found := slices.DeleteFunc(ports(), func(port string) bool { return slices.Contains(hosts, port) })

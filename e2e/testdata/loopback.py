@@ -194,6 +194,25 @@ def unix_streams_keep_their_names():
 
 
 @check
+def unix_streams_name_the_process_at_the_other_end():
+    def peer(end):
+        return struct.unpack("3i", end.getsockopt(SOL_SOCKET, SO_PEERCRED, 12))
+    own = os.getpid(), os.getuid(), os.getgid()
+    for name in b"\0taken", "stream.sock":
+        with socket(AF_UNIX) as server, socket(AF_UNIX) as client:
+            server.bind(name)
+            server.listen()
+            child = os.fork()
+            if child == 0:
+                os._exit(client.connect_ex(name))
+            os.waitpid(child, 0)
+            assert peer(client) == own
+            assert peer(server.accept()[0]) == (child, *own[1:])
+    os.unlink(name)
+    assert peer(socketpair()[0]) == own
+
+
+@check
 def unix_streams_of_one_name_in_two_directories():
     servers = {name: socket(AF_UNIX) for name in (tempfile.mkdtemp() + "/s" for _ in range(2))}
     for name, server in servers.items():

@@ -43,6 +43,7 @@ var socketRules = [...]guardRule{
 const (
 	levelIP, levelSocket, levelIPv6                           = 0, 1, 41
 	optionType, optionReusePort, optionProtocol, optionDomain = 3, 15, 38, 39
+	optionPeerCredentials                                     = 17
 	optionSignature, optionSignatureRange                     = 14, 32 // TCP_MD5SIG, TCP_MD5SIG_EXT
 
 	interfaceAddress, interfacePeer, interfaceBroadcast, interfaceNetmask = 0x8915, 0x8917, 0x8919, 0x891b // SIOCGIFADDR and its kin
@@ -64,7 +65,7 @@ func (a *guardAssembler) testSocketCall(test argTest, caught, passed, refused la
 	case testSocketpair: // a pair of datagram sockets can send to any path that Landlock does not guard
 		return a.masked(1, sockTypeMask, a.oneOf(passed, a.either(a.Unix, passed, caught), sockStream, sockSeqPacket))
 	case testOption:
-		identity := a.load(lowHalf(2), a.oneOf(caught, passed, optionType, optionReusePort, optionProtocol, optionDomain))
+		identity := a.load(lowHalf(2), a.oneOf(caught, passed, optionType, optionReusePort, optionPeerCredentials, optionProtocol, optionDomain))
 		signature := a.load(lowHalf(2), a.oneOf(refused, passed, optionSignature, optionSignatureRange))
 		return a.load(lowHalf(1), a.oneOf(identity, a.oneOf(signature, a.oneOf(caught, passed, levelIP, levelIPv6, protoUDP), protoTCP), levelSocket))
 	case testReceiveFrom:

@@ -58,15 +58,30 @@ func findTCP(local, peer netip.AddrPort) (tcpSocket, error) {
 
 // findSocketFile returns what identifies the file that a Unix socket, or the listener that it came from, is bound to, or "".
 func findSocketFile(inode uint64) string {
-	const showFile, fileAttribute, replySize, fileSize = 2, 1, 16, 8 // UDIAG_SHOW_VFS, UNIX_DIAG_VFS, unix_diag_msg, unix_diag_vfs
-	request := make([]byte, 24)                                      // unix_diag_req
+	const showFile, fileAttribute, fileSize = 2, 1, 8 // UDIAG_SHOW_VFS, UNIX_DIAG_VFS, unix_diag_vfs
+	return string(askAboutUnix(inode, showFile, fileAttribute, fileSize))
+}
+
+// findUnixPeer returns the inode of the other end of a Unix stream, or 0 if that has closed.
+func findUnixPeer(inode uint64) uint64 {
+	const showPeer, peerAttribute, peerSize = 4, 2, 4 // UDIAG_SHOW_PEER, UNIX_DIAG_PEER
+	if peer := askAboutUnix(inode, showPeer, peerAttribute, peerSize); peer != nil {
+		return uint64(binary.NativeEndian.Uint32(peer))
+	}
+	return 0
+}
+
+// askAboutUnix returns one attribute of a Unix socket, or nil.
+func askAboutUnix(inode uint64, show uint32, attribute uint16, size int) []byte {
+	const replySize = 16        // unix_diag_msg
+	request := make([]byte, 24) // unix_diag_req
 	request[0] = unix.AF_UNIX
 	binary.NativeEndian.PutUint32(request[8:], uint32(inode))
-	binary.NativeEndian.PutUint32(request[12:], showFile)
+	binary.NativeEndian.PutUint32(request[12:], show)
 	binary.NativeEndian.PutUint64(request[16:], noCookie)
-	reply, _ := askDiag(request) // the program is then left with the kernel's name for the socket
-	if len(reply) < replySize+unix.SizeofRtAttr+fileSize || binary.NativeEndian.Uint16(reply[replySize+2:]) != fileAttribute {
-		return ""
+	reply, _ := askDiag(request) // the program is then left with the kernel's answer
+	if len(reply) < replySize+unix.SizeofRtAttr+size || binary.NativeEndian.Uint16(reply[replySize+2:]) != attribute {
+		return nil
 	}
-	return string(reply[replySize+unix.SizeofRtAttr:][:fileSize])
+	return reply[replySize+unix.SizeofRtAttr:][:size]
 }

@@ -25,6 +25,7 @@ type heldSocket struct {
 
 	busy  sync.Mutex     // held while it is bound or connected, or starts to listen
 	bound netip.AddrPort // what a TCP socket was bound to, as the sandbox sees it
+	file  string         // the fileKey of what a Unix stream was bound to
 }
 
 func (h *heldSocket) close() {

@@ -1,7 +1,11 @@
 package sockets
 
 import (
+	"os"
+	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
 )
@@ -10,6 +14,8 @@ import (
 type socketNames struct {
 	local, peer []byte
 	listens     bool
+	// client and server are the processes at the ends of a Unix stream that has connected. A server of the host's is 0.
+	client, server int
 }
 
 // getName answers getsockname and getpeername for a stream.
@@ -28,6 +34,22 @@ func (s *Supervisor) getName(c call, inode uint64) {
 	} else {
 		c.Return(c.writeAddress(name, c.Address(1), c.Address(2)))
 	}
+}
+
+// getPeerCredentials answers SO_PEERCRED. The kernel would name the keeper, which has made the connect or the listen.
+func (s *Supervisor) getPeerCredentials(c call, inode uint64) {
+	names, known := s.names.get(inode)
+	pid := names.server
+	if !known && inode != 0 { // accept has made it
+		peer, _ := s.names.get(findUnixPeer(inode))
+		pid = peer.client
+	}
+	room, err := c.readInt(c.Address(4))
+	if pid == 0 || err != nil || room < unix.SizeofUcred {
+		c.Continue()
+		return
+	}
+	c.Return(c.writeAddress(slices.Concat(intBytes(pid), intBytes(os.Geteuid()), intBytes(os.Getegid())), c.Address(3), c.Address(4)))
 }
 
 // boundedMap forgets the entries that have gone unused the longest, for the supervisor is not told when a stream closes.

@@ -42,6 +42,7 @@ type Supervisor struct {
 	abstract  abstractNames
 	names     boundedMap[uint64, socketNames] // by inode
 	unixNames boundedMap[string, []byte]      // what the sandbox calls a Unix socket, by the file that it is bound to
+	listeners boundedMap[string, int]         // the process that has made a Unix stream listen, by the fileKey of its file
 }
 
 // New returns a Supervisor. It makes the directory dir if the sandbox uses an abstract name.
@@ -84,6 +85,8 @@ func (s *Supervisor) Serve(r *seccomp.Request, view View) {
 	})
 	defer done()
 	switch {
+	case r.Operation == seccomp.GetSocketOption && (option{r.Int(1), r.Int(2)}) == option{unix.SOL_SOCKET, unix.SO_PEERCRED}:
+		s.getPeerCredentials(c, inode)
 	case socket != nil && socket.datagrams != nil:
 		s.serveDatagrams(c, socket.datagrams)
 	case r.Operation == seccomp.GetSocketName, r.Operation == seccomp.GetPeerName:

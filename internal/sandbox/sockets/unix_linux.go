@@ -56,10 +56,13 @@ func (s *Supervisor) setUpUnix(c call, socket *heldSocket, address []byte) error
 	case seccomp.Bind:
 		names.local, err = s.bindUnix(c, socket, address)
 	case seccomp.Connect:
-		names.peer, err = s.connectUnix(c, socket, address)
+		return s.connectUnix(c, socket, address, names)
 	default:
 		if names.local == nil { // with SO_PASSCRED, a failed connect leaves it an abstract name of the host's
 			return unix.EINVAL
+		}
+		if socket.file != "" {
+			s.listeners.set(socket.file, c.Process(c.PID).PID)
 		}
 		names.listens, err = true, unix.Listen(socket.fd, c.Int(1))
 	}
@@ -87,28 +90,43 @@ func (s *Supervisor) bindUnix(c call, socket *heldSocket, address []byte) (local
 	if file := findSocketFile(socket.inode); file != "" {
 		s.unixNames.set(file, name.address())
 	}
+	if file, err := s.openUnix(c, socket.kind, name); err == nil { // or else it has been removed already
+		socket.file, _ = fileKey(file)
+		_ = unix.Close(file)
+	}
 	return name.address(), nil
 }
 
-func (s *Supervisor) connectUnix(c call, socket *heldSocket, address []byte) (peer []byte, err error) {
+// openUnix returns an O_PATH descriptor of the stream that has a name.
+func (s *Supervisor) openUnix(c call, kind int, name unixName) (int, error) {
+	if name.isAbstract() {
+		return s.abstract.open(kind, name)
+	}
+	return c.OpenSocketPath(c.Request, string(name))
+}
+
+func (s *Supervisor) connectUnix(c call, socket *heldSocket, address []byte, before socketNames) error {
 	name, err := parseUnix(address)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var target int
-	if name.isAbstract() {
-		target, err = s.abstract.open(socket.kind, name)
-	} else {
-		target, err = c.OpenSocketPath(c.Request, string(name))
-	}
+	target, err := s.openUnix(c, socket.kind, name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer unix.Close(target)
 	if isBlocking(socket.fd) {
 		c.MayBlock()
 	}
-	return name.address(), connect(socket.fd, descriptorPath(target).address())
+	names := socketNames{local: before.local, peer: name.address(), client: c.Process(c.PID).PID}
+	if key, err := fileKey(target); err == nil {
+		names.server, _ = s.listeners.get(key)
+	}
+	s.names.set(socket.inode, names) // the server may ask for the client before connect returns
+	if err = connect(socket.fd, descriptorPath(target).address()); err != nil {
+		s.names.set(socket.inode, before)
+	}
+	return err
 }
 
 // acceptedUnixName returns the address of the listener that a socket was accepted from, or nil.
