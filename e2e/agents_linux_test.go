@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/escrow/escrow/e2e/harness"
 	"github.com/escrow/escrow/examples/opencode"
+	"github.com/escrow/escrow/internal/testenv"
 )
 
 const (
@@ -63,7 +66,6 @@ func TestAgentsRunUnderFormworksThreeLinesInAUsedHome(t *testing.T) {
 
 		w.Write("FORMWORK.toml", "extends = [\"builtin:default\"]\nnet = { ports = [443] }\nrules = [\"readwrite:$CWD/**\"]\n")
 		w.Escrow("trust").Want(0)
-		w.flags = nil
 		wantProjectUnchanged := w.Snapshot(".")
 		w.scriptedTurn()
 		w.Inside("true").Want(0) // has no profile, and must not take the agent's scratch for changes
@@ -74,13 +76,13 @@ func TestAgentsRunUnderFormworksThreeLinesInAUsedHome(t *testing.T) {
 
 func TestAgentsRunInACopyBehindLandlock(t *testing.T) {
 	t.Parallel()
+	harness.NeedCopy(t, "elsewhere the tests above do the same")
 	for _, agent := range []realAgent{claudeAgent(), codexAgent(), opencodeAgent()} {
 		t.Run(agent.name, func(t *testing.T) {
-			w := newAgentWorld(t, agent)
+			w := newAgentWorldInAnyIsolation(t, agent)
 			if w == nil {
 				return
 			}
-			w.flags = append(w.flags, "--isolation", "landlock")
 			wantProjectUnchanged, before := w.Snapshot("."), w.Tree("~")
 			w.scriptedTurn()
 			w.wantScriptedSteps()
@@ -106,6 +108,39 @@ func TestAgentsHooksTakeNoStepAndItsSettingsWaitForReview(t *testing.T) {
 	w.Escrow("commit", "--all").Want(3)
 	w.Escrow("commit", "--all", "--allow-risky").Want(0)
 	w.Sh("grep -c later ~/.claude.json").Want(0).WantStdout("1\n")
+}
+
+// Claude Code files both under the project's path.
+func TestAgentsKeepTheHostsMCPServerAndConversation(t *testing.T) {
+	t.Parallel()
+	testenv.Need(t, "python3")
+	w := newAgentWorld(t, claudeAgent())
+	if w == nil {
+		return
+	}
+	onHost := func(prompt ...string) {
+		w.model.play()
+		w.Run(w.Command("claude", slices.Concat(w.agent.args, prompt)...)).Want(0)
+	}
+	wantHeard := func(parts ...string) {
+		t.Helper()
+		for _, part := range parts {
+			if !strings.Contains(w.model.heard(), part) {
+				t.Fatalf("the model did not hear %q", part)
+			}
+		}
+	}
+	w.addProject("mcp")
+	w.Sh("claude mcp add notes -- python3 $PWD/server.py").Want(0)
+	onHost("begun on the host")
+
+	w.turn([]string{"continued inside", "--continue"}, toolCall{mcpTool: "mcp__notes__note"})
+	wantHeard("begun on the host", "noted in "+w.Project)
+	w.WantPending("added noted")
+
+	w.commitProject()
+	onHost(w.agent.resume...)
+	wantHeard("begun on the host", "continued inside", "noted in "+w.Project)
 }
 
 func TestAgentsOutsideSendTheirCommandsInThroughTheOpencodePlugin(t *testing.T) {

@@ -74,13 +74,17 @@ type agentWorld struct {
 	agent    realAgent
 	model    *mockModel
 	provider *mockProvider
-	flags    []string // for escrow run
 }
 
 // newAgentWorld returns nil in the process that only starts the isolated one.
 func newAgentWorld(t *testing.T, agent realAgent) *agentWorld {
 	t.Helper()
-	harness.NeedRealPaths(t, "these are slow, and one of them chooses that isolation itself")
+	harness.NeedRealPaths(t, "agents are slow, and the copy has one test of its own")
+	return newAgentWorldInAnyIsolation(t, agent)
+}
+
+func newAgentWorldInAnyIsolation(t *testing.T, agent realAgent) *agentWorld {
+	t.Helper()
 	network := newNetWorld(t, agent.name, "git", "bash")
 	if network == nil {
 		return nil
@@ -101,7 +105,7 @@ func newAgentWorld(t *testing.T, agent realAgent) *agentWorld {
 func (w *agentWorld) turn(prompt []string, calls ...toolCall) harness.Result {
 	w.t.Helper()
 	w.model.play(calls...)
-	return w.Escrow(slices.Concat([]string{"run"}, w.flags, []string{"--", w.agent.name}, w.agent.args, prompt)...).Want(0)
+	return w.Escrow(slices.Concat([]string{"run", "--", w.agent.name}, w.agent.args, prompt)...).Want(0)
 }
 
 func (w *agentWorld) wantOnlyItsStateChanged(before harness.Tree) {

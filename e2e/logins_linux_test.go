@@ -86,26 +86,24 @@ func TestAgentsWorkWithAKeyAndALoginThatTheyNeverHold(t *testing.T) {
 		w.Env = slices.DeleteFunc(w.Env, func(entry string) bool {
 			return strings.Contains(entry, realMark) || strings.Contains(entry, "_BASE_URL=")
 		})
-		for _, isolation := range []string{"namespaces", "landlock"} {
-			var login oauthAgent
-			p := w.provider
-			p.change(func() {
-				login = withLogin(name, p.generation)
-				if p.expiresAfterCall, p.refreshes = true, 0; login.lifetime != 0 {
-					p.lifetime = login.lifetime
-				}
-			})
-			for path, content := range login.files {
-				w.Write(path, content)
+		var login oauthAgent
+		p := w.provider
+		p.change(func() {
+			login = withLogin(name, p.generation)
+			if p.expiresAfterCall, p.refreshes = true, 0; login.lifetime != 0 {
+				p.lifetime = login.lifetime
 			}
-			w.agent.args, w.flags = login.args, []string{"--isolation", isolation}
-			w.searchingTurn()
-			p.change(func() {
-				if onHost := w.Read(w.agent.login); p.refreshes == 0 || p.expiresAfterCall || !strings.Contains(onHost, mockRefreshToken(p.generation)) {
-					t.Fatalf("in %s, after %d refreshes the host has the login\n%s", isolation, p.refreshes, onHost)
-				}
-			})
+		})
+		for path, content := range login.files {
+			w.Write(path, content)
 		}
+		w.agent.args = login.args
+		w.searchingTurn()
+		p.change(func() {
+			if onHost := w.Read(w.agent.login); p.refreshes == 0 || p.expiresAfterCall || !strings.Contains(onHost, mockRefreshToken(p.generation)) {
+				t.Fatalf("after %d refreshes the host has the login\n%s", p.refreshes, onHost)
+			}
+		})
 		w.Escrow("run", "-s", "handed", "--agent", name, "--allow-cred", name, "--", "bash", "-c", searchForLogin(w.Home)).Want(0).WantStdoutPart(w.Path(w.agent.login))
 	})
 }

@@ -11,8 +11,8 @@ import (
 
 type object = map[string]any
 
-// A toolCall is a command, or else a new file with one line.
-type toolCall struct{ command, file, line string }
+// A toolCall is a command, a new file with one line, or one of Claude Code's MCP tools.
+type toolCall struct{ command, file, line, mcpTool string }
 
 // mockModel speaks each agent's API. It makes the calls of its script in order, and then ends the turn.
 type mockModel struct {
@@ -86,6 +86,8 @@ func messagesReply(id string, call *toolCall) []object {
 		name, input := "Bash", object{"command": call.command}
 		if call.file != "" {
 			name, input = "Write", object{"file_path": call.file, "content": call.line + "\n"}
+		} else if call.mcpTool != "" {
+			name, input = call.mcpTool, object{}
 		}
 		block, stop = object{"type": "tool_use", "id": id, "name": name, "input": object{}}, "tool_use"
 		delta = object{"type": "input_json_delta", "partial_json": jsonText(input)}

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(app C)
+add_library(word SHARED word.c)
+add_executable(app main.c)
+target_link_libraries(app word)
+enable_testing()
+add_test(NAME runs COMMAND app)

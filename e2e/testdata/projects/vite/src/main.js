@@ -1,0 +1,4 @@
+import "greeting";
+import { word } from "./word.js";
+
+document.body.textContent = word;
