@@ -10,6 +10,7 @@ func TestDefault(t *testing.T) {
 	newWorld(t).expect(
 		"read /usr/bin/env allowed", "write /usr/bin/env denied", "exec /usr/bin/env allowed", "connect /run/x.sock denied",
 		"write main.go staged readwrite", "write ~/notes staged stage", "write ~/.cache/x staged scratch", "write ~/../x staged scratch",
+		"write ~/.gradle/.tmp/x staged scratch", "write ~/.gradle/init.gradle staged stage", "write ~/.local/share/vitest/x staged scratch",
 		"read ~/.ssh/config denied deny", "exec ~/.aws/x denied deny", "read ~/state/trust denied", "read ~/.local/state/escrow/ denied",
 		"read .env denied", "read a/b/.env.production.local denied", "read .env.example allowed", "read .env/bin/python allowed",
 		"read credentials denied", "read credentials/ allowed", "read node_modules/x/.env allowed", "read .git/refs/heads/credentials allowed",
