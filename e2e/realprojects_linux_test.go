@@ -105,7 +105,7 @@ func TestRealProjectWithAVirtualEnvironmentInstallsIntoIt(t *testing.T) {
 	w.Sh("test -e .venv/bin/app").Want(1)
 
 	w.commitProject()
-	w.Sh("sed -i s/second/third/ app/__init__.py; touch -d tomorrow app/__init__.py; cd /; ~/app/.venv/bin/app").Want(0).WantStdout("third\n")
+	w.Sh("sed -i s/second/third/ app/__init__.py; cd /; ~/app/.venv/bin/app").Want(0).WantStdout("third\n")
 }
 
 func TestRealProjectWithMavenBuildsOffline(t *testing.T) {
