@@ -85,7 +85,8 @@ func TestAgentsRunInACopyBehindLandlock(t *testing.T) {
 			}
 			wantProjectUnchanged, before := w.Snapshot("."), w.Tree("~")
 			w.scriptedTurn()
-			w.wantScriptedSteps()
+			// With no seccomp listener, escrow does not see where a command begins.
+			wantStepLines(t, w.Machine, "1 edits by "+agent.name+": deleted README, added a, added b, added c")
 			wantProjectUnchanged()
 			w.wantOnlyItsStateChanged(before)
 			w.wantResumedAfterDiscard()
