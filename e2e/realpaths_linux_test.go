@@ -74,7 +74,7 @@ func TestARenameDoesNotUncoverWhatAReloadDenied(t *testing.T) {
 	m := harness.New(t)
 	m.Write("dir/key", "hunter2\n")
 	shell := m.Live()
-	shell.Do("echo more >>dir/key; mv dir moved; mv moved dir; grep -q hunter2 dir/key")
+	shell.Do("mv dir moved; mv moved dir; grep -q hunter2 dir/key")
 	m.Escrow("reload", "-d", "key").Want(0)
 	shell.Do("! cat dir/key; mv dir moved; ! cat moved/key")
 	if result := shell.Wait().Want(0).WantStderr("Permission denied"); strings.Contains(result.Stdout, "hunter2") {

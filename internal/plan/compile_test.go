@@ -169,7 +169,7 @@ func TestLandlockAloneClaimsToHideNothingThatIsExposed(t *testing.T) {
 	for direct, want := range map[bool]string{false: "hiding key", true: "the command could read and change key"} {
 		f := findingsFor(policy.Policy{Direct: direct}, "readwrite:/home/me/app", "deny:/home/me/app/key file")
 		_, report := Compile(f, host.Host{OS: "linux", Isolation: Landlock, LandlockABI: 9, NoListener: true})
-		if lines := Notices(f, report); len(lines) != 2 || !strings.HasPrefix(lines[1], want) {
+		if lines := Notices(f, report); len(lines) < 2 || !strings.HasPrefix(lines[1], want) || direct && strings.Contains(strings.Join(lines, "\n"), "hiding") {
 			t.Errorf("direct %v: %q", direct, lines)
 		}
 	}

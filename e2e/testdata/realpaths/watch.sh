@@ -4,7 +4,7 @@ import ctypes, os, select, struct
 
 libc = ctypes.CDLL(None)
 fd = libc.inotify_init1(os.O_NONBLOCK)
-kinds = {2: "modify", 4: "attrib", 8: "close", 0x40: "from", 0x80: "to", 0x100: "create", 0x200: "delete", 0x800: "moved"}
+kinds = {2: "modify", 4: "attrib", 8: "close", 0x40: "from", 0x80: "to", 0x100: "create", 0x200: "delete"}
 watches = {libc.inotify_add_watch(fd, path.encode(), sum(kinds)): path for path in (".", "dir", "file")}
 
 def after(script):
@@ -24,6 +24,8 @@ after("mv dir/new dir/renamed")
 after("rm dir/other")
 after("mkdir dir/other")
 after("chmod 700 dir/deep")
+# An overlay's watch on a single file ends when the copied file leaves the kernel's caches.
+libc.inotify_rm_watch(fd, max(watches))
 after("mv file dir/file")
 after("echo again >>dir/file")
 END

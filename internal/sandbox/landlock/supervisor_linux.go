@@ -107,8 +107,6 @@ func checkTargetProcess(target int) error {
 
 func procPath(thread int, rest string) string { return "/proc/" + strconv.Itoa(thread) + "/" + rest }
 
-func selfFDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // openPeer opens the other end of a terminal whose master the caller holds. Landlock
 // would refuse that, since it cannot tell the new terminal from the user's.
 func openPeer(r *seccomp.Request) {

@@ -42,9 +42,10 @@ func (v *View) create(e *entry, isDir bool, build maker) error {
 	if err != nil {
 		return err
 	}
-	if e.mount.kind == passed {
+	switch e.mount.kind {
+	case passed:
 		v.covers.noteMade(e.path)
-	} else if e.mount.kind == staged {
+	case staged:
 		v.stagedDirs.forget(e.path)
 		v.announce(event{path: e.path, mask: unix.IN_CREATE, isDir: isDir})
 	}

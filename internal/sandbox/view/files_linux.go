@@ -117,7 +117,7 @@ func (f files) Names(path string) (names []string, err error) {
 
 func (f files) OpenFile(path string) (file *os.File, stat tree.Stat, err error) {
 	err = f.atExisting("open", path, func(e *entry) (err error) {
-		fd := -1
+		var fd int
 		switch shown := f.v.show(e); {
 		case !e.is(unix.S_IFREG):
 			return tree.ErrNotRegular

@@ -112,7 +112,7 @@ func (v *View) checkExecutable(e *entry) error {
 		return unix.EACCES
 	case e.held != nil && e.held.access&plan.Execute == 0:
 		return unix.EACCES
-	case e.path != "" && !(v.grantsAny(e.path, plan.Execute) && v.grantsAny(e.path, plan.Read)):
+	case e.path != "" && (!v.grantsAny(e.path, plan.Execute) || !v.grantsAny(e.path, plan.Read)):
 		return unix.EACCES
 	}
 	return unix.Faccessat(v.ownFDs, strconv.Itoa(e.fd), unix.X_OK, unix.AT_EACCESS)

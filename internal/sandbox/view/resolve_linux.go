@@ -127,12 +127,13 @@ func (w *walk) run(followLast bool) (entry, error) {
 			return entry{fd: -1}, err
 		}
 		e, err := w.lookup(w.caller, path)
-		if errors.Is(err, errNotPlain) && !w.stepwise {
+		switch {
+		case errors.Is(err, errNotPlain) && !w.stepwise:
 			w.rest, w.stepwise = before, true
 			continue
-		} else if errors.Is(err, errNotPlain) {
+		case errors.Is(err, errNotPlain):
 			return e, unix.ENOTDIR
-		} else if err != nil {
+		case err != nil:
 			return e, err
 		}
 		// A slash or a dot after a name asks for a directory.
