@@ -19,6 +19,8 @@ type copies struct {
 type copied struct {
 	path, hostPath  string
 	original, stage fileID
+	// A later file can get the inode number of either.
+	originalBirth, stageBirth birth
 	// hasOtherNames says that the host's file has, and so keeps its inode for those.
 	hasOtherNames bool
 }
@@ -33,7 +35,10 @@ func (v *View) noteCopy(original *entry) {
 	if v.copies.byPath == nil || len(v.copies.byID) >= 2*most {
 		v.copies = copies{map[string]*copied{}, map[fileID]*copied{}}
 	}
-	c := &copied{original.path, original.path, idOf(&original.st), idOf(&st), original.st.Nlink > 1}
+	c := &copied{
+		path: original.path, hostPath: original.path, original: idOf(&original.st), stage: idOf(&st),
+		originalBirth: birthAt(original.path), stageBirth: birthAt(v.Upper + original.path), hasOtherNames: original.st.Nlink > 1,
+	}
 	v.copies.byPath[c.path], v.copies.byID[c.original], v.copies.byID[c.stage] = c, c, c
 }
 
@@ -48,15 +53,19 @@ func (v *View) originalOf(path string, staged *unix.Stat_t) (_ fileID, has bool)
 }
 
 // copyOf returns the staged copy of a host's file that the sandbox holds, if that copy still has a name.
+// A file that was opened by another name, such as one that the host has given it since, has none.
 func (v *View) copyOf(c Caller, held *entry) entry {
-	if copied := v.copies.byID[idOf(&held.st)]; copied != nil && copied.original == idOf(&held.st) {
-		e, _ := v.lookup(c, copied.path)
-		if e.exists() && idOf(&e.st) == copied.stage {
-			return e
-		}
-		e.close()
+	copied := v.copies.byID[idOf(&held.st)]
+	if copied == nil || copied.original != idOf(&held.st) || held.path != copied.hostPath && held.path != copied.path ||
+		birthAt(copied.hostPath) != copied.originalBirth || birthAt(v.Upper+copied.path) != copied.stageBirth {
+		return entry{fd: -1}
 	}
-	return entry{fd: -1}
+	e, _ := v.lookup(c, copied.path)
+	if !e.exists() || idOf(&e.st) != copied.stage {
+		e.close()
+		return entry{fd: -1}
+	}
+	return e
 }
 
 // A move is one direction of a rename.
@@ -106,9 +115,14 @@ func (v *View) FollowCopy(c Caller, fd int, replace func(fd int, closeOnExec boo
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	held := entry{fd: -1}
-	if fd < 0 || unix.Fstatat(v.proc, linkTo(c, fd), &held.st, 0) != nil {
+	if fd < 0 || unix.Fstatat(v.proc, linkTo(c, fd), &held.st, 0) != nil || v.copies.byID[idOf(&held.st)] == nil {
 		return
 	}
+	real, err := v.realStart(c, fd)
+	if err != nil {
+		return
+	}
+	held.path = v.placeOf(real)
 	e := v.copyOf(c, &held)
 	defer e.close()
 	if !e.exists() || !v.grantsAny(e.path, plan.Read) {
