@@ -71,7 +71,7 @@ func (s ProcFS) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 	dir, name := tree.Split(path)
 	if !arg.NoFollow || name == "." || name == ".." {
 		if fd, err := s.openInRoot(path); err == nil {
-			path, ok = ReadProcLink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
+			path, ok = ReadProcLink(unix.AT_FDCWD, tree.PathOfHandle(fd))
 			_ = unix.Close(fd)
 			if !ok {
 				return Place{}, false
@@ -84,7 +84,7 @@ func (s ProcFS) Resolve(thread int, arg seccomp.Path) (Place, bool) {
 		return Place{}, false
 	}
 	defer unix.Close(parent)
-	dir, ok = ReadProcLink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(parent))
+	dir, ok = ReadProcLink(unix.AT_FDCWD, tree.PathOfHandle(parent))
 	var st unix.Statx_t
 	if !ok || unix.Statx(parent, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &st) != nil {
 		return Place{}, false
@@ -120,6 +120,9 @@ func (s ProcFS) openInRoot(path string) (int, error) {
 		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
 	})
 }
+
+// ProcPath names one of a thread's files in /proc.
+func ProcPath(thread int, name string) string { return "/proc/" + strconv.Itoa(thread) + "/" + name }
 
 // ReadProcLink reads a link in /proc, and reports whether its target is a path, unlike "pipe:[1]".
 func ReadProcLink(dir int, name string) (string, bool) {

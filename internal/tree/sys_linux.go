@@ -30,9 +30,12 @@ func exchange(dir int, a, b string) error {
 	return unix.Renameat2(dir, a, dir, b, unix.RENAME_EXCHANGE)
 }
 
+// PathOfHandle names an open file, for the calls that take no O_PATH descriptor.
+func PathOfHandle(handle int) string { return "/proc/self/fd/" + strconv.Itoa(handle) }
+
 // ShortPath names one entry of an open directory, for calls that take only a path.
 func ShortPath(dir int, name string) string {
-	return "/proc/self/fd/" + strconv.Itoa(dir) + "/" + name
+	return PathOfHandle(dir) + "/" + name
 }
 
 // chmodAt goes through a handle, because fchmodat follows links before Linux 6.6.
@@ -47,7 +50,7 @@ func chmodAt(dir int, name string, mode uint16) error {
 	} else if stat.Type == Symlink {
 		return unix.ELOOP
 	}
-	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), uint32(mode))
+	return unix.Chmod(PathOfHandle(fd), uint32(mode))
 }
 
 // Clone makes destination share source's blocks, where the file system can.

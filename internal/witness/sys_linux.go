@@ -2,13 +2,13 @@ package witness
 
 import (
 	"errors"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // rehearseCreate tries to link an O_TMPFILE|O_EXCL file, which can never be given a name. The kernel
@@ -27,7 +27,7 @@ func rehearseCreate(path string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	nameless := "/proc/self/fd/" + strconv.Itoa(fd)
+	nameless := tree.PathOfHandle(fd)
 	if unix.Stat(nameless, &stat) != nil {
 		return skipError("without /proc, a create cannot be rehearsed")
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/view"
 	"github.com/escrow/escrow/internal/text"
 )
@@ -53,7 +54,7 @@ func (p *patch) undo() {
 
 // execUnderDebugger answers the call unless it fails. argv is the index of the argument list.
 func (f fileCall) execUnderDebugger(program view.Program, argv int) error {
-	memory, err := os.OpenFile(procPath(f.PID, "mem"), os.O_RDWR, 0)
+	memory, err := os.OpenFile(sandbox.ProcPath(f.PID, "mem"), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -70,12 +71,12 @@ func (f fileCall) execUnderDebugger(program view.Program, argv int) error {
 	if err := p.write(address, name); err != nil {
 		return err
 	}
-	before, _ := os.ReadFile(procPath(f.PID, "auxv"))
+	before, _ := os.ReadFile(sandbox.ProcPath(f.PID, "auxv"))
 	f.Continue()
 	const patience, pause = 500 * time.Millisecond, 50 * time.Microsecond
 	for start := time.Now(); time.Since(start) < patience; time.Sleep(pause) {
 		// Each program has other addresses there, and the new one is set up after the arguments were read.
-		if now, _ := os.ReadFile(procPath(f.PID, "auxv")); !bytes.Equal(now, before) {
+		if now, _ := os.ReadFile(sandbox.ProcPath(f.PID, "auxv")); !bytes.Equal(now, before) {
 			break
 		}
 	}
@@ -105,7 +106,7 @@ func (f fileCall) giveProgram(program view.Program) (int, error) {
 func (f fileCall) moveStringsAway(p *patch, argv int, start, end uint64) error {
 	const redZone, nearby = 256, 4096
 	// The last two fields are the stack pointer and the program counter.
-	call, _ := os.ReadFile(procPath(f.PID, "syscall"))
+	call, _ := os.ReadFile(sandbox.ProcPath(f.PID, "syscall"))
 	fields := strings.Fields("0 0 " + string(call))
 	free, _ := strconv.ParseUint(fields[len(fields)-2], 0, 64)
 	free -= redZone

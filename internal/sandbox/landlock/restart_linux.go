@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/escrow/escrow/internal/sandbox"
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
 )
 
@@ -17,7 +18,7 @@ import (
 // which the flag does not affect. Another program may count on SIGCHLD to end a read, and is left as it is.
 func restartAfterChildren(r *seccomp.Request) {
 	const restart = 0x10000000
-	program, _ := os.Readlink(procPath(r.PID, "exe")) // a process that has gone sets no handler
+	program, _ := os.Readlink(sandbox.ProcPath(r.PID, "exe")) // a process that has gone sets no handler
 	name, _, _ := strings.Cut(filepath.Base(program), "-")
 	if !slices.Contains([]string{"sh", "dash", "ash", "busybox", "zsh"}, name) {
 		return

@@ -105,13 +105,11 @@ func checkTargetProcess(target int) error {
 	return nil
 }
 
-func procPath(thread int, rest string) string { return "/proc/" + strconv.Itoa(thread) + "/" + rest }
-
 // openPeer opens the other end of a terminal whose master the caller holds. Landlock
 // would refuse that, since it cannot tell the new terminal from the user's.
 func openPeer(r *seccomp.Request) {
 	index := func() string {
-		info, _ := os.ReadFile(procPath(r.PID, "fdinfo/"+strconv.Itoa(r.Int(0))))
+		info, _ := os.ReadFile(sandbox.ProcPath(r.PID, "fdinfo/"+strconv.Itoa(r.Int(0))))
 		_, rest, _ := strings.Cut(string(info), "\ntty-index:\t")
 		number, _, _ := strings.Cut(rest, "\n")
 		return number

@@ -2,7 +2,6 @@ package namespaces
 
 import (
 	"errors"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -105,7 +104,7 @@ func (s *Sandbox) Detach(path string) error {
 		}
 		delete(s.overlays, path)
 		defer unix.Close(overlay)
-		return mountError("detach", path, unix.Unmount("/proc/self/fd/"+strconv.Itoa(overlay), unix.MNT_DETACH))
+		return mountError("detach", path, unix.Unmount(tree.PathOfHandle(overlay), unix.MNT_DETACH))
 	})
 }
 

@@ -5,12 +5,12 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/plan"
 	"github.com/escrow/escrow/internal/sandbox/masklayer"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // masks hides the host's files: by the mask layer in the overlays that have it, and by a mount on each path elsewhere.
@@ -127,7 +127,7 @@ func (s *Sandbox) reveal(path string) error {
 	if !isMountPoint(st) || !isMask(target, st) {
 		return nil // it went when the host replaced the file
 	}
-	return mountError("reveal", path, unix.Unmount("/proc/self/fd/"+strconv.Itoa(target), unix.MNT_DETACH))
+	return mountError("reveal", path, unix.Unmount(tree.PathOfHandle(target), unix.MNT_DETACH))
 }
 
 func mountID(fd int) uint64 {

@@ -4,12 +4,12 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/host"
 	"github.com/escrow/escrow/internal/sandbox"
+	"github.com/escrow/escrow/internal/tree"
 	"github.com/escrow/escrow/internal/wire"
 )
 
@@ -52,7 +52,7 @@ func (s *Sandbox) GuardStreams(streams []*os.File) (guarded []*os.File, done fun
 // reopenReadOnly opens a file again through a read-only mount. It returns nil if it cannot, as for a deleted
 // file, whose mode matters to nobody.
 func reopenReadOnly(fd int, st unix.Stat_t) (file *os.File) {
-	path, ok := sandbox.ReadProcLink(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(fd))
+	path, ok := sandbox.ReadProcLink(unix.AT_FDCWD, tree.PathOfHandle(fd))
 	if !ok || st.Nlink == 0 {
 		return nil
 	}
@@ -70,7 +70,7 @@ func reopenReadOnly(fd int, st unix.Stat_t) (file *os.File) {
 		if err := unix.Fstat(mount, &found); err != nil || found.Ino != st.Ino || found.Dev != st.Dev {
 			return err
 		}
-		file, err = os.Open("/proc/self/fd/" + strconv.Itoa(mount))
+		file, err = os.Open(tree.PathOfHandle(mount))
 		return err
 	})
 	return file

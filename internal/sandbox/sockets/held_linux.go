@@ -156,12 +156,12 @@ func (t *heldSockets) sweep() int {
 
 // openSockets returns the inodes of a process's sockets.
 func openSockets(pid int) (inodes []uint64) {
-	numbers := numbersIn(procPath(pid, "fd"))
+	numbers := numbersIn(sandbox.ProcPath(pid, "fd"))
 	if len(numbers) == 0 { // its first thread may have ended before the others
-		threads := slices.DeleteFunc(numbersIn(procPath(pid, "task")), func(thread int) bool { return thread == pid })
+		threads := slices.DeleteFunc(numbersIn(sandbox.ProcPath(pid, "task")), func(thread int) bool { return thread == pid })
 		if len(threads) > 0 {
 			pid = threads[0]
-			numbers = numbersIn(procPath(pid, "fd"))
+			numbers = numbersIn(sandbox.ProcPath(pid, "fd"))
 		}
 	}
 	for _, fd := range numbers {
@@ -182,12 +182,10 @@ func numbersIn(dir string) (numbers []int) {
 	return numbers
 }
 
-func procPath(thread int, rest string) string { return "/proc/" + strconv.Itoa(thread) + "/" + rest }
-
 // socketInode identifies the socket that a thread has at a descriptor.
 func socketInode(thread, fd int) (uint64, error) {
 	var link [32]byte
-	size, err := unix.Readlink(procPath(thread, "fd/"+strconv.Itoa(fd)), link[:])
+	size, err := unix.Readlink(sandbox.ProcPath(thread, "fd/"+strconv.Itoa(fd)), link[:])
 	if tree.Missing(err) {
 		return 0, unix.EBADF
 	} else if err != nil {

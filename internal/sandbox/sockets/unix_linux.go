@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/escrow/escrow/internal/sandbox/seccomp"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 // A unixName is a path, or an abstract name if it starts with a zero byte.
@@ -46,7 +46,7 @@ func (n unixName) address() []byte {
 	return withFamily(unix.AF_UNIX, []byte(n+"\x00")...)
 }
 
-func descriptorPath(fd int) unixName { return unixName("/proc/self/fd/" + strconv.Itoa(fd)) }
+func descriptorPath(fd int) unixName { return unixName(tree.PathOfHandle(fd)) }
 
 // setUpUnix makes a bind, a connect or a listen on a Unix stream or sequenced-packet socket.
 func (s *Supervisor) setUpUnix(c call, socket *heldSocket, address []byte) error {

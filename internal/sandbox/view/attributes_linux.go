@@ -54,7 +54,7 @@ func (v *View) changeAt(c Caller, path Path, ch change) error {
 		case e.held != nil && !e.held.isOwn:
 			return unix.EROFS
 		case e.held != nil, e.mount.kind == ownTerminals && !e.isDir():
-			return ch.apply(&e, pathOfHandle(e.fd))
+			return ch.apply(&e, tree.PathOfHandle(e.fd))
 		}
 		if err := cmp.Or(v.checkChange(&e), v.checkChanger(&e, ch)); err != nil {
 			return err
@@ -86,7 +86,7 @@ func (v *View) change(c Caller, e *entry, ch change) error {
 	if e.needsCopy() {
 		return v.copyUp(c, e, false)
 	}
-	err := ch.apply(e, pathOfHandle(e.fd))
+	err := ch.apply(e, tree.PathOfHandle(e.fd))
 	if e.inStage && e.isDir() {
 		v.stagedDirs.forget(e.path)
 	}
@@ -198,12 +198,12 @@ func (v *View) withAttributes(c Caller, path Path, read func(handle int)) error 
 }
 
 func readAttribute(handle int, name string) ([]byte, error) {
-	return readSized(func(buffer []byte) (int, error) { return unix.Getxattr(pathOfHandle(handle), name, buffer) })
+	return readSized(func(buffer []byte) (int, error) { return unix.Getxattr(tree.PathOfHandle(handle), name, buffer) })
 }
 
 // listAttributes leaves the overlay's marks out.
 func listAttributes(handle int) ([]string, error) {
-	list, err := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(pathOfHandle(handle), buffer) })
+	list, err := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(tree.PathOfHandle(handle), buffer) })
 	names := strings.FieldsFunc(string(list), func(r rune) bool { return r == 0 })
 	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, overlaymark.Prefix) }), err
 }

@@ -130,7 +130,7 @@ func copyAttributes(fd int, original *entry, extended bool) error {
 	if err := unix.Fchmod(fd, original.st.Mode&0o7777); err != nil {
 		return err
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, pathOfHandle(fd), []unix.Timespec{original.st.Atim, original.st.Mtim}, 0)
+	return unix.UtimesNanoAt(unix.AT_FDCWD, tree.PathOfHandle(fd), []unix.Timespec{original.st.Atim, original.st.Mtim}, 0)
 }
 
 // copyExtendedAttributes copies those that the stage's file system takes. An ACL comes last, since it can take away the right to set others.
@@ -213,5 +213,5 @@ func (v *View) publish(draft, path string) error {
 	}
 	v.stagedDirs.forget(path)
 	v.watchStaged(path)
-	return unix.UtimesNanoAt(unix.AT_FDCWD, pathOfHandle(dir), []unix.Timespec{before.Atim, before.Mtim}, 0)
+	return unix.UtimesNanoAt(unix.AT_FDCWD, tree.PathOfHandle(dir), []unix.Timespec{before.Atim, before.Mtim}, 0)
 }

@@ -78,7 +78,7 @@ func (v *View) createOverWhiteout(dir int, name string, isDir bool, build maker)
 
 // inheritFrom makes the directory of births pass on the group and the ACL that dir does.
 func (v *View) inheritFrom(dir int) {
-	births := pathOfHandle(v.births)
+	births := tree.PathOfHandle(v.births)
 	stat, _ := tree.StatOpen(dir)
 	_ = unix.Chown(births, -1, int(stat.GID)) // each of these works as far as it would have in dir
 	_ = unix.Chmod(births, 0o700|uint32(stat.Mode)&unix.S_ISGID)
@@ -108,7 +108,7 @@ func exchange(fromDir int, from string, toDir int, to string) error {
 // modeFor returns the mode that a caller's new entry in dir is to be given, unless the kernel has given it the right one.
 // The keeper's own umask cannot be changed for one thread, and a default ACL takes the place of any umask.
 func (v *View) modeFor(c Caller, dir int, asked uint32) (mode uint32, isNeeded bool) {
-	if size, _ := unix.Getxattr(pathOfHandle(dir), tree.DefaultACL, nil); size > 0 {
+	if size, _ := unix.Getxattr(tree.PathOfHandle(dir), tree.DefaultACL, nil); size > 0 {
 		return 0, false
 	}
 	return asked &^ uint32(v.processes.status(c.Thread).number("Umask", 8)), true
@@ -130,7 +130,7 @@ func (v *View) withMode(c Caller, asked uint32, build maker) maker {
 			mode = mode&^(unix.S_ISUID|unix.S_ISGID) | made.st.Mode&unix.S_ISGID
 		}
 		if made.st.Mode&0o7777 != mode {
-			_ = unix.Chmod(pathOfHandle(made.fd), mode) // some file systems have no modes
+			_ = unix.Chmod(tree.PathOfHandle(made.fd), mode) // some file systems have no modes
 		}
 		return nil
 	}
@@ -288,7 +288,7 @@ func (v *View) checkNoGain(from, to string) error {
 
 func (v *View) link(source, e *entry) error {
 	err := v.create(e, false, func(dir int, name string) error {
-		return unix.Linkat(unix.AT_FDCWD, pathOfHandle(source.fd), dir, name, unix.AT_SYMLINK_FOLLOW)
+		return unix.Linkat(unix.AT_FDCWD, tree.PathOfHandle(source.fd), dir, name, unix.AT_SYMLINK_FOLLOW)
 	})
 	if !v.covers.isMade(source.path) && source.held == nil {
 		delete(v.covers.made, e.path)

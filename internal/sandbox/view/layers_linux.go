@@ -132,9 +132,9 @@ func withOwnersRights(dir int, work func() error) error {
 		return err
 	}
 	stat, _ := tree.StatOpen(dir)
-	if stat.Mode&0o700 == 0o700 || unix.Chmod(pathOfHandle(dir), uint32(stat.Mode)|0o700) != nil {
+	if stat.Mode&0o700 == 0o700 || unix.Chmod(tree.PathOfHandle(dir), uint32(stat.Mode)|0o700) != nil {
 		return err
 	}
-	defer unix.Chmod(pathOfHandle(dir), uint32(stat.Mode)) //nolint:errcheck // the same call has just worked
+	defer unix.Chmod(tree.PathOfHandle(dir), uint32(stat.Mode)) //nolint:errcheck // the same call has just worked
 	return work()
 }

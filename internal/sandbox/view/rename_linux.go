@@ -275,7 +275,7 @@ func (v *View) makeOpaque(dir *entry) error {
 	if err := v.removeWhiteouts(dir.fd, true); err != nil {
 		return err
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, pathOfHandle(dir.fd), []unix.Timespec{dir.st.Atim, dir.st.Mtim}, 0)
+	return unix.UtimesNanoAt(unix.AT_FDCWD, tree.PathOfHandle(dir.fd), []unix.Timespec{dir.st.Atim, dir.st.Mtim}, 0)
 }
 
 func (r *renaming) moveInStage(fromDir int, fromName string, toDir int, toName string) error {

@@ -141,9 +141,6 @@ func (v *View) reopen(handle, flags int) (int, error) {
 	return unix.Openat(v.ownFDs, strconv.Itoa(handle), flags&^(unix.O_NOFOLLOW|unix.O_CREAT|unix.O_EXCL)|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 }
 
-// pathOfHandle names a handle's file, for the calls that take no O_PATH descriptor.
-func pathOfHandle(handle int) string { return "/proc/self/fd/" + strconv.Itoa(handle) }
-
 // rebase moves a path from below one directory to below another.
 func rebase(path, from, to string) string {
 	if path == from {

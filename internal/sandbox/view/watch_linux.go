@@ -152,7 +152,7 @@ func (v *View) AddWatch(c Caller, fd int, path Path, mask uint32) (int, error) {
 // attach watches the real files behind an entry.
 func (w *watcher) attach(found *watch, e *entry) error {
 	add := func(id *int32, handle int, mask uint32) error {
-		added, err := unix.InotifyAddWatch(w.kernel, pathOfHandle(handle), mask|unix.IN_DELETE_SELF|found.mask&unix.IN_EXCL_UNLINK)
+		added, err := unix.InotifyAddWatch(w.kernel, tree.PathOfHandle(handle), mask|unix.IN_DELETE_SELF|found.mask&unix.IN_EXCL_UNLINK)
 		if err == nil {
 			*id, w.sources[int32(added)] = int32(added), found
 		}
