@@ -139,6 +139,45 @@ func TestARunningServerReadsASavedFile(t *testing.T) {
 	})
 }
 
+// An overlay keeps a name that is in use, and with it the file that the host has replaced.
+func TestARunningServerReadsAFileThatWasSavedWhileItHadItOpen(t *testing.T) {
+	type file struct {
+		path  string
+		flags []string
+	}
+	eachCase(t, map[string]file{
+		"in the project": {path: "src/page"},
+		"in the home":    {path: "~/.notes"},
+		"passed through": {"~/.claude/.credentials.json", []string{"--agent", "claude", "--allow-cred", "claude"}},
+	}, func(_ *testing.T, m *harness.Machine, f file) {
+		m.Write(f.path, "first\n")
+		server := m.Live(f.flags...)
+		for _, text := range []string{"second", "third"} {
+			server.Do("exec 3<" + f.path)
+			m.Sh(fmt.Sprintf(waysToSave["by rename"], "s/.*/"+text+"/", f.path)).Want(0)
+			awaitLine(m, server, f.path, text)
+		}
+		server.Wait().Want(0)
+		m.WantPending()
+	})
+}
+
+func TestAnAgentSavesItsLoginOverOneThatWasRefreshedWhileItHadItOpen(t *testing.T) {
+	t.Parallel()
+	harness.NeedRealPaths(t, "only a trap tells that the agent saved after the host did")
+	const login = "~/.claude/.credentials.json"
+	m := harness.New(t)
+	m.Write(login, "first\n")
+	agent := m.Live("--agent", "claude", "--allow-cred", "claude")
+	agent.Do("exec 3<" + login)
+	m.Sh("sed -i s/first/host/ " + login).Want(0)
+	awaitLine(m, agent, login, "host")
+	agent.Do("echo agent >" + login)
+	agent.Wait().Want(0)
+	m.Sh("cat " + login + "*").WantStdout("agent\n") // no version has been put beside it
+	m.WantPending()
+}
+
 func TestARunningServerReadsAFileThatWasMissing(t *testing.T) {
 	t.Parallel()
 	m := harness.New(t)

@@ -11,6 +11,7 @@ import (
 	"github.com/escrow/escrow/internal/manifest"
 	"github.com/escrow/escrow/internal/mask"
 	"github.com/escrow/escrow/internal/policy"
+	"github.com/escrow/escrow/internal/sqlite"
 	"github.com/escrow/escrow/internal/stage"
 	"github.com/escrow/escrow/internal/textdiff"
 	"github.com/escrow/escrow/internal/tree"
@@ -131,7 +132,6 @@ func (o overlayWriter) planLive(path string) (e edit, needed bool) {
 
 // isBehindHost reports whether a live stage shows something other than the host's version. entry may be nil.
 func (o overlayWriter) isBehindHost(e edit, entry *manifest.Entry) bool {
-	target := policy.Target{Path: e.path, Dir: e.onHost.Type == tree.Dir}
 	switch {
 	case e.shown.Kind == mask.Refused || e.onHost.Type != tree.Absent && o.Ledger.RemovesDirAbove(e.path):
 		return false
@@ -146,7 +146,7 @@ func (o overlayWriter) isBehindHost(e edit, entry *manifest.Entry) bool {
 		// The overlay shows the host's own file, unless it has cached an older one or hides it.
 		seen, _ := o.Layer.Seen(e.path)
 		differs := versions.Outline(seen) != e.want.Version || seen.Type == tree.File && o.Layer.ShowsCopy(e.path, seen, e.onHost)
-		return (differs || o.mustAnnounce(e)) && o.Policy.Decide(policy.OpWrite, target).Decision == policy.Staged
+		return (differs || o.mustAnnounce(e)) && o.takesCopyOf(e)
 	}
 	if entry.Stamp == e.onHost.Stamp && entry.Type == e.want.Type && entry.Mode == e.want.Mode {
 		return false
@@ -163,6 +163,16 @@ func (o overlayWriter) isBehindHost(e edit, entry *manifest.Entry) bool {
 	o.Manifest.Touch(e.path)
 	o.Views.ForgetDiscarded(e.path)
 	return false
+}
+
+// takesCopyOf reports whether the host's version of a path may be put into a live stage.
+// A file that passes through is written by way of the stage too, but a database is whole only together with its logs.
+func (o overlayWriter) takesCopyOf(e edit) bool {
+	verdict := o.Policy.Decide(policy.OpWrite, policy.Target{Path: e.path, Dir: e.onHost.Type == tree.Dir})
+	if verdict.Decision == policy.Allowed && verdict.Verb == policy.VerbPassthrough {
+		return e.onHost.Type == tree.File && !sqlite.DatabaseFor(e.path).In(o.Host)
+	}
+	return verdict.Decision == policy.Staged
 }
 
 // mustAnnounce reports whether a path is to be staged only so that a file watcher inside hears of the host's change.
