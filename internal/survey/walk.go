@@ -44,6 +44,8 @@ type walk struct {
 	checkOwners bool
 	// beforeRead, if set, is called for each directory before it is read.
 	beforeRead func(dir string)
+	// changeTimes, if set, gets the time at which each directory last changed.
+	changeTimes map[string]int64
 
 	started  time.Time
 	uid, gid uint32
@@ -132,6 +134,9 @@ func (w *walk) record(dir string, v *dirResult) {
 	r := &w.result
 	w.pending = append(w.pending, v.subdirs...)
 	r.visited++
+	if w.changeTimes != nil {
+		w.changeTimes[dir] = v.listing.stamp.ctime
+	}
 	r.matches = append(r.matches, v.matches...)
 	r.foreignFiles = r.foreignFiles || v.listing.foreignFiles
 	if v.foreign {

@@ -49,7 +49,8 @@ type Watcher struct {
 	hidden        map[string]bool      // every path that a deny has matched, exempt or not
 	deferred      map[string]time.Time // when to examine the files that wait for checkoutPause
 	changed       map[string]Change
-	lost          bool // changed is incomplete
+	lost          bool             // changed is incomplete
+	changeTimes   map[string]int64 // of each directory, as the last rescan found it
 }
 
 // Watch reports to onDenied the Mask, Protect and Pin mounts that p calls for:
@@ -100,6 +101,19 @@ func (w *Watcher) Changed() (changes map[string]Change, lost bool) {
 	changes, lost = w.changed, w.lost || w.degraded != nil
 	w.changed, w.lost = map[string]Change{}, false
 	return changes, lost
+}
+
+// DirsChangedUnseen returns the directories that changed after a moment, but before their watches were placed. It names each only once.
+func (w *Watcher) DirsChangedUnseen(moment int64) (dirs []string) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	for dir, changed := range w.changeTimes {
+		if changed >= moment {
+			dirs = append(dirs, dir)
+		}
+	}
+	w.changeTimes = nil
+	return dirs
 }
 
 // Hidden returns the paths that a deny has matched so far, in no order. The host may have removed some, and git may track others.
@@ -240,7 +254,8 @@ func (w *Watcher) rescan() {
 	}
 	w.watchNamedPaths()
 	w.watchNeighbours()
-	seen := w.search(w.classifier.roots)
+	w.changeTimes = map[string]int64{}
+	seen := w.search(w.classifier.roots, w.changeTimes)
 	w.grants = grantsAmong(seen)
 	if len(w.grants) > 0 {
 		w.watchNamedPaths()
@@ -273,10 +288,10 @@ func grantsAmong(seen []ruleMatch) []ruleMatch {
 	return slices.DeleteFunc(slices.Clone(seen), func(s ruleMatch) bool { return !s.Has(plan.Granted) })
 }
 
-// search walks trees, watching each directory before it is read so that no entry falls between.
-func (w *Watcher) search(roots []string) []ruleMatch {
+// search walks trees, watching each directory before it is read so that no entry falls between. changeTimes is as in walk.
+func (w *Watcher) search(roots []string, changeTimes map[string]int64) []ruleMatch {
 	events := w.notifier
-	trees := walk{classifier: w.classifier, beforeRead: func(dir string) { events.add(dir, watchTree) }}
+	trees := walk{classifier: w.classifier, changeTimes: changeTimes, beforeRead: func(dir string) { events.add(dir, watchTree) }}
 	return trees.run(roots).matches
 }
 
@@ -324,7 +339,7 @@ func (w *Watcher) drain() {
 		}
 	}
 	if len(newDirs) > 0 {
-		seen = append(seen, w.search(newDirs)...)
+		seen = append(seen, w.search(newDirs, nil)...)
 	}
 	w.report(seen, b.namedPathChanged)
 	w.checkWatches()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/escrow/escrow/internal/hint"
 	"github.com/escrow/escrow/internal/plan"
+	"github.com/escrow/escrow/internal/tree"
 )
 
 type watched struct {
@@ -195,5 +196,19 @@ func BenchmarkWatch(b *testing.B) {
 	w := newFixture(b).watch()
 	for b.Loop() {
 		w.flush()
+	}
+}
+
+func TestWatchNamesTheDirectoriesThatChangedBeforeItBegan(t *testing.T) {
+	f := newFixture(t, "quiet/f", "deep/busy/f")
+	moment := time.Now().UnixNano() + 1
+	tree.AwaitClock(moment)
+	f.create("deep/busy/new")
+	w := f.watch()
+	if got, want := w.DirsChangedUnseen(moment), []string{f.path("deep/busy")}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if again := w.DirsChangedUnseen(moment); len(again) > 0 {
+		t.Errorf("%q were named twice", again)
 	}
 }

@@ -135,7 +135,7 @@ func (k *keeper) beginCatchUp(isCheckpoint bool) *catchUp {
 		c.began = time.Now().UnixNano()
 	}
 	if news.lost {
-		c.changes = k.addWatchedChanges(c.changes)
+		c.changes = k.addMissedChanges(c.changes)
 	}
 	if !isCheckpoint {
 		c.scope = workspace.NewScope()

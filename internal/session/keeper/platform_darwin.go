@@ -86,6 +86,6 @@ func (*keeper) watchedAmong(map[string]survey.Change) (watched, inPlace map[stri
 	return nil, nil
 }
 
-func (*keeper) addWatchedChanges(changes map[string]survey.Change) map[string]survey.Change {
+func (*keeper) addMissedChanges(changes map[string]survey.Change) map[string]survey.Change {
 	return changes
 }

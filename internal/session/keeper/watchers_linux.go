@@ -71,8 +71,10 @@ func (k *keeper) watchedAmong(changes map[string]survey.Change) (watched, inPlac
 	return watched, inPlace
 }
 
-// addWatchedChanges looks for the host's changes to watched paths, when the watcher has lost track of them.
-func (k *keeper) addWatchedChanges(changes map[string]survey.Change) map[string]survey.Change {
+// addMissedChanges looks for the host's changes, when the watcher has lost track of them or has only just started. It looks
+// where a refresh is not enough: at watched paths, and at replaced files, since the overlay keeps a name that a process is using.
+func (k *keeper) addMissedChanges(changes map[string]survey.Change) map[string]survey.Change {
+	const most = 10_000
 	if changes == nil {
 		changes = map[string]survey.Change{}
 	}
@@ -83,14 +85,35 @@ func (k *keeper) addWatchedChanges(changes map[string]survey.Change) map[string]
 			changes[path] = changes[path].Then(survey.Change{Written: true, Arrived: host.Born(path) >= since})
 		}
 	}
+	noteEntries := func(dir string) {
+		names, _ := host.Names(dir) // it may be a file
+		for _, name := range names {
+			note(tree.Join(dir, name))
+		}
+	}
 	for path := range k.innerWatches.all() {
 		note(path)
-		names, _ := host.Names(path) // it may be a file
-		for _, name := range names {
-			note(tree.Join(path, name))
+		noteEntries(path)
+	}
+	for _, dir := range k.dirsChangedUnseen(since) {
+		if len(changes) < most {
+			noteEntries(dir)
 		}
 	}
 	return changes
+}
+
+// dirsChangedUnseen lists the directories in which the host may have replaced a file since a moment, unknown to the watcher.
+func (k *keeper) dirsChangedUnseen(moment int64) (dirs []string) {
+	if watcher := k.host.watcher.Load(); watcher != nil {
+		dirs = watcher.DirsChangedUnseen(moment)
+	}
+	for _, dir := range k.view.watchedDirs {
+		if stat, _ := k.workspace.Host.Stat(dir); stat.StatusChange >= moment {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
 }
 
 // pinWatched keeps the changed files that are watched in the overlay's cache during a
