@@ -126,7 +126,6 @@ func ProcPath(thread int, name string) string { return "/proc/" + strconv.Itoa(t
 
 // ReadProcLink reads a link in /proc, and reports whether its target is a path, unlike "pipe:[1]".
 func ReadProcLink(dir int, name string) (string, bool) {
-	var buffer [unix.PathMax]byte
-	n, err := unix.Readlinkat(dir, name, buffer[:])
-	return string(buffer[:max(n, 0)]), err == nil && buffer[0] == '/'
+	target, err := tree.ReadlinkAt(dir, name)
+	return target, err == nil && strings.HasPrefix(target, "/")
 }

@@ -149,15 +149,20 @@ func (t *Tree) OpenFile(path string) (file *os.File, stat Stat, err error) {
 // Readlink returns a link's target.
 func (t *Tree) Readlink(path string) (target string, err error) {
 	err = t.do("read link", path, func(dir int, name string) error {
-		var buffer [unix.PathMax]byte
-		n, err := unix.Readlinkat(dir, name, buffer[:])
+		target, err = ReadlinkAt(dir, name)
 		if errors.Is(err, unix.EINVAL) {
 			return ErrNotRegular
 		}
-		target = string(buffer[:max(n, 0)])
 		return err
 	})
 	return target, err
+}
+
+// ReadlinkAt returns the target of a link in an open directory.
+func ReadlinkAt(dir int, name string) (string, error) {
+	var buffer [unix.PathMax]byte
+	n, err := unix.Readlinkat(dir, name, buffer[:])
+	return string(buffer[:max(n, 0)]), err
 }
 
 // Names lists a directory, in no order.

@@ -59,7 +59,7 @@ func (v *View) draftCopy(draft string, e *entry, shown mask.Shown, empty bool) e
 		return v.draftFile(draft, e, shown, empty)
 	case e.is(unix.S_IFLNK):
 		var target string
-		if target, err = readLinkAt(e.fd, ""); err == nil {
+		if target, err = tree.ReadlinkAt(e.fd, ""); err == nil {
 			err = unix.Symlinkat(target, v.drafts, draft)
 		}
 	case e.is(unix.S_IFIFO), e.is(unix.S_IFSOCK):

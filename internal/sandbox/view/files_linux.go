@@ -142,7 +142,7 @@ func (f files) Readlink(path string) (target string, err error) {
 		if !e.is(unix.S_IFLNK) {
 			return tree.ErrNotRegular
 		}
-		target, err = readLinkAt(e.fd, "")
+		target, err = tree.ReadlinkAt(e.fd, "")
 		return err
 	})
 	return target, err

@@ -90,7 +90,7 @@ func (v *View) AllowStreams(streams []*os.File) error {
 		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			return errors.New("a standard stream is a directory, which would lead out of the sandbox")
 		}
-		if real, _ := readLinkAt(v.ownFDs, strconv.Itoa(fd)); !strings.HasPrefix(real, "/") || flags&unix.O_PATH != 0 || plan.IsOwnDevice(real) {
+		if real, _ := tree.ReadlinkAt(v.ownFDs, strconv.Itoa(fd)); !strings.HasPrefix(real, "/") || flags&unix.O_PATH != 0 || plan.IsOwnDevice(real) {
 			continue
 		}
 		if _, known := v.handles.streams[idOf(&st)]; !known {
@@ -126,7 +126,7 @@ func (v *View) realStart(c Caller, fd int) (string, error) {
 	if fd == unix.AT_FDCWD {
 		return v.realCwd(c)
 	}
-	return readLinkAt(v.proc, linkTo(c, fd))
+	return tree.ReadlinkAt(v.proc, linkTo(c, fd))
 }
 
 // startingDir returns the path from which a relative one starts.
@@ -215,7 +215,7 @@ func (v *View) resolveMagicLink(c Caller, link string) (entry, error) {
 		return held, err
 	}
 	// The sandbox can swap its descriptor, but not this one.
-	real, err := readLinkAt(v.ownFDs, strconv.Itoa(held.fd))
+	real, err := tree.ReadlinkAt(v.ownFDs, strconv.Itoa(held.fd))
 	path, isKnown := v.handles.longPaths[idOf(&held.st)]
 	switch {
 	case err != nil && !isKnown:

@@ -130,7 +130,7 @@ func (v *View) readProcLink(c Caller, link *entry) (string, error) {
 	if owner, rest := splitProcess(link.path); rest == "cwd" {
 		return v.startingDir(Caller{Thread: owner}, unix.AT_FDCWD)
 	}
-	real, err := readLinkAt(link.fd, "")
+	real, err := tree.ReadlinkAt(link.fd, "")
 	if err != nil || real[0] != '/' {
 		return real, err
 	}

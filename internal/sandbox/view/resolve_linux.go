@@ -185,16 +185,7 @@ func (v *View) readLink(c Caller, link *entry) (string, error) {
 	if link.mount.kind == ownProcesses && link.held == nil {
 		return v.readProcLink(c, link)
 	}
-	return readLinkAt(link.fd, "")
-}
-
-func readLinkAt(dir int, name string) (string, error) {
-	var buffer [unix.PathMax]byte
-	n, err := unix.Readlinkat(dir, name, buffer[:])
-	if err != nil {
-		return "", err
-	}
-	return string(buffer[:n]), nil
+	return tree.ReadlinkAt(link.fd, "")
 }
 
 // Readlink answers readlink(2).

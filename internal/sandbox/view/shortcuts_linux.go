@@ -53,10 +53,10 @@ func (v *View) realCwd(c Caller) (string, error) {
 		if thread == c.Thread && c.Waiter != nil {
 			return true
 		}
-		now, err := readLinkAt(v.proc, linkTo(Caller{Thread: thread}, unix.AT_FDCWD))
+		now, err := tree.ReadlinkAt(v.proc, linkTo(Caller{Thread: thread}, unix.AT_FDCWD))
 		return err != nil || now == to
 	})
-	real, err := readLinkAt(v.proc, linkTo(c, unix.AT_FDCWD))
+	real, err := tree.ReadlinkAt(v.proc, linkTo(c, unix.AT_FDCWD))
 	if err == nil && len(s.entering) == 0 {
 		s.realCwds[c.Thread] = real
 	}
