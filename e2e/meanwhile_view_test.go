@@ -164,7 +164,7 @@ func TestARunningServerReadsAFileThatWasSavedWhileItHadItOpen(t *testing.T) {
 
 func TestAnAgentSavesItsLoginOverOneThatWasRefreshedWhileItHadItOpen(t *testing.T) {
 	t.Parallel()
-	harness.NeedRealPaths(t, "only a trap tells that the agent saved after the host did")
+	harness.NeedNamespaces(t, "only an overlay needs a copy of the host's new file")
 	const login = "~/.claude/.credentials.json"
 	m := harness.New(t)
 	m.Write(login, "first\n")
