@@ -103,7 +103,8 @@ func (w *Watcher) Changed() (changes map[string]Change, lost bool) {
 	return changes, lost
 }
 
-// DirsChangedUnseen returns the directories that changed after a moment, but before their watches were placed. It names each only once.
+// DirsChangedUnseen returns the directories that changed after a moment, but before their watches were placed.
+// It then forgets them, so a second call returns nothing until the Watcher has had to scan again.
 func (w *Watcher) DirsChangedUnseen(moment int64) (dirs []string) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -288,7 +289,8 @@ func grantsAmong(seen []ruleMatch) []ruleMatch {
 	return slices.DeleteFunc(slices.Clone(seen), func(s ruleMatch) bool { return !s.Has(plan.Granted) })
 }
 
-// search walks trees, watching each directory before it is read so that no entry falls between. changeTimes is as in walk.
+// search walks trees, watching each directory before it is read so that no entry falls between.
+// changeTimes, unless nil, gets the time at which each directory last changed.
 func (w *Watcher) search(roots []string, changeTimes map[string]int64) []ruleMatch {
 	events := w.notifier
 	trees := walk{classifier: w.classifier, changeTimes: changeTimes, beforeRead: func(dir string) { events.add(dir, watchTree) }}

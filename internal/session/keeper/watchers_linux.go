@@ -74,7 +74,7 @@ func (k *keeper) watchedAmong(changes map[string]survey.Change) (watched, inPlac
 // addMissedChanges looks for the host's changes, when the watcher has lost track of them or has only just started. It looks
 // where a refresh is not enough: at watched paths, and at replaced files, since the overlay keeps a name that a process is using.
 func (k *keeper) addMissedChanges(changes map[string]survey.Change) map[string]survey.Change {
-	const most = 10_000
+	const most = 10_000 // following every file of a large install would hold the sandbox up
 	if changes == nil {
 		changes = map[string]survey.Change{}
 	}
